@@ -1,0 +1,169 @@
+"""The functional SSA form that the tracer records and the passes rewrite."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from shape_inference import Expr, Shape, Size, Symbol, TensorType
+
+
+class Origin(NamedTuple):
+    """Where in the user's model something happened."""
+
+    module: str = ""
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        """Holds no folder, so that it may be written into a file."""
+        return f"{os.path.basename(self.file)}:{self.line}" if self.file else "(no source line)"
+
+
+class Value:
+    """A tensor, or a list of tensors: the output of a node, a parameter of a block, or a constant."""
+
+    __slots__ = ("constant", "dtype", "is_list", "name", "node", "shape")
+
+    def __init__(
+        self,
+        dtype: torch.dtype,
+        shape: Shape | None,
+        *,
+        name: str = "",
+        constant: torch.Tensor | None = None,
+        is_list: bool = False,
+    ) -> None:
+        self.dtype = dtype
+        self.shape = shape  # None for an unknown rank, and for lists
+        self.name = name  # for inputs and weights
+        self.constant = constant
+        self.is_list = is_list
+        self.node: Node | None = None
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, name: str = "") -> Value:
+        return cls(tensor.dtype, tuple(tensor.shape), name=name, constant=tensor)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+
+class Control(enum.Enum):
+    """The ops that are not PyTorch operators."""
+
+    IF = "if"
+    """Args: a condition. Blocks: then, else. Outputs: the results of the block that ran."""
+    LOOP = "loop"
+    """Args: most rounds or None, a condition to start, initial values.
+    Block: takes the round and the carried values, gives a condition to go on and the next values."""
+    CHECK = "check"
+    """Args: a condition that must hold, and a message."""
+
+
+class Node:
+    """One op. `args` follow the operator's schema in full, keyword-only ones included; lists are tuples.
+
+    A node defines its outputs and the symbols in `binds`: each is `(symbol, output index, what)`, where `what` is an
+    axis of that output, "rank" or "item" (its only element).
+    """
+
+    __slots__ = ("args", "binds", "blocks", "op", "origin", "outputs")
+
+    def __init__(
+        self,
+        op: Any,
+        args: tuple[Any, ...],
+        outputs: tuple[Value, ...],
+        origin: Origin,
+        binds: tuple[Binding, ...] = (),
+        blocks: tuple[Block, ...] = (),
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.outputs = outputs
+        self.origin = origin
+        self.binds = binds
+        self.blocks = blocks
+        for output in outputs:
+            output.node = self
+
+    def __repr__(self) -> str:
+        return f"<{self.op} at {self.origin}>"
+
+
+Binding = tuple[Symbol, int, int | Literal["rank", "item"]]
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """Nodes in order. They may read whatever the blocks around them define; `binds` refer to `params`."""
+
+    params: list[Value]
+    nodes: list[Node]
+    results: list[Value]
+    binds: tuple[Binding, ...] = ()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of inner blocks included."""
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+class Condition(NamedTuple):
+    """A question that Python asked about a size, a rank or a value, and what became of it.
+
+    merged: both answers lead to the same graph. branch, loop: it is an `If` or a `Loop`. precondition: the model
+    itself raises otherwise. check: the file fails otherwise. pinned: it fixed a declared axis.
+    """
+
+    text: str
+    origin: Origin
+    outcome: Literal["merged", "branch", "loop", "precondition", "check", "pinned"]
+    detail: str = ""
+
+
+@dataclasses.dataclass(eq=False)
+class Graph:
+    """A whole model. The inputs are `block.params`, which carry their names."""
+
+    block: Block
+    conditions: list[Condition] = dataclasses.field(default_factory=list)
+    witnesses: list[dict[Symbol, int]] = dataclasses.field(default_factory=list)
+    """Sizes of input axes that take branches which the example does not."""
+
+    def __str__(self) -> str:
+        from exporter.ir.dump import dump
+
+        return dump(self)
+
+
+def leaves(args: Any) -> Iterator[Value | Expr]:
+    """The values and expressions among a node's arguments."""
+    for arg in args:
+        if isinstance(arg, Value | Expr):
+            yield arg
+        elif type(arg) is tuple:
+            yield from leaves(arg)
+
+
+def map_args(args: tuple[Any, ...], change: Callable[[Value | Expr], Any]) -> tuple[Any, ...]:
+    return tuple(
+        change(arg) if isinstance(arg, Value | Expr) else map_args(arg, change) if type(arg) is tuple else arg
+        for arg in args
+    )
+
+
+def static_shape(shape: tuple[Size, ...] | None) -> bool:
+    return shape is not None and all(type(size) is int for size in shape)
