@@ -1,0 +1,40 @@
+"""Whole models in a file: a pickled module or a `.pt2`. Loading either can run any code."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+import torch
+
+from exporter.errors import UsageError
+from exporter.sources.checkpoints import read_checkpoint
+from exporter.sources.code import search_first
+
+SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl", ".safetensors")
+
+
+def load_saved_model(path: Path, *, trust: bool) -> torch.nn.Module:
+    if trust:
+        search_first(Path.cwd(), path.resolve().parent)
+    if path.suffix == ".pt2":
+        return _load_exported_program(path, trust)
+    saved = read_checkpoint(path, trust=trust)
+    model = saved.get("model") if isinstance(saved, dict) else saved
+    if not isinstance(model, torch.nn.Module):
+        raise UsageError(f"{path} holds weights but no model; name the model's code too: file.py:name --weights {path}")
+    return model
+
+
+def _load_exported_program(path: Path, trust: bool) -> torch.nn.Module:
+    with path.open("rb") as file:
+        if not trust:
+            raise UsageError(f"loading {path} can run any code; pass --trust if you trust the file")
+        logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback before it raises
+        try:
+            model = torch.export.load(file).module()
+        except Exception as error:
+            raise UsageError(f"{path} is truncated or was not saved by torch.export.save of this torch") from error
+    # The mode was fixed when the program was saved; these two only raise.
+    del model.train, model.eval
+    return model

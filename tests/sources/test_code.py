@@ -1,0 +1,105 @@
+import sys
+
+import pytest
+import torch
+
+from exporter.errors import UsageError
+from exporter.sources.code import build_model
+
+pytestmark = pytest.mark.usefixtures("project")
+
+NETWORKS = """
+import torch
+
+class Net(torch.nn.Linear):
+    def __init__(self, width=3):
+        super().__init__(2, width)
+
+def wide(width):
+    return Net(width)
+
+def broken():
+    return Net(1 / 0)
+
+instance = Net(5)
+number = 7
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "nets.py").write_text(NETWORKS)
+    yield tmp_path
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    "reference, width",
+    [
+        ("nets.py:Net", 3),
+        ("nets:Net", 3),
+        ("./nets.py::Net()", 3),
+        ("nets.py:instance", 5),
+        ("nets.py:wide(4)", 4),
+        ("nets.py:Net(width=6)", 6),
+        ("torch.nn:Linear(1, 8)", 8),
+    ],
+)
+def test_references(reference, width):
+    assert build_model(reference).out_features == width
+
+
+def test_random_weights_are_the_same_each_time():
+    assert torch.equal(build_model("nets.py:Net").weight, build_model("nets.py:Net").weight)
+
+
+def test_a_file_imports_its_siblings_from_any_folder(project):
+    folder = project / "mes modèles (v2)"
+    folder.mkdir()
+    (folder / "my_layers.py").write_text(NETWORKS)
+    (folder / "random.py").write_text(
+        "import argparse; argparse.ArgumentParser().parse_args()\nfrom my_layers import *"
+    )
+    assert build_model(f"{folder}/random.py:Net").out_features == 3
+    assert hasattr(sys.modules["random"], "shuffle")
+
+
+def test_a_file_in_a_package_imports_relatively(project):
+    (project / "src/my_package").mkdir(parents=True)
+    for name, text in {"__init__": "", "layers": NETWORKS, "model": "from .layers import Net"}.items():
+        (project / f"src/my_package/{name}.py").write_text(text)
+    assert build_model("src/my_package/model.py:Net").out_features == 3
+
+
+@pytest.mark.parametrize(
+    "reference, message",
+    [
+        ("nets.py", "as nets.py:NAME; it has Net, wide, broken, instance"),
+        ("nets.py:net", "did you mean 'Net'"),
+        ("nets.py:wide", "missing a required argument: 'width'"),
+        ("nets.py:wide(1 + x)", "must be Python literals"),
+        ("nets.py:broken", "failed at nets.py:12: ZeroDivisionError"),
+        ("nets.py:number", "not a torch.nn.Module"),
+        ("nets.py:instance(1)", "takes no arguments"),
+        ("nest:Net", "no file, folder or module 'nest'"),
+        ("", "cannot read the model"),
+        ("org/repo-name", "hf:REPO"),
+    ],
+)
+def test_bad_references(reference, message):
+    with pytest.raises(UsageError, match=message):
+        build_model(reference)
+
+
+@pytest.mark.parametrize(
+    "code, message",
+    [("import not_installed", "script.py:1: ModuleNotFoundError"), ("def (", "SyntaxError"), ("exit(3)", "__main__")],
+)
+def test_files_that_fail_to_import(project, code, message):
+    (project / "script.py").write_text(code)
+    with pytest.raises(UsageError, match=message):
+        build_model("script.py:Net")
