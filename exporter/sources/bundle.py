@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 DynamicAxes = dict[str, dict[int, str]]
+
+BATCH = "batch_size"
+SEQUENCE = "sequence_length"
+IMAGE_AXES = {0: BATCH, 2: "height", 3: "width"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Bundle:
 
     components: Sequence[Component]
     task: str | None = None
+    # The library's own model inside the components, whose keys a checkpoint matches.
+    model: torch.nn.Module | None = None
     # Writes config, tokenizer and processor files into the folder.
     save_side_files: Callable[[Path], None] | None = None
     # Given the written files by `file_name`, returns a line for the summary or raises ParityError.

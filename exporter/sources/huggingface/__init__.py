@@ -1,0 +1,47 @@
+"""Repositories on the Hugging Face Hub, and local folders laid out like them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+
+from exporter.errors import UsageError
+from exporter.sources import vision
+from exporter.sources.bundle import Bundle
+from exporter.sources.huggingface import diffusion, sentences
+from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.libraries import loading
+
+__all__ = ["Request", "load_repository"]
+
+# The libraries' bars would fight with ours, and what they warn about we check ourselves.
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
+
+
+def load_repository(request: Request) -> Bundle:
+    os.environ.update(_QUIET | dict(os.environ))
+    with loading(request.name):
+        repository = Repository.find(request.name)
+        bundle = _load(repository, request)
+    save_side_files = partial(repository.copy_side_files, then=bundle.save_side_files)
+    return replace(bundle, save_side_files=save_side_files, external_data_suffix="_data")
+
+
+def _load(repository: Repository, request: Request) -> Bundle:
+    if repository.read_json("model_index.json"):
+        return diffusion.load_pipeline(repository, request)
+    if sentences.applies(repository, request.task):
+        return sentences.load_sentence_model(repository, request)
+    config = repository.read_json("config.json")
+    if not config:
+        raise UsageError(
+            f"{request.name} has no config.json, modules.json or model_index.json, so it is not a saved transformers, "
+            "sentence-transformers, timm or diffusers model. For a bare checkpoint, write FILE.py:NAME --weights PATH."
+        )
+    if "pretrained_cfg" in config and not request.task:
+        name = f"{'local-dir' if repository.is_local else 'hf-hub'}:{repository.location}"
+        return vision.load_timm(name, pretrained=request.pretrained, infer_inputs=request.infer_inputs)
+    from exporter.sources.huggingface import models
+
+    return models.load_transformers_model(repository, request)

@@ -1,0 +1,151 @@
+"""diffusers pipelines, a file per component. The pipeline runs one step, and what it passes each one is the example."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from exporter.errors import UnsupportedError, UsageError
+from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Bundle, Component
+from exporter.sources.huggingface.examples import TEXTS, Inputs
+from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.huggingface.weights import load_pretrained, refuse_missing
+from exporter.sources.samples import tensors_in
+
+Arguments = dict[str, Any]
+
+
+class RecordedCall(torch.nn.Module):
+    """Calls a model as the pipeline did, with new tensors in place of the recorded ones."""
+
+    def __init__(self, model: Any, arguments: Arguments) -> None:
+        super().__init__()
+        self.model = model
+        self.arguments = arguments
+
+    def forward(self, **inputs: torch.Tensor) -> Inputs:
+        outputs = self.model(**{**_replaced(self.arguments, inputs), "return_dict": True})
+        return {f"out_{name}" if name in inputs else name: tensor for name, tensor in _leaves(outputs)}
+
+
+class LatentDecoder(RecordedCall):
+    def forward(self, **inputs: torch.Tensor) -> Inputs:
+        return {"sample": self.model.decode(inputs["latent_sample"], **self.arguments)[0]}
+
+
+class LatentEncoder(RecordedCall):
+    def forward(self, **inputs: torch.Tensor) -> Inputs:
+        latents = self.model.encode(inputs["sample"])[0]
+        if isinstance(latents, torch.Tensor):
+            return {"latent_sample": latents}
+        return {"latent_parameters": latents.parameters}
+
+
+def load_pipeline(repository: Repository, request: Request) -> Bundle:
+    if request.task or not request.pretrained or not request.infer_inputs:
+        raise UsageError(f"{request.name} is a pipeline of several models: --task, --weights and --input do not apply.")
+    from diffusers import DiffusionPipeline
+
+    models = _load_models(repository, request)
+    pipeline = DiffusionPipeline.from_pretrained(repository.location, trust_remote_code=request.trust, **models)
+    with torch.no_grad():
+        calls = _record_one_step(pipeline, models)
+        components = [component for name in calls for component in _components(name, models[name], calls[name])]
+    networks = {name for name, part in pipeline.components.items() if isinstance(part, torch.nn.Module)}
+    left_out = ", ".join(sorted(networks - calls.keys()))
+    return Bundle(components, f"diffusion, without {left_out}" if left_out else "diffusion")
+
+
+def _load_models(repository: Repository, request: Request) -> dict[str, Any]:
+    """The networks of the two libraries. A safety checker, which works partly in NumPy, belongs to neither."""
+    models = {}
+    for name, entry in repository.read_json("model_index.json").items():
+        if not (isinstance(entry, list) and entry[0] in ("diffusers", "transformers")):
+            continue
+        model_class = getattr(import_module(entry[0]), entry[1], None)
+        if isinstance(model_class, type) and issubclass(model_class, torch.nn.Module):
+            model, missing = load_pretrained(model_class, repository.location, subfolder=name)
+            refuse_missing(request.name, model, missing)
+            models[name] = model.float()
+    return models
+
+
+def _record_one_step(pipeline: Any, models: Mapping[str, Any]) -> dict[str, Arguments]:
+    calls: dict[str, Arguments] = {}
+
+    def recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def record(*args: Any, **kwargs: Any) -> Any:
+            calls.setdefault(name, {**dict(zip(inspect.signature(method).parameters, args)), **kwargs})
+            return method(*args, **kwargs)
+
+        return record
+
+    options = {"prompt": TEXTS[1][0], "num_inference_steps": 1, "generator": torch.Generator().manual_seed(0)}
+    accepted = inspect.signature(pipeline.__call__).parameters
+    pipeline.set_progress_bar_config(disable=True)
+    with ExitStack() as stack:
+        for name, model in models.items():
+            method = "decode" if _is_autoencoder(model) else "forward"
+            setattr(model, method, recording(name, getattr(model, method)))
+            stack.callback(delattr, model, method)
+        try:
+            pipeline(**{name: value for name, value in options.items() if name in accepted})
+        except Exception as error:
+            raise UnsupportedError(
+                f"{type(pipeline).__name__} does not run on a prompt alone ({error}), so the inputs of its models "
+                "are unknown. Export each with `exporter.export(pipeline.unet, args, ...)`."
+            ) from error
+    return calls
+
+
+def _is_autoencoder(model: Any) -> bool:
+    return hasattr(model, "encode") and hasattr(model, "decode")
+
+
+def _components(name: str, model: Any, arguments: Arguments) -> list[Component]:
+    if not _is_autoencoder(model):
+        return [_component(name, RecordedCall(model, arguments), dict(_leaves(arguments)))]
+    latents = {"latent_sample": arguments.pop(next(iter(tensors_in(arguments))))}
+    decoder = LatentDecoder(model, arguments)
+    return [
+        _component(f"{name}_decoder", decoder, latents),
+        _component(f"{name}_encoder", LatentEncoder(model, {}), decoder(**latents)),
+    ]
+
+
+def _component(folder: str, model: torch.nn.Module, inputs: Inputs) -> Component:
+    batch_size = len(next(iter(inputs.values())))
+    axes = {name: _axes(name, x) for name, x in inputs.items() if x.dim() and len(x) == batch_size}
+    inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
+    return Component(model, kwargs=inputs, dynamic_axes=axes, file_name=f"{folder}/model.onnx")
+
+
+def _axes(name: str, tensor: torch.Tensor) -> dict[int, str]:
+    if tensor.dim() == 4:
+        return dict(IMAGE_AXES)
+    if tensor.dim() == 3 or (tensor.dim() == 2 and not tensor.is_floating_point()):
+        return {0: BATCH, 1: f"{name}_length" if name in ("sample", "hidden_states") else SEQUENCE}
+    return {0: BATCH}
+
+
+def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, value in values.items():
+        if isinstance(value, torch.Tensor):
+            yield name, value
+        elif isinstance(value, Mapping):
+            yield from _leaves(value)
+        elif isinstance(value, (list, tuple)):
+            yield from _leaves({f"{name}.{index}": item for index, item in enumerate(value)})
+
+
+def _replaced(value: Any, leaves: Inputs, name: str = "") -> Any:
+    if isinstance(value, Mapping):
+        return {key: _replaced(item, leaves, key) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(_replaced(item, leaves, f"{name}.{index}") for index, item in enumerate(value))
+    return leaves[name] if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,140 @@
+"""Example inputs for a transformers model, from its processors or, without them, from its config.
+
+There are always two examples, made from media of different sizes: an axis on which they differ is dynamic.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from exporter.sources.bundle import BATCH, SEQUENCE, DynamicAxes
+from exporter.sources.huggingface.repository import Repository
+from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, noise, placed, tensors_in, token_ids
+
+Inputs = dict[str, torch.Tensor]
+
+TEXTS = (
+    ["The old lighthouse stands at the end of a long, narrow pier.", "It was raining again"],
+    ["Three ships left the harbour"],
+)
+# Strips, since processors that keep the aspect ratio make them into the fewest pixels.
+_IMAGE_SHAPES = ((BATCH_SIZE, 64, 256, 3), (1, 256, 64, 3))
+_AUDIO_SHAPES = ((BATCH_SIZE, 16000), (1, 12000))
+
+
+@dataclass(frozen=True)
+class Processors:
+    tokenizer: Any = None
+    image: Any = None
+    audio: Any = None
+
+    @classmethod
+    def load(cls, repository: Repository, model: Any, trust: bool) -> Processors:
+        import transformers
+
+        def load(auto: str, wanted: bool, *files: str) -> Any:
+            if not (wanted and repository.has(*files)):
+                return None
+            return getattr(transformers, auto).from_pretrained(repository.location, trust_remote_code=trust)
+
+        takes = parameters_of(model)
+        files = ("preprocessor_config.json", "processor_config.json")
+        return cls(
+            load("AutoTokenizer", True, "tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
+            load("AutoImageProcessor", "pixel_values" in takes, *files),
+            load("AutoFeatureExtractor", "input_values" in takes or "input_features" in takes, *files),
+        )
+
+
+def tokenizer_writer(tokenizer: Any) -> Callable[[Path], None] | None:
+    """transformers.js reads only tokenizer.json, which older repositories lack."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return None
+    # Taken now, as calling the tokenizer leaves its padding settings behind.
+    contents = tokenizer.backend_tokenizer.to_str()
+
+    def write(folder: Path) -> None:
+        if not (folder / "tokenizer.json").exists():
+            (folder / "tokenizer.json").write_text(contents, encoding="utf-8")
+
+    return write
+
+
+def parameters_of(model: torch.nn.Module) -> list[str]:
+    return list(inspect.signature(model.forward).parameters)
+
+
+def make_examples(model: Any, processors: Processors, only: str | None = None) -> tuple[list[Inputs], DynamicAxes]:
+    """Inputs of every modality that `forward` takes, or `only` of the modality with that main input."""
+    takes = parameters_of(model)
+    modalities = [name for name in _MAKERS if name in takes and only in (None, name)]
+    if not modalities:
+        raise ValueError("it takes neither text, images nor audio")
+    examples: list[Inputs] = [{}, {}]
+    axes: DynamicAxes = {}
+    for modality in modalities:
+        first, second = (tensors_in(_MAKERS[modality](model, processors, index)) for index in range(2))
+        # Models such as CLIP compare any number of texts with any number of images.
+        batch = BATCH if len(modalities) == 1 else f"{'text' if modality == 'input_ids' else 'media'}_{BATCH}"
+        for name in (name for name in takes if name in first):
+            examples[0][name], examples[1][name] = placed(first[name], model), placed(second[name], model)
+            axes[name] = {0: batch, **_varying_axes(first[name], second[name], modality)}
+    return examples, axes
+
+
+def _varying_axes(first: torch.Tensor, second: torch.Tensor, modality: str) -> dict[int, str]:
+    varying = [axis for axis in range(1, first.dim()) if first.shape[axis] != second.shape[axis]]
+    names = {first.dim() - 2: "height", first.dim() - 1: "width"} if modality == "pixel_values" else {}
+    length = SEQUENCE if modality == "input_ids" else "audio_length"
+    return {axis: names.get(axis, length) for axis in varying}
+
+
+def _text(model: Any, processors: Processors, index: int) -> Any:
+    if tokenizer := processors.tokenizer:
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+        return tokenizer(TEXTS[index], padding=True, return_tensors="pt")
+    config = model.config.get_text_config()
+    ids = token_ids(config.vocab_size, BATCH_SIZE - index, SEQUENCE_LENGTH - 2 * index)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    inputs["attention_mask"][1:, -3:] = 0
+    if getattr(config, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = torch.zeros_like(ids)
+    return inputs
+
+
+def _image(model: Any, processors: Processors, index: int) -> Any:
+    if processors.image:
+        images = (noise(*_IMAGE_SHAPES[index]) * 255).byte().numpy()
+        return processors.image(list(images), return_tensors="pt")
+    config = getattr(model.config, "vision_config", model.config)
+    size = getattr(config, "image_size", None) or IMAGE_SIZE
+    height, width = (size, size) if isinstance(size, int) else size
+    return {"pixel_values": noise(BATCH_SIZE - index, getattr(config, "num_channels", 3), height, width)}
+
+
+def _waveform(model: Any, processors: Processors, index: int) -> Any:
+    waves = noise(*_AUDIO_SHAPES[index]) - 0.5
+    if audio := processors.audio:
+        return audio(list(waves.numpy()), sampling_rate=audio.sampling_rate, return_tensors="pt")
+    return {"input_values": waves}
+
+
+def _audio_features(model: Any, processors: Processors, index: int) -> Any:
+    if not processors.audio:
+        raise ValueError("only its feature extractor knows the shape of `input_features`")
+    return _waveform(model, processors, index)
+
+
+_MAKERS: dict[str, Callable[[Any, Processors, int], Any]] = {
+    "input_ids": _text,
+    "pixel_values": _image,
+    "input_values": _waveform,
+    "input_features": _audio_features,
+}

@@ -1,0 +1,108 @@
+"""Verifies written files as a consumer uses them: step by step, each fed the cache that the last one returned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationMixin
+
+from exporter.errors import ParityError
+from exporter.sources.bundle import Component
+from exporter.sources.huggingface.examples import Inputs
+from exporter.sources.huggingface.wrappers import PAST, as_past
+
+STEPS = 6
+# Two logits this close, as a share of the largest, are a tie that rounding may break either way.
+_TIE = 1e-5
+_LOGIT_TOLERANCE = 1e-3
+
+Step = Callable[[torch.Tensor, int], torch.Tensor]
+
+
+def decoder_inputs(input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Inputs:
+    positions = (attention_mask.cumsum(-1) - 1).clamp(min=0)
+    return {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": positions}
+
+
+def latest(tokens: Inputs, count: int) -> Inputs:
+    """What a decoder takes when it has the rest in its cache. The mask always covers everything."""
+    return {name: tensor if name == "attention_mask" else tensor[:, -count:] for name, tensor in tokens.items()}
+
+
+def emptied(inputs: Inputs) -> Inputs:
+    """The past among `inputs`, cut to length 0."""
+    return {name: tensor[:, :, :0].clone() for name, tensor in inputs.items() if name.startswith(PAST)}
+
+
+def verify_decoder(model: Any, prompt: Inputs, decoder: Component, files: Mapping[str, Path]) -> str:
+    run = _runner(files[decoder.file_name])
+    past = emptied(decoder.kwargs)
+    if "attention_mask" not in decoder.kwargs:
+        prompt = {**prompt, "attention_mask": torch.ones_like(prompt["attention_mask"])}
+
+    def step(ids: torch.Tensor, index: int) -> torch.Tensor:
+        tokens = decoder_inputs(ids, torch.nn.functional.pad(prompt["attention_mask"], (0, index), value=1))
+        outputs = run({**(latest(tokens, 1) if index and past else tokens), **past})
+        past.update(as_past(outputs))
+        return outputs["logits"]
+
+    return _compare_with_generate(model, prompt, step)
+
+
+def verify_encoder_decoder(model: Any, encoder: Component, decoder: Component, files: Mapping[str, Path]) -> str:
+    run = _runner(files[decoder.file_name])
+    states = _runner(files[encoder.file_name])(encoder.kwargs)["last_hidden_state"]
+    inputs = {**decoder.kwargs, **emptied(decoder.kwargs), "encoder_hidden_states": states}
+
+    def step(ids: torch.Tensor, index: int) -> torch.Tensor:
+        outputs = run(
+            {**inputs, "input_ids": ids[:, -1:] if index else ids, "use_cache_branch": torch.tensor([index > 0])}
+        )
+        inputs.update(as_past(outputs))
+        return outputs["logits"]
+
+    return _compare_with_generate(model, encoder.kwargs, step)
+
+
+def _compare_with_generate(model: Any, prompt: Inputs, step: Step) -> str:
+    """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
+    # Overrides of `generate` add passes of their own, such as detecting the language.
+    reference = GenerationMixin.generate(
+        model,
+        **prompt,
+        do_sample=False,
+        num_beams=1,
+        num_return_sequences=1,
+        min_new_tokens=STEPS,
+        max_new_tokens=STEPS,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    steps = len(reference.logits)
+    for index, expected in enumerate(reference.logits):
+        actual = step(reference.sequences[:, : index - steps], index)[:, -1].float()
+        scale = expected.nan_to_num(neginf=0).abs().max().item()
+        shortfall = expected.amax(-1) - expected.gather(-1, actual.argmax(-1, keepdim=True))[:, 0]
+        if (shortfall > _TIE * scale).any() or not torch.allclose(actual, expected, 0, _LOGIT_TOLERANCE * scale):
+            raise ParityError(
+                f"Greedy step {index + 1} differs from `generate`: the files choose tokens "
+                f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}, and the logits differ by up to "
+                f"{(actual - expected).abs().max():.3g}. Pass --input to export a single call without a cache."
+            )
+    return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
+
+
+def _runner(path: Path) -> Callable[[Inputs], Inputs]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+
+    def run(inputs: Inputs) -> Inputs:
+        feeds = {each.name: inputs[each.name].contiguous().numpy() for each in session.get_inputs()}
+        return dict(zip(names, map(torch.from_numpy, session.run(names, feeds))))
+
+    return run

@@ -1,0 +1,98 @@
+"""transformers models, by task."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+
+from exporter.errors import UnsupportedError
+from exporter.sources.bundle import BATCH, Bundle, Component
+from exporter.sources.huggingface import tasks
+from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of, tokenizer_writer
+from exporter.sources.huggingface.generation import decoder_bundle, encoder_decoder_bundle
+from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
+from exporter.sources.huggingface.wrappers import Forward
+from exporter.sources.libraries import guessing_inputs
+from exporter.sources.samples import placed, token_ids
+
+
+def load_transformers_model(repository: Repository, request: Request) -> Bundle:
+    config = transformers.AutoConfig.from_pretrained(repository.location, trust_remote_code=request.trust)
+    model_class, task = tasks.choose_class(config, request.task)
+    model, missing = load_pretrained(
+        model_class, repository.location, dtype=torch.float32, trust_remote_code=request.trust
+    )
+    processors = Processors.load(repository, model, request.trust)
+    write_tokenizer = tokenizer_writer(processors.tokenizer)
+    if request.pretrained:
+        _accept_only_unread(missing, model, processors, request.name)
+    with guessing_inputs(model), torch.no_grad():
+        bundle = _bundle(model, task, processors) if request.infer_inputs else Bundle([Component(Forward(model))])
+    return replace(bundle, task=task, model=model, save_side_files=write_tokenizer)
+
+
+def single_component(model: Any) -> Component:
+    """One file for a model in memory, so an encoder-decoder stays whole."""
+    if tasks.task_of(model) == tasks.TEXT_GENERATION:
+        return decoder_bundle(model, Processors()).components[0]
+    return _plain_component(model, Processors())
+
+
+def _bundle(model: Any, task: str | None, processors: Processors) -> Bundle:
+    if not tasks.generates(model, task):
+        return Bundle([_plain_component(model, processors)])
+    if model.config.is_encoder_decoder and task != tasks.TEXT_GENERATION:
+        return encoder_decoder_bundle(model, processors)
+    if task == tasks.TEXT_GENERATION:
+        return decoder_bundle(model, processors)
+    raise UnsupportedError(
+        f"{type(model).__name__} mixes images or audio into its prompt, and only its processor knows how. "
+        f"Pass --inputs with a real example, or --task {tasks.TEXT_GENERATION} for the language model alone."
+    )
+
+
+def _plain_component(model: Any, processors: Processors) -> Component:
+    examples, axes = make_examples(model, processors)
+    if "decoder_input_ids" in parameters_of(model) and _needs_decoder_input(model, examples[0]):
+        vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
+        for length, example in enumerate(examples, 3):
+            batch_size = len(next(iter(example.values())))
+            example["decoder_input_ids"] = placed(token_ids(vocabulary_size, batch_size, length), model)
+        axes["decoder_input_ids"] = {0: BATCH, 1: "decoder_sequence_length"}
+    forward = Forward(model)
+    forward(**examples[0])
+    return Component(forward, kwargs=examples[0], dynamic_axes=axes, examples=examples[1:])
+
+
+def _needs_decoder_input(model: Any, example: Inputs) -> bool:
+    """Classifiers built on an encoder-decoder derive it from `input_ids`."""
+    if model.can_generate():
+        return True
+    try:
+        model(**example)
+    except ValueError:
+        return True
+    return False
+
+
+def _accept_only_unread(missing: list[str], model: Any, processors: Processors, name: str) -> None:
+    """Checkpoints leave out weights that only training reads. Those may be missing; no others."""
+    if missing != without_pooler(missing) and "add_pooling_layer" in inspect.signature(type(model)).parameters:
+        model.pooler = None
+        missing = without_pooler(missing)
+    if not missing:
+        return
+    # They stay NaN, so that an input which does reach them cannot get a plausible answer.
+    weights = model.state_dict()
+    for key in missing:
+        weights[key].fill_(torch.nan)
+    with guessing_inputs(model), torch.no_grad():
+        component = _plain_component(model, processors)
+        outputs = component.model(**component.kwargs)
+    if any(output.isnan().any() for output in outputs.values()):
+        refuse_missing(name, model, missing, "Pass the --task that it was trained for.")

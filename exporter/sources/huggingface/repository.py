@@ -1,0 +1,72 @@
+"""The small files of a repository: what they say, and copying them beside the exported models."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from exporter.errors import UsageError
+
+_SIDE_FILES = (
+    *("*config.json", "config_*.json", "modules.json", "model_index.json"),
+    *("tokenizer.json", "*vocab*.json", "vocab.txt", "merges.txt", "bpe.codes", "*.model", "*.spm", "*.tiktoken"),
+    *("special_tokens_map.json", "added_tokens.json", "normalizer.json", "chat_template.*"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `load_library_source`."""
+
+    name: str
+    task: str | None
+    trust: bool
+    pretrained: bool
+    infer_inputs: bool
+
+
+@dataclass(frozen=True)
+class Repository:
+    location: str  # what `from_pretrained` takes
+    folder: Path  # holds at least the side files
+
+    @classmethod
+    def find(cls, name: str) -> Repository:
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            return cls(str(folder), folder)
+        if name.startswith((".", "/", "~")):
+            raise UsageError(f"There is no folder {name}.")
+        from huggingface_hub import snapshot_download
+
+        return cls(name, Path(snapshot_download(name, allow_patterns=[f"*{pattern}" for pattern in _SIDE_FILES])))
+
+    @property
+    def is_local(self) -> bool:
+        return self.location == str(self.folder)
+
+    def has(self, *names: str) -> bool:
+        return any((self.folder / name).is_file() for name in names)
+
+    def read_json(self, name: str) -> Any:
+        """The file's contents, or an empty dict if there is no such file."""
+        try:
+            return json.loads((self.folder / name).read_bytes()) if self.has(name) else {}
+        except ValueError as error:
+            raise UsageError(f"{name} in {self.location} is not valid JSON: {error}") from error
+
+    def copy_side_files(self, target: Path, then: Callable[[Path], None] | None = None) -> None:
+        """Copy rather than save again: older consumers cannot read what a newer `save_pretrained` writes."""
+        parts = {*self.read_json("model_index.json"), *(module["path"] for module in self.read_json("modules.json"))}
+        for folder in [self.folder, *(path for path in self.folder.iterdir() if path.name in parts)]:
+            for file in {file for pattern in _SIDE_FILES for file in folder.glob(pattern) if file.is_file()}:
+                copy = target / file.relative_to(self.folder)
+                if not (copy.exists() and copy.samefile(file)):
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+        if then:
+            then(target)

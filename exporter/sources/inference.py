@@ -1,0 +1,114 @@
+"""Example inputs for a model that came without any."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from exporter.errors import UsageError
+from exporter.sources import vision
+from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Component
+from exporter.sources.libraries import PASS_INPUTS, guessing_inputs, is_instance
+from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, noise, placed, tensors_in, token_ids
+
+_SIGNAL_LENGTH = 1024
+_VOLUME_SIZE = 32
+
+
+def infer_component(model: Any) -> Component:
+    with guessing_inputs(model), torch.no_grad():
+        if getattr(model, "example_input_array", None) is not None:
+            return _from_declared_example(model, model.example_input_array)
+        if is_instance(model, "sentence_transformers", "SentenceTransformer"):
+            from exporter.sources.huggingface.sentences import sentence_component
+
+            return sentence_component(model)
+        if is_instance(model, "transformers", "PreTrainedModel"):
+            from exporter.sources.huggingface.models import single_component
+
+            return single_component(model)
+        if "input_size" in getattr(model, "pretrained_cfg", ()):
+            return vision.timm_component(model)
+        if type(model).__module__.startswith("torchvision.models."):
+            component = vision.torchvision_component(model)
+            # People replace the first convolution of these, which then says more than the library does.
+            if next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3) == 3:
+                return component
+        return _from_first_layer(model)
+
+
+def _from_declared_example(model: nn.Module, example: Any) -> Component:
+    """Lightning's convention: a tuple holds the arguments, a dict the keywords, anything else the one argument."""
+    if isinstance(example, Mapping):
+        args, kwargs = (), dict(example)
+    else:
+        args, kwargs = example if isinstance(example, tuple) else (example,), {}
+    named = {**dict(zip(_parameters(model), args)), **kwargs}
+    batched = {name: tensor for name, tensor in tensors_in(named).items() if tensor.dim()}
+    sizes = [len(tensor) for tensor in batched.values()]
+    axes = {name: {0: BATCH} for name, tensor in batched.items() if len(tensor) == sizes[0]}
+    return Component(model, args, kwargs, dynamic_axes=axes)
+
+
+def _from_first_layer(model: nn.Module) -> Component:
+    required = [name for name, parameter in _parameters(model).items() if parameter.default is parameter.empty]
+    layer = next((module for module in model.modules() if list(module.parameters(recurse=False))), None)
+    guess = _input_of(layer)
+    if len(required) != 1:
+        reason = f"its `forward` takes {len(required)} named inputs"
+    elif layer is None or guess is None:
+        reason = "its first layer does not say what it takes"
+    else:
+        example = placed(guess[0], model)
+        if _goes_straight_to(layer, model, example):
+            return Component(model, (example,), dynamic_axes={required[0]: guess[1]})
+        reason = f"it changes its input before its first {type(layer).__name__} sees it"
+    raise UsageError(f"Could not work out the inputs of {type(model).__name__}: {reason}. {PASS_INPUTS}")
+
+
+def _parameters(model: nn.Module) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(model.forward).parameters
+    return {name: each for name, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def _input_of(layer: nn.Module | None) -> tuple[torch.Tensor, dict[int, str]] | None:
+    match layer:
+        case nn.Linear(in_features=features):
+            return noise(BATCH_SIZE, features), {0: BATCH}
+        case nn.Embedding(num_embeddings=vocabulary_size):
+            return token_ids(vocabulary_size, BATCH_SIZE, SEQUENCE_LENGTH), {0: BATCH, 1: SEQUENCE}
+        case nn.Conv1d(in_channels=channels):
+            return noise(BATCH_SIZE, channels, _SIGNAL_LENGTH), {0: BATCH, 2: SEQUENCE}
+        case nn.Conv2d(in_channels=channels):
+            return noise(BATCH_SIZE, channels, IMAGE_SIZE, IMAGE_SIZE), dict(IMAGE_AXES)
+        case nn.Conv3d(in_channels=channels):
+            return noise(BATCH_SIZE, channels, *[_VOLUME_SIZE] * 3), {0: BATCH, 2: "depth", 3: "height", 4: "width"}
+        case nn.RNNBase(input_size=features, batch_first=True):
+            return noise(BATCH_SIZE, SEQUENCE_LENGTH, features), {0: BATCH, 1: SEQUENCE}
+        case nn.RNNBase(input_size=features):
+            return noise(SEQUENCE_LENGTH, BATCH_SIZE, features), {0: SEQUENCE, 1: BATCH}
+    return None
+
+
+def _goes_straight_to(layer: nn.Module, model: nn.Module, example: torch.Tensor) -> bool:
+    """Run the model. After a `flatten`, say, the layer tells nothing about the shape that the model is meant for."""
+    users: list[object] = []
+
+    def note_layer(_: nn.Module, args: tuple[Any, ...]) -> None:
+        users.append(layer if args and args[0] is example else None)
+
+    class NoteFunctions(TorchFunctionMode):
+        def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = func(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and any(arg is example for arg in args):
+                users.append(func)
+            return result
+
+    with layer.register_forward_pre_hook(note_layer), NoteFunctions():
+        model(example)
+    return users[:1] == [layer]

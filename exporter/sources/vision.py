@@ -1,0 +1,74 @@
+"""Models from timm and torchvision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from exporter.errors import UsageError
+from exporter.sources.bundle import BATCH, IMAGE_AXES, Bundle, Component
+from exporter.sources.libraries import PASS_INPUTS, loading
+from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, noise, placed
+
+_VIDEO_FRAMES = 16
+
+
+def load_timm(name: str, *, pretrained: bool, infer_inputs: bool) -> Bundle:
+    with loading(f"timm:{name}"):
+        import timm
+
+        model = timm.create_model(name, pretrained=pretrained).eval()
+    return Bundle([timm_component(model) if infer_inputs else Component(model)], "image-classification", model)
+
+
+def timm_component(model: Any) -> Component:
+    config = model.pretrained_cfg
+    channels, *size = config["input_size"]
+    # `pretrained_cfg` describes the published weights, whatever the constructor was told.
+    channels = getattr(model, "in_chans", channels)
+    size = getattr(getattr(model, "patch_embed", None), "img_size", None) or size
+    axes = {0: BATCH} if config.get("fixed_input_size") else IMAGE_AXES
+    return _image_component(model, (channels, *size), axes)
+
+
+def load_torchvision(name: str, *, pretrained: bool, infer_inputs: bool) -> Bundle:
+    """`name` is a builder, optionally with a set of weights: `resnet50` or `resnet50.IMAGENET1K_V1`."""
+    builder, _, weights_name = name.partition(".")
+    with loading(f"torchvision:{name}"):
+        from torchvision import models
+
+        weights = models.get_model_weights(builder)[weights_name.upper() or "DEFAULT"]
+        family = _family(models.get_model_builder(builder))
+        options = {"weights_backbone": None} if family in ("detection", "segmentation") else {}
+        model = models.get_model(builder, weights=weights if pretrained else None, **options).eval()
+    if not infer_inputs:
+        return Bundle([Component(model)], model=model)
+    crop = getattr(weights.transforms(), "crop_size", [IMAGE_SIZE])
+    return Bundle([torchvision_component(model, (crop[0], crop[-1]))], model=model)
+
+
+def torchvision_component(model: torch.nn.Module, size: tuple[int, int] | None = None) -> Component:
+    size = size or (getattr(model, "image_size", IMAGE_SIZE),) * 2
+    match _family(type(model)):
+        case "detection":
+            images = [placed(noise(3, *size), model)]
+            axes = {"image": {1: "height", 2: "width"}}
+            return Component(model, (images,), input_names=["image"], dynamic_axes=axes)
+        case "segmentation":
+            return _image_component(model, (3, *size), IMAGE_AXES)
+        case "video":
+            return _image_component(model, (3, _VIDEO_FRAMES, *size), {0: BATCH})
+        case "optical_flow":
+            raise UsageError(f"{type(model).__name__} takes more than one image. {PASS_INPUTS}")
+    return _image_component(model, (3, *size), {0: BATCH})
+
+
+def _family(definition: Any) -> str:
+    """The package under `torchvision.models` that defines a builder or a class."""
+    return definition.__module__.split(".")[2]
+
+
+def _image_component(model: torch.nn.Module, shape: tuple[int, ...], axes: dict[int, str]) -> Component:
+    images = placed(noise(BATCH_SIZE, *shape), model)
+    return Component(model, (images,), input_names=["pixel_values"], dynamic_axes={"pixel_values": dict(axes)})
