@@ -29,7 +29,7 @@ def timm_component(model: Any) -> Component:
     channels = getattr(model, "in_chans", channels)
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or size
     axes = {0: BATCH} if config.get("fixed_input_size") else IMAGE_AXES
-    return _image_component(model, (channels, *size), axes)
+    return _image_component(model, (channels, *size), axes, ["logits"] if getattr(model, "num_classes", 0) else None)
 
 
 def load_torchvision(name: str, *, pretrained: bool, infer_inputs: bool) -> Bundle:
@@ -38,7 +38,9 @@ def load_torchvision(name: str, *, pretrained: bool, infer_inputs: bool) -> Bund
     with loading(f"torchvision:{name}"):
         from torchvision import models
 
-        weights = models.get_model_weights(builder)[weights_name.upper() or "DEFAULT"]
+        offered = models.get_model_weights(builder).__members__
+        if (weights := offered.get(weights_name.upper() or "DEFAULT")) is None:
+            raise UsageError(f"torchvision has no weights {name}. It has: {', '.join(offered)}.")
         family = _family(models.get_model_builder(builder))
         options = {"weights_backbone": None} if family in ("detection", "segmentation") else {}
         model = models.get_model(builder, weights=weights if pretrained else None, **options).eval()
@@ -58,10 +60,10 @@ def torchvision_component(model: torch.nn.Module, size: tuple[int, int] | None =
         case "segmentation":
             return _image_component(model, (3, *size), IMAGE_AXES)
         case "video":
-            return _image_component(model, (3, _VIDEO_FRAMES, *size), {0: BATCH})
+            return _image_component(model, (3, _VIDEO_FRAMES, *size), {0: BATCH}, ["logits"])
         case "optical_flow":
             raise UsageError(f"{type(model).__name__} takes more than one image. {PASS_INPUTS}")
-    return _image_component(model, (3, *size), {0: BATCH})
+    return _image_component(model, (3, *size), {0: BATCH}, ["logits"])
 
 
 def _family(definition: Any) -> str:
@@ -69,6 +71,14 @@ def _family(definition: Any) -> str:
     return definition.__module__.split(".")[2]
 
 
-def _image_component(model: torch.nn.Module, shape: tuple[int, ...], axes: dict[int, str]) -> Component:
+def _image_component(
+    model: torch.nn.Module, shape: tuple[int, ...], axes: dict[int, str], output_names: list[str] | None = None
+) -> Component:
     images = placed(noise(BATCH_SIZE, *shape), model)
-    return Component(model, (images,), input_names=["pixel_values"], dynamic_axes={"pixel_values": dict(axes)})
+    return Component(
+        model,
+        (images,),
+        input_names=["pixel_values"],
+        output_names=output_names,
+        dynamic_axes={"pixel_values": dict(axes)},
+    )

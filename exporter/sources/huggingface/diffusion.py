@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -58,7 +62,15 @@ def load_pipeline(repository: Repository, request: Request) -> Bundle:
         components = [component for name in calls for component in _components(name, models[name], calls[name])]
     networks = {name for name, part in pipeline.components.items() if isinstance(part, torch.nn.Module)}
     left_out = ", ".join(sorted(networks - calls.keys()))
-    return Bundle(components, f"diffusion, without {left_out}" if left_out else "diffusion")
+    task = f"diffusion, without {left_out}" if left_out else "diffusion"
+    autoencoders = [name for name in calls if _is_autoencoder(models[name])]
+    return Bundle(components, task, save_side_files=partial(_share_configs, autoencoders))
+
+
+def _share_configs(autoencoders: list[str], folder: Path) -> None:
+    for name, half in product(autoencoders, ("encoder", "decoder")):
+        (folder / f"{name}_{half}").mkdir(exist_ok=True)
+        shutil.copyfile(folder / name / "config.json", folder / f"{name}_{half}" / "config.json")
 
 
 def _load_models(repository: Repository, request: Request) -> dict[str, Any]:

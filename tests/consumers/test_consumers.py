@@ -1,0 +1,70 @@
+"""Optimum and transformers.js load what `convert` writes and give PyTorch's answers.
+
+Both are installed on the way, under $CONSUMERS_DIR if that is set, so that a second run finds them.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from tests.support.hub import convert
+
+pytestmark = pytest.mark.slow
+
+HERE = Path(__file__).parent
+STEPS = 8
+TEXTS = ["translate English to German: The house by the river is old, and it is wonderful.", "My favourite city is"]
+MODELS = {
+    "encoder": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "AutoModelForSequenceClassification"),
+    "decoder": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM"),
+    "encoder-decoder": ("google-t5/t5-small", "AutoModelForSeq2SeqLM"),
+}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return Path(os.environ.get("CONSUMERS_DIR") or tmp_path_factory.mktemp("consumers")).resolve()
+
+
+@pytest.fixture(scope="module")
+def optimum(home):
+    python = home / "optimum/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", home / "optimum"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "optimum-onnx[onnxruntime]"], check=True)
+    return [python, HERE / "optimum_consumer.py"]
+
+
+@pytest.fixture(scope="module")
+def transformers_js(home):
+    folder = home / "js"
+    folder.mkdir(parents=True, exist_ok=True)
+    # The install scripts only fetch GPU libraries.
+    flags = ["--prefix", folder, "--no-package-lock", "--ignore-scripts", "--no-audit"]
+    subprocess.run(["npm", "install", *flags, "@huggingface/transformers"], check=True)
+    return ["node", shutil.copy(HERE / "transformers_js_consumer.mjs", folder)]
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def converted(request, tmp_path_factory):
+    kind = request.param
+    name, auto_class = MODELS[kind]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left" if kind == "decoder" else "right")
+    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    model = getattr(transformers, auto_class).from_pretrained(name, dtype=torch.float32)
+    expected = model(**inputs).logits if kind == "encoder" else model.generate(**inputs, max_new_tokens=STEPS)
+    return kind, convert(f"hf:{name}", tmp_path_factory.mktemp(kind)), expected
+
+
+@pytest.mark.parametrize("consumer", ["optimum", "transformers_js"])
+def test_a_consumer_gives_pytorchs_answers_on_a_padded_batch(converted, consumer, request):
+    kind, folder, expected = converted
+    command = [*request.getfixturevalue(consumer), kind, folder, str(STEPS), *TEXTS]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    torch.testing.assert_close(torch.tensor(json.loads(printed.splitlines()[-1])), expected)

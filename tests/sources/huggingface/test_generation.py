@@ -1,0 +1,103 @@
+import pytest
+import torch
+import transformers
+
+from exporter.errors import ParityError
+from exporter.sources import load_library_source
+from tests.support.hub import (
+    TINY_TEXT,
+    OnnxFile,
+    build,
+    convert,
+    decode_greedily,
+    generate,
+    save,
+    tokenizer,
+    translate_greedily,
+)
+
+# Large weights make the next token depend on the whole context.
+DECODER = {**TINY_TEXT, "initializer_range": 0.5}
+T5 = {"vocab_size": TINY_TEXT["vocab_size"], "d_model": 16, "d_kv": 8, "d_ff": 8, "num_layers": 2, "num_heads": 2}
+WHISPER = {
+    **{f"{part}_{size}": 2 for part in ("encoder", "decoder") for size in ("layers", "attention_heads", "ffn_dim")},
+    **{name: TINY_TEXT[name] for name in ("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id")},
+    "d_model": 16,
+    "max_source_positions": 50,
+    "decoder_start_token_id": 2,
+    "init_std": 0.5,
+}
+PROMPTS = ["abc de", "f", "ghi"]
+
+
+@pytest.fixture(scope="module")
+def windowed(tmp_path_factory):
+    """Grouped keys and values, and a sliding window that the prompts outgrow."""
+    folder = tmp_path_factory.mktemp("windowed")
+    model = build("MistralForCausalLM", **DECODER, num_key_value_heads=1, sliding_window=4)
+    return model, convert(save(folder / "in", model, tokenizer()), folder / "out")
+
+
+def test_a_decoders_signature(windowed):
+    file = OnnxFile(windowed[1] / "model.onnx")
+    cache = [f"{layer}.{part}" for layer in range(2) for part in ("key", "value")]
+    total = "past_sequence_length + sequence_length"
+    assert list(file.inputs.items()) == [
+        ("input_ids", ["batch_size", "sequence_length"]),
+        ("attention_mask", ["batch_size", total]),
+        ("position_ids", ["batch_size", "sequence_length"]),
+        *((f"past_key_values.{name}", ["batch_size", 1, "past_sequence_length", 8]) for name in cache),
+    ]
+    assert list(file.outputs.items()) == [
+        ("logits", ["batch_size", "sequence_length", TINY_TEXT["vocab_size"]]),
+        *((f"present.{name}", ["batch_size", 1, total, 8]) for name in cache),
+    ]
+
+
+def test_a_decoder_generates_the_same_tokens_in_a_padded_batch(windowed):
+    model, out = windowed
+    prompt = tokenizer()(PROMPTS, padding=True, padding_side="left", return_token_type_ids=False, return_tensors="pt")
+    assert decode_greedily(out, **prompt, steps=10).tolist() == generate(model, 10, **prompt).tolist()
+
+
+def test_files_of_another_model_fail_the_greedy_check(windowed, tmp_path):
+    other = build("MistralForCausalLM", **DECODER, num_key_value_heads=1, sliding_window=2)
+    bundle = load_library_source(save(tmp_path, other))
+    with pytest.raises(ParityError, match="Greedy step 1 differs"):
+        bundle.verify({"model.onnx": windowed[1] / "model.onnx"})
+
+
+def test_penalties_in_the_generation_config_raise_no_false_alarm(windowed, tmp_path):
+    model, out = windowed
+    settings = transformers.GenerationConfig(do_sample=True, repetition_penalty=9.0, forced_eos_token_id=3)
+    bundle = load_library_source(save(tmp_path, model, settings), task="text-generation-with-past")
+    assert "6 greedy steps match" in bundle.verify({"model.onnx": out / "model.onnx"})
+
+
+def test_a_recurrent_state_is_not_passed_off_as_keys_and_values(tmp_path):
+    (component,) = load_library_source(save(tmp_path, build("MambaForCausalLM", **TINY_TEXT))).components
+    assert list(component.kwargs) == ["input_ids", "attention_mask"]
+
+
+def test_a_text_encoder_decoder(tmp_path):
+    model = build("T5ForConditionalGeneration", **T5, decoder_start_token_id=0, initializer_factor=3.0)
+    out = convert(save(tmp_path / "in", model, tokenizer()), tmp_path / "out")
+    parts = ["decoder.key", "decoder.value", "encoder.key", "encoder.value"]
+    assert list(OnnxFile(out / "decoder_model_merged.onnx").inputs) == [
+        *("input_ids", "encoder_hidden_states", "encoder_attention_mask"),
+        *(f"past_key_values.{layer}.{part}" for layer in range(2) for part in parts),
+        "use_cache_branch",
+    ]
+    source = tokenizer()(PROMPTS, padding=True, return_token_type_ids=False, return_tensors="pt")
+    start = torch.zeros(3, 1, dtype=torch.int64)
+    assert translate_greedily(out, source, start, 8).tolist() == generate(model, 8, **source).tolist()
+
+
+def test_a_speech_encoder_decoder(tmp_path):
+    model = build("WhisperForConditionalGeneration", **WHISPER)
+    extractor = transformers.WhisperFeatureExtractor(chunk_length=1)
+    out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
+    source = extractor(list(torch.randn(3, 9000).numpy()), sampling_rate=16000, return_tensors="pt")
+    start = torch.tensor([[2, 7, 9]] * 3)
+    expected = generate(model, 8, **source, decoder_input_ids=start)
+    assert translate_greedily(out, source, start, 8).tolist() == expected.tolist()
