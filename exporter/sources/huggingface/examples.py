@@ -102,8 +102,12 @@ def _text(model: Any, processors: Processors, index: int) -> Any:
         return tokenizer(TEXTS[index], padding=True, return_tensors="pt")
     config = model.config.get_text_config()
     ids = token_ids(config.vocab_size, BATCH_SIZE - index, SEQUENCE_LENGTH - 2 * index)
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    inputs["attention_mask"][1:, -3:] = 0
+    mask = torch.ones_like(ids)
+    mask[1:, -3:] = 0
+    # Some heads read the state at the end of the text, and want it marked once in every row.
+    if isinstance(end := getattr(config, "eos_token_id", None), int) and end < config.vocab_size:
+        ids = ids.masked_fill(ids == end, (end + 1) % config.vocab_size).scatter(1, mask.sum(1, keepdim=True) - 1, end)
+    inputs = {"input_ids": ids, "attention_mask": mask}
     if getattr(config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = torch.zeros_like(ids)
     return inputs

@@ -49,7 +49,7 @@ def verify_decoder(model: Any, prompt: Inputs, decoder: Component, files: Mappin
         past.update(as_past(outputs))
         return outputs["logits"]
 
-    return _compare_with_generate(model, prompt, step)
+    return _compare_with_generate(model, prompt, step, use_cache=bool(past))
 
 
 def verify_encoder_decoder(model: Any, encoder: Component, decoder: Component, files: Mapping[str, Path]) -> str:
@@ -64,15 +64,16 @@ def verify_encoder_decoder(model: Any, encoder: Component, decoder: Component, f
         inputs.update(as_past(outputs))
         return outputs["logits"]
 
-    return _compare_with_generate(model, encoder.kwargs, step)
+    return _compare_with_generate(model, encoder.kwargs, step, use_cache=True)
 
 
-def _compare_with_generate(model: Any, prompt: Inputs, step: Step) -> str:
+def _compare_with_generate(model: Any, prompt: Inputs, step: Step, use_cache: bool) -> str:
     """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
     # Overrides of `generate` add passes of their own, such as detecting the language.
     reference = GenerationMixin.generate(
         model,
         **prompt,
+        use_cache=use_cache,
         do_sample=False,
         num_beams=1,
         num_return_sequences=1,
