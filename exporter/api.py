@@ -1,0 +1,176 @@
+"""`export`: trace, optimise, lower, write, verify."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from exporter import options, passes, saving
+from exporter.axes import input_shapes
+from exporter.editing import expose_initializers, name_output_axes
+from exporter.errors import ExportWarning, ParityError
+from exporter.flat import FlatModel, Request
+from exporter.lowering import lower
+from exporter.models import evaluating, unwrap
+from exporter.parity import Build, ParityReport
+from exporter.parity import verify as compare
+from exporter.program import Program
+from exporter.runtime import available_providers, check_providers
+from exporter.signature import name_list
+from exporter.tracer import Input, trace
+
+Progress = Callable[[str], None]
+
+
+def export(
+    model: Any,
+    args: Any = None,
+    f: saving.Destination | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_axes: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    examples: Sequence[Any] | None = None,
+    state: Sequence[str] | None = None,
+    opset_version: int | None = None,
+    target: str = "portable",
+    optimize: bool = True,
+    export_params: bool = True,
+    keep_initializers_as_inputs: bool | None = False,
+    external_data: bool | None = None,
+    data_suffix: str = ".data",
+    verify: bool = True,
+    providers: Sequence[str] | None = None,
+    verbose: bool | None = None,
+    progress: Progress | None = None,
+    **torch_options: Any,
+) -> Program:
+    """Exports a model to ONNX and checks the result against it. Takes the arguments of `torch.onnx.export`.
+
+    Args:
+        model: A module, a bound method or a function. It is run in eval mode and left as it was.
+        args: Example arguments. If there are none, they are worked out from the model where that is possible.
+        f: A path or a binary file object. It is written only once the export has succeeded.
+        kwargs: Example keyword arguments.
+        input_names: Names for the input tensors, in order. The default is the names of the parameters.
+        output_names: Names for the outputs, in order. The default is the keys of the result.
+        dynamic_axes: The axes that may vary, by input name: `{"x": {0: "batch"}}`.
+        dynamic_shapes: The same, mirroring the arguments, with names, `torch.export.Dim` or `ANY_RANK`.
+        examples: More inputs, each like `args`. All are checked, and axes that differ become dynamic.
+        state: Attributes that carry data from call to call. Each becomes an input and an output.
+        opset_version: From 17 to 24; 20 by default.
+        target: "portable" for standard operators only, "onnxruntime-cpu" or "onnxruntime-cuda" for fused ones.
+        optimize: Whether to fold, share and fuse operators.
+        export_params: If false, the weights are inputs of the file and are not stored in it.
+        keep_initializers_as_inputs: Lists the weights among the inputs, so that they can be overridden.
+        external_data: Whether the weights get a file of their own, as they always do above 2 GB.
+        data_suffix: What that file's name adds to the model's.
+        verify: Whether to compare the file with the model, also at other sizes and values.
+        providers: Where to verify: "cpu", "cuda" or both.
+        verbose: Prints the graph and the summary.
+        progress: Called with the name of each stage as it starts.
+
+    Raises:
+        UsageError: An argument is malformed.
+        UnsupportedError: The model does something that ONNX cannot express.
+        ParityError: The file differs from the model.
+    """
+    root = unwrap(model)[1]
+    notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
+    opset = options.choose_opset(opset_version, notes)
+    options.check_target(target)
+    providers = choose_providers(providers, target, notes if verify else [])
+    if f is not None:
+        saving.check_destination(f, external_data)
+    stages = Stages(progress)
+    with evaluating(root):
+        request = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples).completed()
+        flat = FlatModel(request, state, feed_weights=not export_params)
+        shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
+        given_names = name_list(request.output_names, "output_names")
+        with stages("tracing"):
+            inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
+            traced = trace(flat.traced, inputs, flat.root, opset=opset)
+        names = flat.output_names(given_names)
+        with stages("optimising"):
+            rewrite = optimize and not keep_initializers_as_inputs  # folded weights could not be overridden
+            graph = passes.optimize(traced, target=target, opset=opset) if rewrite else traced
+        with stages("lowering"):
+            lowered = lower(graph, names, opset=opset, target=target)
+        name_output_axes(lowered.proto, output_axes)
+        if keep_initializers_as_inputs:
+            expose_initializers(lowered.proto, lowered.weights, flat.root.state_dict())
+        program = Program(flat, Build(traced, graph, opset, target), lowered, names)
+        program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
+        if external_data is False and saving.needs_external_data(lowered.proto, lowered.weights):
+            program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")
+        files = []
+        if f is not None or verify:
+            with contextlib.ExitStack() as stack:
+                with stages("writing"):
+                    place = saving.staged(
+                        lowered.proto, lowered.weights, f, external_data=external_data, data_suffix=data_suffix
+                    )
+                    draft = stack.enter_context(place)
+                if verify:
+                    with stages("verifying"):
+                        ranked = [port.shape for port in program.inputs]
+                        program.parity = compare(flat, draft.model, ranked, build=program.build, providers=providers)
+                    require_parity(program, program.parity)
+                files = draft.commit()
+    program.record(files)
+    for message in (*program.notes, *caveats(program)):
+        warnings.warn(message, ExportWarning, stacklevel=2)
+    if verbose:
+        print(program.ir, program, sep="\n")
+    return program
+
+
+class Stages:
+    def __init__(self, progress: Progress | None) -> None:
+        self.progress = progress
+        self.seconds: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        if self.progress:
+            self.progress(name)
+        started = time.perf_counter()
+        yield
+        self.seconds[name] = time.perf_counter() - started
+
+
+def choose_providers(providers: Sequence[str] | None, target: str, notes: list[str]) -> list[str]:
+    if providers is not None:
+        return check_providers(providers)
+    if target != "onnxruntime-cuda":
+        return ["cpu"]
+    if "cuda" in available_providers():
+        return ["cuda"]
+    notes.append("The file is for CUDA, but was verified on the CPU, since ONNX Runtime cannot use CUDA here.")
+    return ["cpu"]
+
+
+def require_parity(program: Program, report: ParityReport) -> None:
+    try:
+        report.raise_if_failed()
+    except ParityError as error:
+        error.program = program
+        raise
+
+
+def caveats(program: Program) -> Iterator[str]:
+    """What someone who never prints the summary still has to know."""
+    for condition in program.ir.conditions:
+        if condition.outcome == "pinned":
+            yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
+    doubtful = [] if program.parity is None else program.parity.trials
+    for verdict in ("rounding", "random", "limit"):
+        if trial := next((each for each in doubtful if each.verdict == verdict), None):
+            yield f"Parity: {trial}"

@@ -1,0 +1,122 @@
+"""`check`: any exporter's file against a model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from exporter import options, saving
+from exporter.axes import input_shapes
+from exporter.errors import UsageError, suggest
+from exporter.flat import FlatModel, Request
+from exporter.models import evaluating, unwrap
+from exporter.parity import Effort, ParityReport, verify
+from exporter.program import Program
+from exporter.runtime import RunError, Session, check_providers
+
+
+def check(
+    model: Any,
+    f: Any,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    dynamic_axes: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    examples: Sequence[Any] | None = None,
+    state: Sequence[str] | None = None,
+    providers: Sequence[str] = ("cpu",),
+    tolerance: float | None = None,
+    derive: bool = True,
+    progress: Callable[[str], None] | None = None,
+) -> ParityReport:
+    """Compares an ONNX file with a model. A mismatch is reported, not raised.
+
+    Args:
+        model: A module, a bound method or a function.
+        f: A path, a binary file object, bytes, an `onnx.ModelProto` or a `Program`.
+        args: Example arguments. These and the next six mean what they mean to `export`.
+        kwargs: Example keyword arguments.
+        input_names: The file's names for the input tensors. By default they are matched by name, or else by order.
+        dynamic_axes: The axes to vary. The default is those that the file declares dynamic.
+        dynamic_shapes: The same, mirroring the arguments.
+        examples: More inputs.
+        state: Attributes that are inputs and outputs of the file.
+        providers: "cpu", "cuda" or both.
+        tolerance: The error to allow in floats, if not that of their dtype.
+        derive: Whether to try other sizes and values than those given.
+        progress: Called with the name of each stage as it starts.
+    """
+    providers = check_providers(providers)
+    options.check_tolerance(tolerance)
+    if progress:
+        progress("verifying")
+    with evaluating(unwrap(model)[1]), contextlib.ExitStack() as stack:
+        program = f if isinstance(f, Program) else None
+        file = stack.enter_context(saving.staged(f.proto, f.weights, None)).model if program else source_of(f)
+        try:
+            session = Session(file, providers[0], brief=True)
+        except RunError as error:
+            raise UsageError(f"{file if isinstance(file, Path) else 'The file'} cannot be checked. {error}") from None
+        request = Request(model, args, kwargs, input_names, None, None, examples).completed()
+        flat = FlatModel(request, state)
+        flat.input_names = match_inputs(flat.input_names, [each.name for each in session.inputs])
+        if dynamic_axes is None and dynamic_shapes is None:
+            dynamic_axes = declared_axes(session, flat)
+        shapes, others = input_shapes(flat, dynamic_axes, dynamic_shapes, [])
+        known = [*flat.input_names, *(each.name for each in session.outputs)]
+        if unknown := [name for name in others if name not in known]:
+            raise UsageError(f"dynamic_axes has {unknown[0]!r}, which is no input. {suggest(unknown[0], known)}")
+        return verify(
+            flat,
+            file,
+            shapes,
+            build=program.build if program else None,
+            providers=providers,
+            effort=Effort.THOROUGH if derive else Effort.GIVEN,
+            tolerance=tolerance,
+            sessions=[session],
+        )
+
+
+def source_of(f: Any) -> Path | bytes:
+    if isinstance(f, str | os.PathLike):
+        path = Path(f).expanduser()
+        if not path.is_file():
+            raise UsageError(f"There is no file {str(path)!r}.")
+        return path
+    if isinstance(f, onnx.ModelProto):
+        return f.SerializeToString()
+    content = f.getvalue() if hasattr(f, "getvalue") else f.read() if hasattr(f, "read") else f
+    if not isinstance(content, bytes):
+        raise UsageError(f"f must be a path, a binary file, bytes, a ModelProto or a Program, not {type(f).__name__}.")
+    return content
+
+
+def match_inputs(ours: list[str], theirs: list[str]) -> list[str]:
+    """The file's name for each of our tensors. Exporters drop the inputs that a model does not use."""
+    unmatched = [name for name in theirs if name not in ours]
+    spare = [name for name in ours if name not in theirs]
+    if unmatched and len(unmatched) != len(spare):
+        raise UsageError(
+            f"The file takes {theirs}, but the arguments give {ours}. "
+            "Pass a tensor for each input, and input_names to say which is which."
+        )
+    renamed = dict(zip(spare, unmatched))
+    return [renamed.get(name, name) for name in ours]
+
+
+def declared_axes(session: Session, model: FlatModel) -> dict[str, dict[int, str]]:
+    ranks = {name: tensor.dim() for name, tensor in zip(model.input_names, model.examples[0])}
+    return {
+        each.name: {
+            axis: size or "" for axis, size in enumerate(each.shape[: ranks[each.name]]) if type(size) is not int
+        }
+        for each in session.inputs
+    }

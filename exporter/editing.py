@@ -1,0 +1,32 @@
+"""Changes to a finished model's signature that options of `export` ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import onnx
+
+from exporter import wire
+from exporter.axes import listed_axes
+from exporter.errors import UsageError, suggest
+
+
+def name_output_axes(proto: onnx.ModelProto, dynamic_axes: Mapping[str, Any]) -> None:
+    """Which output axes vary is known already; a name is taken over only if it claims no equality with another size."""
+    ports = {port.name: port.type.tensor_type for port in (*proto.graph.input, *proto.graph.output)}
+    dims = [dim for port in ports.values() for dim in port.shape.dim]
+    for output, spec in dynamic_axes.items():
+        if output not in ports:
+            raise UsageError(f"dynamic_axes has {output!r}, which is no input or output. {suggest(output, ports)}")
+        shape, axes = ports[output].shape.dim, listed_axes(spec)
+        for axis, name in axes.items() if isinstance(axes, Mapping) else ():
+            unused = isinstance(name, str) and name and all(dim.dim_param != name for dim in dims)
+            if unused and axis in range(-len(shape), len(shape)) and not shape[axis].HasField("dim_value"):
+                shape[axis].dim_param = name
+
+
+def expose_initializers(proto: onnx.ModelProto, weights: wire.Weights, names: Collection[str]) -> None:
+    for tensor in (*proto.graph.initializer, *(wire.header(*each) for each in weights.items())):
+        if tensor.name in names:
+            proto.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

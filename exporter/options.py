@@ -1,0 +1,83 @@
+"""The keywords of torch.onnx.export that ask for nothing new, or for something that we do not do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from exporter.errors import UnsupportedError, UsageError, suggest
+from symbolic.schemas import OPSETS
+
+DEFAULT_OPSET = 20
+OLDER_OPSETS = range(7, 17)
+TARGETS = ("portable", "onnxruntime-cpu", "onnxruntime-cuda")
+
+WITHOUT_EFFECT = {
+    "artifacts_dir",
+    "autograd_inlining",
+    "custom_opsets",
+    "do_constant_folding",
+    "dynamo",
+    "enable_onnx_checker",
+    "example_outputs",
+    "fallback",
+    "strip_doc_string",
+}
+REPLACED = {
+    "dump_exported_program": "print(program.ir) shows the graph",
+    "profile": "program.seconds has the time of each stage",
+    "report": "print(program) gives a summary, and the command line's --report a page",
+}
+REFUSED = {
+    "custom_translation_table": "Register the operator with exporter.symbolic_function instead.",
+    "export_modules_as_functions": "Nodes are named by their module instead.",
+    "use_external_data_format": "Use external_data=True.",
+}
+MODES = {"operator_export_type", "training"}
+
+
+def check_torch_options(options: Mapping[str, Any], ours: Iterable[str], root: torch.nn.Module) -> list[str]:
+    """Notes on the options that are accepted although they asked for more."""
+    notes = []
+    for name, value in options.items():
+        mode = getattr(value, "name", value)
+        if name in REPLACED and value:
+            notes.append(f"{name}=True writes nothing here: {REPLACED[name]}.")
+        elif name in REFUSED and value:
+            raise UnsupportedError(f"{name} is not supported. {REFUSED[name]}")
+        elif name == "training" and (mode in ("TRAINING", True) or (mode == "PRESERVE" and root.training)):
+            raise UnsupportedError("training is not supported: models are exported in eval mode. Leave it out.")
+        elif name == "operator_export_type" and mode == "ONNX_ATEN":
+            raise UnsupportedError("operator_export_type=ONNX_ATEN is not supported. Leave it out.")
+        elif name not in (known := {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *MODES}):
+            raise UsageError(f"export() has no option {name!r}. {suggest(name, [*ours, *sorted(known)])}")
+    return notes
+
+
+def choose_opset(version: Any, notes: list[str]) -> int:
+    if version is None:
+        return DEFAULT_OPSET
+    if version in OLDER_OPSETS:  # as torch.onnx.export does with one that it cannot write
+        notes.append(f"opset_version={version} is older than any that can be written; the file has opset {OPSETS[0]}.")
+        return OPSETS[0]
+    if version not in OPSETS:
+        raise UsageError(f"opset_version must be a number from {OPSETS[0]} to {OPSETS[-1]}, not {version!r}.")
+    return int(version)
+
+
+def check_target(target: str) -> None:
+    if target not in TARGETS:
+        raise UsageError(f"There is no target {target!r}. {suggest(target, TARGETS)}")
+
+
+def check_examples(examples: Any) -> list[Any]:
+    if examples is not None and not isinstance(examples, list | tuple):
+        raise UsageError("examples must be a list, of which each item is like `args`, or a dict of keyword arguments.")
+    return list(examples or ())
+
+
+def check_tolerance(tolerance: Any) -> None:
+    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
+        raise UsageError(f"tolerance must be a number of at least 0, not {tolerance!r}.")

@@ -1,0 +1,135 @@
+"""What a comparison found, as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+from exporter.errors import ParityError
+from exporter.ir.graph import Origin
+
+Verdict = Literal["match", "rounding", "random", "check", "limit", "skipped", "mismatch"]
+"""match: within the tolerance. rounding: beyond it, but no further than rounding moves PyTorch's own result.
+random: the model draws random numbers. check: the file refuses the input, naming a line. limit: ONNX Runtime refuses
+an input of extreme size. skipped: PyTorch has no answer to compare with. mismatch: the file is at fault."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """One output against PyTorch's. `error` is relative to each value plus the largest value of the output."""
+
+    name: str
+    error: float
+    absolute: float
+    tolerance: float
+    problem: str = ""
+    """A wrong shape or dtype, or a missing output."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problem and self.error <= self.tolerance
+
+    def __str__(self) -> str:
+        measure = f"is off by up to {self.absolute:.3g} (error {self.error:.2g}, tolerance {self.tolerance:.2g})"
+        return f"`{self.name}` {self.problem or measure}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One input on one provider."""
+
+    label: str
+    provider: str
+    shapes: dict[str, tuple[int, ...]]
+    verdict: Verdict
+    detail: str = ""
+    outputs: list[Difference] = dataclasses.field(default_factory=list)
+
+    @property
+    def error(self) -> float | None:
+        return max((output.error for output in self.outputs), default=None)
+
+    def __str__(self) -> str:
+        return f"{self.verdict} for {self.label} on {self.provider}{f': {self.detail}' if self.detail else ''}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """The cause of a mismatch. `stage` is the step at which the results first go wrong."""
+
+    stage: Literal["capture", "passes", "operator", "lowering", "runtime", "file"]
+    message: str
+    op: str = ""
+    origin: Origin | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeError:
+    """How far one operator's ONNX is from PyTorch, given PyTorch's own inputs to it."""
+
+    op: str
+    origin: Origin
+    error: float | None
+    note: str = ""
+    status: Literal["match", "unstable", "tie", "random", "fault"] = "match"
+
+
+@dataclasses.dataclass
+class ParityReport:
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    fault: Fault | None = None
+    unvaried: list[str] = dataclasses.field(default_factory=list)
+    """Dynamic axes that were compared at the example's size only."""
+
+    @property
+    def ok(self) -> bool:
+        return all(trial.verdict != "mismatch" for trial in self.trials)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def error(self) -> float:
+        """The largest error, leaving aside outputs that are random or that PyTorch has no answer for."""
+        compared = [trial for trial in self.trials if trial.verdict in ("match", "rounding", "mismatch")]
+        return max((trial.error or 0.0 for trial in compared), default=0.0)
+
+    def raise_if_failed(self) -> None:
+        if not self.ok:
+            error = ParityError(str(self))
+            error.report = self
+            raise error
+
+    def to_dict(self) -> dict[str, Any]:
+        trials = [{**dataclasses.asdict(trial), "error": trial.error} for trial in self.trials]
+        fault = self.fault and {
+            **dataclasses.asdict(self.fault),
+            "origin": self.fault.origin and str(self.fault.origin),
+        }
+        return finite({"ok": self.ok, "error": self.error, "trials": trials, "fault": fault, "unvaried": self.unvaried})
+
+    def __str__(self) -> str:
+        matched = [trial for trial in self.trials if trial.verdict == "match"]
+        if not self.ok:
+            lines = ["The file does not match PyTorch.", *([f"  {self.fault.message}"] if self.fault else [])]
+        elif matched:
+            providers = " and ".join(dict.fromkeys(trial.provider for trial in matched))
+            error = max(trial.error or 0.0 for trial in matched)
+            count = f"{len(matched)} run{'s' * (len(matched) != 1)}"
+            lines = [f"Matches PyTorch in {count} on {providers}; largest error {error:.1e}."]
+        else:
+            lines = ["No fault found, but no run could be compared exactly."]
+        lines += [f"  {trial}" for trial in self.trials if trial.detail and trial.verdict != "skipped"]
+        if self.unvaried:
+            lines.append(f"  Compared at the example's size only: {', '.join(self.unvaried)}. Add `examples`.")
+        return "\n".join(lines)
+
+
+def finite(data: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(data, dict):
+        return {key: finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [finite(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

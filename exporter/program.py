@@ -1,0 +1,144 @@
+"""The result of an export."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from exporter import saving, trees, wire
+from exporter.axes import sizes_of
+from exporter.errors import UsageError
+from exporter.flat import FlatModel
+from exporter.lowering import Lowered
+from exporter.parity import Build, NodeError, ParityReport, measure_nodes
+from exporter.runtime import Session, check_providers
+from exporter.signature import Port
+from shape_inference.torch_private import version_of
+
+
+class Program:
+    """An exported model. Call it as you would the model, and it runs in ONNX Runtime.
+
+    It shares the model's weights rather than copying them.
+    """
+
+    def __init__(self, model: FlatModel, build: Build, lowered: Lowered, output_names: list[str]) -> None:
+        self.build = build
+        self.ir = build.graph
+        self.opset = build.opset
+        self.target = build.target
+        self.proto = lowered.proto
+        """The model without its large initializers, which are `weights`."""
+        self.weights = lowered.weights
+        block = self.ir.block
+        self.inputs = [Port(name, each.dtype, each.shape) for name, each in zip(model.input_names, block.params)]
+        self.outputs = [Port(name, each.dtype, each.shape) for name, each in zip(output_names, block.results)]
+        self.notes: list[str] = []
+        self.seconds: dict[str, float] = {}
+        self.parity: ParityReport | None = None
+        self.provider = "cpu"
+        """Where calls run."""
+        self.files: list[Path] = []
+        self.model = model
+        self._sessions: dict[str, Session] = {}
+        self._stamps: list[tuple[int, ...]] = []
+        self._versions: list[int] | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        """Puts `state`, which each call advances, back to what the model had at the export."""
+        self.state = dict(zip(self.model.state.names, self.model.state.initial))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        feeds = self.feeds(*args, **kwargs)
+        results: list[Any] = self.session().run(feeds)
+        device = next((tensor.device for tensor in feeds.values()), None)
+        for index, (port, is_number) in enumerate(zip(self.outputs, self.model.numbers)):
+            tensor = torch.view_as_complex(results[index]) if port.dtype.is_complex else results[index]
+            results[index] = tensor.item() if is_number else tensor.to(device)
+        count = len(results) - len(self.state)
+        self.state = dict(zip(self.state, map(torch.as_tensor, results[count:])))
+        assert self.model.result is not None
+        return trees.unflatten(self.model.result, results[:count])
+
+    def feeds(self, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
+        """The file's inputs, by name, for a call with these arguments."""
+        tensors = self.model.tensors(args, kwargs, list(self.state.values()))
+        names = [port.name for port in self.inputs]
+        for port, tensor in zip(self.inputs, tensors):
+            if tensor.dtype != port.dtype:
+                raise UsageError(f"`{port.name}` must be {port.dtype}, as in the example, not {tensor.dtype}.")
+        sizes_of(names, [port.shape for port in self.inputs], tensors)
+        return dict(zip(names, tensors))
+
+    def session(self, provider: str | None = None) -> Session:
+        [provider] = check_providers(provider or self.provider)
+        if provider not in self._sessions:
+            if self._is_on_disk():
+                self._sessions[provider] = Session(self.files[0], provider)
+            else:
+                with saving.staged(self.proto, self._unchanged_weights(), None) as draft:
+                    self._sessions[provider] = Session(draft.model, provider)
+        return self._sessions[provider]
+
+    @functools.cached_property
+    def model_proto(self) -> onnx.ModelProto:
+        """The whole model, with a copy of the weights. Once it has been read, `save` writes it, changes included."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        for name, tensor in self._unchanged_weights().items():
+            proto.graph.initializer.append(wire.header(name, tensor))
+            proto.graph.initializer[-1].raw_data = b"".join(wire.memory(tensor))
+        return proto
+
+    def save(self, f: saving.Destination, *, external_data: bool | None = None, data_suffix: str = ".data") -> None:
+        proto, weights = (
+            saving.split(self.model_proto) if "model_proto" in vars(self) else (self.proto, self._unchanged_weights())
+        )
+        self.record(saving.save(proto, weights, f, external_data=external_data, data_suffix=data_suffix))
+
+    def optimize(self) -> None:
+        """Does nothing, as the export has already optimised the graph; scripts for torch.onnx call it."""
+
+    def node_errors(self) -> list[NodeError]:
+        """For each operator, how far its ONNX is from PyTorch on the example, given PyTorch's own inputs to it."""
+        return measure_nodes(self.build, self.model.examples[0], self.provider)
+
+    def record(self, files: list[Path]) -> None:
+        """Remembers where it was written, and the state of the weights, so as to notice changes to either."""
+        self.files = files
+        self._stamps = [stamp(file) for file in files]
+        if self._versions is None:
+            self._versions = [version_of(tensor) for tensor in self.weights.values()]
+
+    def _is_on_disk(self) -> bool:
+        return bool(self.files) and all(map(os.path.exists, self.files)) and self._stamps == [*map(stamp, self.files)]
+
+    def _unchanged_weights(self) -> dict[str, torch.Tensor]:
+        for (name, tensor), version in zip(self.weights.items(), self._versions or ()):
+            if version_of(tensor) != version:
+                raise UsageError(f"`{name}` has changed since the export, and the program shares it. Export again.")
+        return self.weights
+
+    def __str__(self) -> str:
+        size = self.proto.ByteSize() + wire.size_of(list(self.weights.values()))
+        name = self.files[0].name if self.files else "ONNX model"
+        lines = [f"{name}: {len(self.proto.graph.node)} nodes, {size / 1e6:.1f} MB, opset {self.opset}, {self.target}"]
+        lines += [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]
+        conditions = dict.fromkeys(each for each in self.ir.conditions if each.outcome != "merged")
+        for each in conditions:
+            lines.append(f"  {each.outcome} at {each.origin}: {each.text}{f' ({each.detail})' if each.detail else ''}")
+        lines += [f"  note: {note}" for note in self.notes]
+        return "\n".join([*lines, "Not verified." if self.parity is None else str(self.parity)])
+
+    __repr__ = __str__
+
+
+def stamp(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,155 @@
+"""How a model's nested arguments and results correspond to the file's flat, named inputs and outputs."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from exporter import trees
+from exporter.errors import UsageError
+from exporter.trees import Path
+from shape_inference import Shape, TensorType
+
+POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Port(NamedTuple):
+    """An input or output of the file. A shape of None is an unknown rank."""
+
+    name: str
+    dtype: torch.dtype
+    shape: Shape | None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {TensorType(self.dtype, self.shape)}"
+
+
+class Signature:
+    """The arguments of a function as one example fills them. It holds neither the function nor a tensor."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None, names: list[str], spare: int
+    ) -> None:
+        """`names` are the user's for the inputs, of which the last `spare` may be for others than the arguments."""
+        self.parameters = parameters_of(function)
+        args, kwargs = self.split(args, kwargs)
+        self.positional = len(args)
+        arguments = self.by_name(args, kwargs)
+        if all(key in names for key, value in kwargs.items() if trees.flatten(value)[0]):
+            self.order = [*list(arguments)[: len(args)], *in_order(kwargs, names)]
+        else:
+            self.order = list(arguments)
+        arguments = {key: arguments[key] for key in self.order}
+        leaves, self.tree = trees.flatten(arguments)
+        if len(names) > len(leaves) + spare:  # the names can only be meant for Python numbers too
+            leaves, self.tree = trees.flatten(arguments, numbers=True)
+        self.paths = list(leaves)
+
+    def split(self, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Reads `args` as torch.onnx.export does: one bare argument, or a tuple that may end in the keywords."""
+        if kwargs is not None and not isinstance(kwargs, Mapping):
+            raise UsageError(f"kwargs must be a dict of keyword arguments, not a {type(kwargs).__name__}.")
+        positional = args if type(args) is tuple else (args,)
+        if not kwargs and positional and isinstance(positional[-1], Mapping):
+            *rest, last = positional
+            if self.accepts(*rest, last, keywords=True) or not self.accepts(*positional):
+                return tuple(rest), dict(last)
+        elif type(args) is list and not self.accepts(args, kwargs or {}, keywords=True):
+            positional = tuple(args)
+        return positional, dict(kwargs or {})
+
+    def accepts(self, *args: Any, keywords: bool = False) -> bool:
+        try:
+            self.parameters.bind(*args[:-1], **args[-1]) if keywords else self.parameters.bind(*args)
+        except TypeError:
+            return False
+        return True
+
+    def rest(self, kind: Any) -> str | None:
+        """The name of `*args` or `**kwargs`."""
+        return next((name for name, each in self.parameters.parameters.items() if each.kind is kind), None)
+
+    def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        declared = self.parameters.parameters
+        names = [name for name, parameter in declared.items() if parameter.kind in POSITIONAL]
+        rest = self.rest(inspect.Parameter.VAR_POSITIONAL) or "args"
+        names += [f"{rest}_{index}" for index in range(len(args) - len(names))]
+        arguments = dict(zip(names, args))
+        if twice := arguments.keys() & kwargs.keys():
+            raise UsageError(f"`{min(twice)}` is given both by position and by keyword.")
+        return arguments | {key: kwargs[key] for key in in_order(kwargs, list(declared))}
+
+    def tensors(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+        """The file's inputs for a call, which must be built like the example. Arguments without any may be left out."""
+        assert isinstance(self.tree, trees.Branch)
+        fed = {path[0] for path in self.paths}
+        fixed = {key: trees.unflatten(child, ()) for key, child in self.tree.children.items() if key not in fed}
+        leaves, tree = trees.flatten(fixed | self.by_name(args, kwargs), also=set(self.paths))
+        if tree != self.tree:
+            path, expected, found = trees.first_difference(self.tree, tree)
+            raise UsageError(
+                f"The file is made for {f'`{trees.dotted(path)}`' if path else 'arguments'} like {expected}, "
+                f"not {found}. Only tensors can vary; export again for other arguments."
+            )
+        return [as_tensor(leaves[path], trees.dotted(path)) for path in self.paths]
+
+    def arguments(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        items = list(trees.unflatten(self.tree, tensors).items())
+        return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
+
+
+def parameters_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except (TypeError, ValueError):  # built-in functions
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def in_order(keys: Mapping[str, Any], order: Sequence[str]) -> list[str]:
+    return sorted(keys, key=lambda key: order.index(key) if key in order else len(order))
+
+
+def as_tensor(value: Any, name: str) -> torch.Tensor:
+    tensor = torch.as_tensor(value).detach()
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
+        raise UsageError(f"`{name}` is a meta, nested, quantised or sparse tensor. Pass a dense one with values.")
+    return tensor
+
+
+def output_name(path: Path) -> str:
+    if path and isinstance(path[0], str):
+        return trees.dotted(path)
+    return f"output_{trees.dotted(path)}" if path else "output"
+
+
+def name_list(names: Any, keyword: str) -> list[str]:
+    listed = [] if names is None else [names] if isinstance(names, str) else names
+    if not isinstance(listed, Iterable) or isinstance(listed, set | frozenset):
+        raise UsageError(f"{keyword} must be a list of names, not {names!r}.")
+    listed = list(listed)
+    if not all(isinstance(name, str) and name for name in listed):
+        raise UsageError(f"{keyword} must hold non-empty strings, but is {listed!r}.")
+    if twice := [name for name, count in collections.Counter(listed).items() if count > 1]:
+        raise UsageError(f"{keyword} has {twice[0]!r} twice; each name must be different.")
+    return listed
+
+
+def assign_names(given: list[str], defaults: list[str], keyword: str, taken: Sequence[str] = ()) -> list[str]:
+    """The given names, then the defaults of the rest, made different from all others."""
+    if len(given) > len(defaults):
+        raise UsageError(f"{keyword} has {len(given)} names, but there are only {len(defaults)}: {defaults}.")
+    if shared := set(given) & set(taken):
+        raise UsageError(f"{min(shared)!r} names both an input and an output; ONNX needs different names.")
+    names, used = list(given), {*given, *taken}
+    for default in defaults[len(given) :]:
+        name, count = default or "value", 0
+        while name in used:
+            count += 1
+            name = f"{default}_{count}"
+        names.append(name)
+        used.add(name)
+    return names

@@ -1,0 +1,72 @@
+"""Attributes that carry data from one call to the next, turned into pairs of an input and an output."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from exporter import trees
+from exporter.errors import UnsupportedError, UsageError, suggest
+from exporter.signature import as_tensor
+
+
+class State:
+    def __init__(self, root: nn.Module, names: Sequence[str]) -> None:
+        self.places = {name: [find(root, name)] for name in names}
+        leaves, self.tree = trees.flatten(self.values(), numbers=True)
+        if empty := [name for name in names if not any(path[0] == name for path in leaves)]:
+            raise UsageError(f"State `{empty[0]}` holds no tensor yet. Set it to its first value before the export.")
+        self.names = [trees.dotted(path) for path in leaves]
+        self.initial = [as_tensor(leaf, name) for name, leaf in zip(self.names, leaves.values())]
+
+    @classmethod
+    def of_weights(cls, root: nn.Module, but: State) -> State:
+        """All parameters and saved buffers; those that are tied count once, and are set together."""
+        aliases: dict[int, list[str]] = {}
+        for name, tensor in root.state_dict(keep_vars=True).items():
+            if name not in but.places and isinstance(tensor, torch.Tensor):
+                aliases.setdefault(id(tensor), []).append(name)
+        weights = cls(root, [names[0] for names in aliases.values()])
+        weights.places = {names[0]: [find(root, name) for name in names] for names in aliases.values()}
+        return weights
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(*places[0]) for name, places in self.places.items()}
+
+    def leaves(self) -> list[Any]:
+        leaves, tree = trees.flatten(self.values(), numbers=True)
+        if list(leaves) != list(trees.paths(self.tree)):
+            raise UnsupportedError(f"The state must keep its structure, but goes from {self.tree} to {tree}.")
+        return list(leaves.values())
+
+    @contextlib.contextmanager
+    def set_to(self, tensors: Sequence[Any]) -> Iterator[None]:
+        before = self.values()
+        try:
+            self.assign(trees.unflatten(self.tree, tensors))
+            yield
+        finally:
+            self.assign(before)
+
+    def assign(self, values: dict[str, Any]) -> None:
+        for name, places in self.places.items():
+            for owner, attribute in places:
+                if attribute in getattr(owner, "_parameters", ()):  # setattr takes only a Parameter there
+                    owner._parameters[attribute] = values[name]
+                else:
+                    setattr(owner, attribute, values[name])
+
+
+def find(root: nn.Module, name: str) -> tuple[Any, str]:
+    owner = value = root
+    for attribute in name.split("."):
+        owner = value
+        if not hasattr(owner, attribute):
+            known = [name for name, _ in root.named_buffers()]
+            raise UsageError(f"state names {name!r}, which the model does not have. {suggest(name, known)}")
+        value = getattr(owner, attribute)
+    return owner, attribute

@@ -1,0 +1,52 @@
+"""For test suites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from exporter import options, saving
+from exporter.api import export
+from exporter.errors import ParityError
+from exporter.models import evaluating
+from exporter.parity import Effort, verify
+from exporter.program import Program
+from exporter.runtime import check_providers
+
+
+class ParityAssertionError(ParityError, AssertionError):
+    """A ParityError that test runners count as a failure rather than as an error."""
+
+
+def assert_parity(
+    model: Any,
+    args: Any = None,
+    *,
+    providers: Sequence[str] = ("cpu",),
+    tolerance: float | None = None,
+    derive: bool = True,
+    **export_options: Any,
+) -> Program:
+    """Exports in memory, and fails unless the result matches the model.
+
+    It tries more inputs than `export` does: each dynamic axis on its own, larger and at sizes 1 and 0, and values of
+    other signs and magnitudes. With `derive=False` it tries only `args` and `examples`.
+    """
+    __tracebackhide__ = True
+    options.check_tolerance(tolerance)
+    program = export(model, args, verify=False, providers=providers, **export_options)
+    with evaluating(program.model.root), saving.staged(program.proto, program.weights, None) as draft:
+        program.parity = verify(
+            program.model,
+            draft.model,
+            [port.shape for port in program.inputs],
+            build=program.build,
+            providers=check_providers(providers),
+            effort=Effort.EMPTY if derive else Effort.GIVEN,
+            tolerance=tolerance,
+        )
+    if not program.parity.ok:
+        error = ParityAssertionError(str(program.parity))
+        error.report, error.program = program.parity, program
+        raise error
+    return program
