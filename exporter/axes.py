@@ -104,7 +104,7 @@ def spread(tree: trees.Tree, spec: Any, path: trees.Path) -> Iterator[tuple[tree
     """A tensor's entry that stands in the place of a container holds for all the tensors in it."""
     where = "dynamic_shapes" + "".join(f"[{key!r}]" for key in path)
     places = list(trees.paths(tree, path))
-    if isinstance(tree, trees.Constant) and spec:
+    if isinstance(tree, trees.Constant) and tree.value is not None and spec:
         raise UsageError(f"{where} is for {tree}, which is fixed in the file. Pass it as a tensor to let it vary.")
     if not isinstance(tree, trees.Branch) or not isinstance(spec, Mapping | list | tuple) or is_for_one_tensor(spec):
         yield from ((place, spec) for place in places)

@@ -47,7 +47,7 @@ class Constant:
         return type(self.value) is type(other.value)
 
     def __str__(self) -> str:
-        return repr(self.value) if isinstance(self.value, COMPARABLE | None) else type(self.value).__name__
+        return repr(self.value) if isinstance(self.value, (*COMPARABLE, types.NoneType)) else type(self.value).__name__
 
 
 @dataclasses.dataclass(frozen=True)

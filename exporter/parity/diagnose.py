@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from exporter.parity.compare import compare, compare_all
-from exporter.parity.locate import Build, measure_nodes, replay
+from exporter.parity.locate import Build, follow, measure_nodes, replay
 from exporter.parity.reference import COARSE, FINE, Overdue, Shake, Shaken, explains, other_draws
 from exporter.parity.report import Difference, Fault, NodeError, Verdict
 from exporter.runtime import RunError
@@ -47,7 +47,13 @@ class Diagnosis:
     def nodes(self) -> list[NodeError]:
         return measure_nodes(self.build, self.tensors, self.provider) if self.build else []
 
-    def excuse(self, got: Tensors, differences: list[Difference], examined: bool) -> tuple[Verdict, str] | None:
+    @functools.cached_property
+    def nodes_in_file(self) -> list[NodeError] | None:
+        return follow(self.build, self.tensors, self.provider) if self.build else None
+
+    def excuse(
+        self, got: Tensors, differences: list[Difference], *, derived: bool, examined: bool
+    ) -> tuple[Verdict, str] | None:
         """Why the difference is no fault, if it is none. `examined`: the operators were right on another input."""
         wrong = {index: each for index, each in enumerate(differences) if not each.ok}
         if len(got) != len(self.want) or any(got[i].dtype != self.want[i].dtype.to_real() for i in wrong):
@@ -64,14 +70,25 @@ class Diagnosis:
             return None if worst.error > GROSS and self.has_gross_fault() else rounding
         if any(node.status == "fault" for node in self.nodes):
             return None
-        for node in self.nodes:
-            if node.status == "random":
-                return "random", f"{worst}, since {node.op} at {node.origin} {node.note}"
-            if node.status == "tie" and self.build and self.agrees(replay(self.build.graph, self.tensors)):
-                return "rounding", f"{worst}, since {node.op} at {node.origin} {node.note}"
         if (self.build or worst.error > GROSS) and self.rounding_explains(wrong, got, COARSE):
             return rounding
+        if self.nodes_in_file is None or any(node.status == "fault" for node in self.nodes_in_file):
+            return None
+        causes = {node.status: f"{worst}, since {node.op} at {node.origin} {node.note}" for node in self.nodes_in_file}
+        if "random" in causes:
+            return "random", causes["random"]
+        if not self.build or not self.agrees(replay(self.build.graph, self.tensors)) or self.optimiser_is_at_fault():
+            return None
+        if "tie" in causes:
+            return "rounding", causes["tie"]
+        if derived or worst.error <= GROSS:
+            return "rounding", f"{worst}, although each operator is within the tolerance"
         return None
+
+    def optimiser_is_at_fault(self) -> bool:
+        with contextlib.suppress(RunError):
+            return self.agrees(self.unoptimised())
+        return False
 
     def has_gross_fault(self) -> bool:
         return any(node.status == "fault" and (node.error or 0) > GROSS for node in self.nodes)
@@ -111,15 +128,19 @@ class Diagnosis:
             if not self.agrees(replay(self.build.traced, self.tensors)):
                 return self.capture_fault(self.build)
             return Fault("passes", "The graph is right until it is optimised. Export with optimize=False.")
-        if faults := [node for node in self.nodes if node.status == "fault"]:
+        faults = [node for node in self.nodes if node.status == "fault"]
+        if faults := faults or [node for node in self.nodes_in_file or () if node.status == "fault"]:
             node = next((each for each in faults if (each.error or 0) > GROSS), faults[0])
             inside = f" in `{node.origin.module}`" if node.origin.module else ""
             message = f"The first operator that diverges is {node.op} at {node.origin}{inside}: {node.note}"
             return Fault("operator", message, node.op, node.origin)
-        with contextlib.suppress(RunError):
-            if self.agrees(self.unoptimised()):
-                remedy = "Set graph_optimization_level to ORT_DISABLE_ALL, or use another version of it."
-                return Fault("runtime", f"The file is right, but ONNX Runtime's optimiser breaks it. {remedy}")
+        if self.optimiser_is_at_fault():
+            remedy = "Set graph_optimization_level to ORT_DISABLE_ALL, or use another version of it."
+            return Fault("runtime", f"The file is right, but ONNX Runtime's optimiser breaks it. {remedy}")
+        if self.build and self.nodes_in_file:
+            node = max(self.nodes_in_file, key=lambda each: each.error or 0)
+            message = f"Errors within the tolerance add up; the largest is that of {node.op} at {node.origin}."
+            return Fault("operator", message, node.op, node.origin)
         if self.build:
             return Fault("lowering", "Each operator is right alone; the sizes or control flow between them are not.")
         return Fault("file", "It is wrong with ONNX Runtime's optimiser off, too.")

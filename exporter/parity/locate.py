@@ -1,8 +1,9 @@
-"""Replays the IR in PyTorch and runs each operator's ONNX on PyTorch's own inputs to it."""
+"""Replays the IR in PyTorch, comparing each operator with its ONNX on the very same inputs."""
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,18 +12,19 @@ import torch
 
 from exporter.errors import ExportError
 from exporter.ir import interpret
-from exporter.ir.graph import Graph, Node
+from exporter.ir.graph import Control, Graph, Node, Value
 from exporter.ir.operators import invoke, signature, tensors_of
-from exporter.lowering import lower_node
+from exporter.lowering import Lowered, lower, lower_node
 from exporter.parity.compare import compare, compare_all
 from exporter.parity.reference import FINE, ORDERING, Shake, explains
 from exporter.parity.report import Difference, NodeError
 from exporter.runtime import Session
-from exporter.saving import serialize
+from exporter.saving import staged
 from exporter.tracer import preserved
 
 ROUNDS_PER_NODE = 4
 REDRAWS = 16
+REPLAY_ERRORS = (ExportError, RuntimeError, IndexError, ValueError, ZeroDivisionError)
 
 
 class Build(NamedTuple):
@@ -41,8 +43,13 @@ def replay(
     with preserved(), torch.no_grad():
         try:
             return list(interpret.run(graph, [tensor.clone() for tensor in tensors], observe))
-        except (ExportError, RuntimeError, IndexError, ValueError, ZeroDivisionError):
+        except REPLAY_ERRORS:
             return None
+
+
+def run(lowered: Lowered, feeds: dict[str, torch.Tensor], provider: str) -> list[torch.Tensor]:
+    with staged(lowered.proto, lowered.weights, None) as draft:
+        return Session(draft.model, provider, optimize=False, brief=True).run(feeds)
 
 
 def measure_nodes(build: Build, tensors: Sequence[torch.Tensor], provider: str = "cpu") -> list[NodeError]:
@@ -52,7 +59,7 @@ def measure_nodes(build: Build, tensors: Sequence[torch.Tensor], provider: str =
 
     def observe(node: Node, args: tuple[Any, ...], outputs: list[torch.Tensor]) -> None:
         rounds[node] += 1
-        if rounds[node] <= ROUNDS_PER_NODE and "empty" not in str(node.op):
+        if rounds[node] <= ROUNDS_PER_NODE and is_defined(node):
             found = measure(node, args, outputs, build, provider)
             errors[node] = max(errors.get(node, found), found, key=lambda e: (e.status == "fault", e.error or 0))
 
@@ -61,18 +68,74 @@ def measure_nodes(build: Build, tensors: Sequence[torch.Tensor], provider: str =
 
 
 def measure(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], build: Build, provider: str) -> NodeError:
-    op = str(node.op)
     try:
         lowered, feeds = lower_node(node, args, opset=build.opset, target=build.target)
-        got = Session(serialize(lowered.proto, lowered.weights), provider, optimize=False, brief=True).run(feeds)
+        got = run(lowered, feeds, provider)
     except ExportError as error:
-        return NodeError(op, node.origin, math.inf, str(error), "fault")
+        return NodeError(str(node.op), node.origin, math.inf, str(error), "fault")
+    return assess(node, args, want, got)
+
+
+def follow(build: Build, tensors: Sequence[torch.Tensor], provider: str) -> list[NodeError] | None:
+    """Like `measure_nodes`, but for the nodes as they stand in the file, with its dynamic sizes and its own values.
+
+    It holds every intermediate result at once, and a branch or a loop counts as one node. None if the file fails.
+    """
+    block = build.graph.block
+    values = [value for node in block.nodes for value in node.outputs if not value.is_list]
+    opened = dataclasses.replace(build.graph, block=dataclasses.replace(block, results=values))
+    feeds = {param.name: tensor for param, tensor in zip(block.params, tensors)}
+    try:
+        lowered = lower(opened, [f"opened:{i}" for i in range(len(values))], opset=build.opset, target=build.target)
+        follower = Follower(dict(zip(values, run(lowered, feeds, provider))))
+    except ExportError:
+        return None
+    with preserved(), torch.no_grad():
+        try:
+            follower.block(block, tensors)
+        except REPLAY_ERRORS:
+            return [error for error in follower.errors if error.status == "fault"] or None
+    return follower.errors
+
+
+class Follower(interpret.Interpreter):
+    """Goes on from the file's result after each node, so that no difference is carried to the next."""
+
+    def __init__(self, results: dict[Value, torch.Tensor]) -> None:
+        super().__init__({}, {}, self.remember)
+        self.results = results
+        self.args: tuple[Any, ...] = ()
+        self.errors: list[NodeError] = []
+
+    def remember(self, node: Node, args: tuple[Any, ...], outputs: list[torch.Tensor]) -> None:
+        self.args = args
+
+    def node(self, node: Node) -> list[Any]:
+        outputs = super().node(node)
+        places = [index for index, value in enumerate(node.outputs) if value in self.results]
+        got = [self.results.pop(node.outputs[index]) for index in places]
+        if got and is_defined(node):
+            self.errors.append(assess(node, self.args, [outputs[index] for index in places], got))
+        for index, tensor in zip(places, got):
+            if compare("", outputs[index], tensor).error:
+                restored = torch.view_as_complex(tensor) if node.outputs[index].dtype.is_complex else tensor
+                outputs[index] = restored.to(outputs[index].device)
+        return outputs
+
+
+def is_defined(node: Node) -> bool:
+    """`empty` and its relatives may hold anything."""
+    return "empty" not in str(node.op)
+
+
+def assess(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], got: list[torch.Tensor]) -> NodeError:
+    op = node.op.value if isinstance(node.op, Control) else str(node.op)
     differences = compare_all([f"result {index}" for index in range(len(want))], want, got)
     error = max((each.error for each in differences), default=0.0)
     wrong = [each for each in differences if not each.ok]
     if not wrong:
         return NodeError(op, node.origin, error)
-    if not any(each.problem for each in wrong):
+    if not isinstance(node.op, Control) and not any(each.problem for each in wrong):
         if is_random(node, args, want):
             return NodeError(op, node.origin, None, "draws random numbers", "random")
         if is_tie(node, args, want, got):

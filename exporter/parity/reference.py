@@ -24,14 +24,16 @@ SLACK = {FINE: 4, COARSE: 2}
 SUMMING = re.compile(
     r"conv.*\dd|(bi)?linear|\w*mm|r?matmul|\w*mv|einsum|\w*dot|(cum|nan)?sum|(nan)?mean|\w*norm|\w*attention\w*"
     r"|lstm\w*|gru\w*|rnn\w*|\w*avg_pool\dd|interpolate|upsample\w*|grid_sample|affine_grid|fft_\w+|i?stft|linalg_\w+"
-    r"|log_?softmax|logsumexp|sigmoid|tanh|erf|gelu|silu|mish|sin|cos|roi_align|cdist|inverse|cosine_similarity"
+    r"|log_?softmax|logsumexp|gelu|silu|mish|sin|cos|roi_align|cdist|inverse|cosine_similarity"
 )
 ROUNDING = re.compile(
-    r"exp2?|expm1|log(2|10|1p)?|a?(sin|cos|tan)h?|atan2|r?sqrt|r?pow|r?(true)?div|true_divide|reciprocal|softmax"
+    r"exp2?|expm1|log(2|10|1p)?|a?(sin|cos|tan)h?|atan2|r?sqrt|r?pow|r?(true)?div|true_divide|reciprocal"
     r"|softplus|[sc]?elu|var|std|(cum)?prod|normalize|hypot|erf\w+|\w*gamma|special_\w+|linspace"
 )
 ROUNDING_WHEN_NARROW = re.compile(r"to|type|type_as|half|bfloat16|r?(add|sub|mul)")
 """A runtime may keep float32 where PyTorch rounds to 16 bits."""
+SATURATING = re.compile(r"sigmoid|tanh|erf|softmax")
+"""One runtime's exact 1 is another's 0.9999999, which makes or breaks a tie."""
 ORDERING = re.compile(r"topk|(arg)?sort|kthvalue")
 """PyTorch does not say which of two equal values these put first."""
 
@@ -77,6 +79,8 @@ class Shaken(TorchFunctionMode):
         if ORDERING.fullmatch(name) and args and not kwargs.get("stable"):
             args = (self.shake(args[0], exact=False), *args[1:])
         result = func(*args, **kwargs)
+        if SATURATING.fullmatch(name) and isinstance(result, torch.Tensor):
+            return self.shake(result, exact=False).where(result != 0, result)
         if SUMMING.fullmatch(name):
             return self.shake(result)
         narrow = (
@@ -117,6 +121,21 @@ def without_fast_path() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """By default PyTorch convolves in TF32 on CUDA, which is further from the truth than the file may be."""
+    backends: Any = torch.backends
+    switches = [backends.mkldnn.matmul, backends.mkldnn.conv]
+    if torch.cuda.is_initialized():
+        switches += [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    with contextlib.ExitStack() as stack:
+        for switch in switches:
+            if switch.fp32_precision in ("tf32", "bf16"):
+                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+        yield
 
 
 class Overdue(BaseException):

@@ -18,7 +18,7 @@ from exporter.flat import FlatModel
 from exporter.parity.compare import compare_all
 from exporter.parity.diagnose import Diagnosis, Tensors
 from exporter.parity.locate import Build
-from exporter.parity.reference import Overdue, time_limit, without_fast_path
+from exporter.parity.reference import Overdue, full_precision, time_limit, without_fast_path
 from exporter.parity.report import ParityReport, Trial, Verdict
 from exporter.parity.sizes import Effort, Planner, Probe
 from exporter.parity.values import derive
@@ -32,6 +32,7 @@ CHEAP_WORK = 10**8
 """Weights and input elements times growth: below this an input is cheap, however much larger than the example."""
 
 
+@full_precision()
 def verify(
     model: FlatModel,
     file: Path | bytes,
@@ -168,7 +169,7 @@ class Comparison:
             return trial("skipped", "PyTorch gives NaN for it", differences)
         diagnosis = self.diagnosis(feeds, results, names, provider, *contexts)
         examined = any(each.verdict == "random" for each in self.report.trials)
-        if excuse := diagnosis.excuse(got, differences, examined):
+        if excuse := diagnosis.excuse(got, differences, derived=probe is not None, examined=examined):
             return trial(*excuse, differences)
         self.report.fault = self.report.fault or diagnosis.fault()
         return trial("mismatch", "; ".join([str(each) for each in differences if not each.ok][:3]), differences)
