@@ -18,8 +18,7 @@ from typing import Any
 
 import torch
 
-from exporter.errors import UsageError
-from exporter.sources.inputs import suggest
+from exporter.errors import UsageError, suggest
 
 _REFERENCE = re.compile(r"(?P<where>.+?)(?::+\s*(?P<name>[\w.]*)\s*(?P<arguments>\(.*\))?\s*)?", re.DOTALL)
 
@@ -38,10 +37,10 @@ def build_model(reference: str) -> torch.nn.Module:
                 inspect.signature(found).bind(*args, **kwargs)
             except TypeError as error:
                 raise UsageError(
-                    f"cannot call {name}: {error}. Give its arguments as in '{where}:{name}(width=64)', "
+                    f"Cannot call {name}: {error}. Give its arguments as in '{where}:{name}(width=64)', "
                     "or name a function that builds the model"
                 ) from error
-            with _users_code(f"calling {name}"):
+            with _users_code(f"Calling {name}"):
                 found = found(*args, **kwargs)
         elif arguments:
             raise UsageError(f"{name} is not a class or function, so it takes no arguments")
@@ -63,22 +62,22 @@ def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
                 return values, {str(word.arg): ast.literal_eval(word.value) for word in keywords}
         raise ValueError(text)
     except (SyntaxError, ValueError, TypeError) as error:
-        raise UsageError(f"the arguments {text} must be Python literals, as in (10, act='relu')") from error
+        raise UsageError(f"The arguments {text} must be Python literals, as in (10, act='relu')") from error
 
 
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         return _import_file(Path(where).expanduser())
     if not all(part.isidentifier() for part in where.split(".")):
-        raise UsageError(f"cannot read the model {where!r}; {_FORMS}")
+        raise UsageError(f"Cannot read the model {where!r}; {_FORMS}")
     search_first(Path.cwd())
-    with _users_code(f"importing {where}"):
+    with _users_code(f"Importing {where}"):
         try:
             return importlib.import_module(where)
         except ModuleNotFoundError as error:
             if not f"{where}.".startswith(f"{error.name}."):
                 raise
-    raise UsageError(f"there is no file, folder or module {where!r}; {_FORMS}")
+    raise UsageError(f"There is no file, folder or module {where!r}; {_FORMS}")
 
 
 _FORMS = "write file.py:name, package.module:name, hf:REPO, timm:NAME, torchvision:NAME or the path of a saved model"
@@ -90,7 +89,7 @@ def _import_file(path: Path) -> ModuleType:
     root = packages[-1].parent if packages else path.parent
     search_first(root, path.parent, Path.cwd())
     name = ".".join([*(package.name for package in reversed(packages)), path.stem])
-    with _users_code(f"importing {path.name}"):
+    with _users_code(f"Importing {path.name}"):
         if packages:
             return importlib.import_module(name)
         # A file called `random.py` must not replace the module of that name.
@@ -107,8 +106,8 @@ def _attribute(module: ModuleType, where: str, name: str) -> Any:
     for part in name.split("."):
         if not hasattr(found, part):
             choices = [key for key, value in vars(module).items() if _may_be_model(value, module)]
-            problem = f"{where} has no {name!r}" if name else f"say which model to take, as {where}:NAME"
-            raise UsageError(f"{problem}; {suggest(name, choices)}")
+            problem = f"{where} has no {name!r}" if name else f"Say which model to take, as {where}:NAME"
+            raise UsageError(f"{problem}. {suggest(name, choices)}")
         found = getattr(found, part)
     return found
 

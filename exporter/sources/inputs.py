@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import difflib
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from exporter.errors import UsageError
+from exporter.errors import UsageError, suggest
 from exporter.sources.arrays import load_arrays
 from exporter.sources.bundle import Component, DynamicAxes
 from exporter.sources.specs import InputSpec, example_tensors, parse_inputs
@@ -34,7 +34,7 @@ def read_inputs(shapes: Sequence[str], files: Sequence[Path]) -> Inputs | None:
             raise UsageError(f"{file} holds {', '.join(example)}, but {files[0]} holds {', '.join(examples[0])}")
         for spec in specs:
             if spec.name not in example:
-                raise UsageError(f"{file} has no array {spec.name!r}; {suggest(spec.name, example)}")
+                raise UsageError(f"{file} has no array {spec.name!r}. {suggest(spec.name, example)}")
             example[spec.name] = _conform(example[spec.name], spec, file)
     if specs and not examples:
         examples = [{spec.name: tensor for spec, tensor in zip(specs, example_tensors(specs))}]
@@ -63,12 +63,12 @@ def bind_inputs(model: torch.nn.Module, inputs: Inputs) -> Component:
     for name in unknown:
         misspelt = difflib.get_close_matches(name, by_name, cutoff=0.8) and len(by_name) > 1
         if misspelt or not (positional or takes_more):
-            raise UsageError(f"the model's forward has no parameter {name!r}; {suggest(name, by_name)}")
+            raise UsageError(f"The model's forward has no parameter {name!r}. {suggest(name, by_name)}")
     if positional and len(names) > len(by_position) and inspect.Parameter.VAR_POSITIONAL not in kinds:
         raise UsageError(f"{len(names)} inputs were given, but the model's forward takes only {', '.join(by_position)}")
     given = by_position[: len(names)] if positional else names
     if missing := [name for name, p in by_name.items() if p.default is p.empty and name not in given]:
-        raise UsageError(f"the model's forward also needs {', '.join(missing)}; add --input {missing[0]}:SHAPE")
+        raise UsageError(f"The model's forward also needs {', '.join(missing)}; add --input {missing[0]}:SHAPE")
 
     device = next(model.parameters(), torch.empty(0)).device
     first, *others = [{name: example[name].to(device) for name in names} for example in inputs.examples]
@@ -82,9 +82,3 @@ def bind_inputs(model: torch.nn.Module, inputs: Inputs) -> Component:
         dynamic_axes={defaults.get(name, name): axes for name, axes in inputs.dynamic_axes.items()},
         examples=[tuple(example.values()) for example in others],
     )
-
-
-def suggest(name: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    close = difflib.get_close_matches(name, choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"it has {', '.join(choices) or 'none'}"

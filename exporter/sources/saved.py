@@ -29,7 +29,7 @@ def load_saved_model(path: Path, *, trust: bool) -> torch.nn.Module:
 def _load_exported_program(path: Path, trust: bool) -> torch.nn.Module:
     with path.open("rb") as file:
         if not trust:
-            raise UsageError(f"loading {path} can run any code; pass --trust if you trust the file")
+            raise UsageError(f"Loading {path} can run any code; pass --trust if you trust the file")
         logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback before it raises
         try:
             model = torch.export.load(file).module()

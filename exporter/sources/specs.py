@@ -54,7 +54,7 @@ def parse_inputs(arguments: Sequence[str]) -> list[InputSpec]:
 def _parse_input(text: str, position: int) -> InputSpec:
     parts = _SPEC.fullmatch(text)
     if not parts or not text:
-        raise UsageError(f"cannot read --input {text!r}; {_FORM}")
+        raise UsageError(f"Cannot read --input {text!r}; {_FORM}")
     name = parts["name"] or ""
     if not name and re.fullmatch(r"[^\W\d]+", text):
         raise UsageError(f"--input {text!r} has no shape; {_FORM}")
@@ -123,7 +123,7 @@ def example_tensors(specs: Sequence[InputSpec]) -> list[torch.Tensor]:
     if sum(math.prod(max(size, 1) for size in shape) for shape in shapes) > MAX_ELEMENTS:
         listed = ", ".join(str(list(shape)) for shape in shapes)
         raise UsageError(
-            f"an example of {listed} is too large: the limit is {MAX_ELEMENTS:,} elements. "
+            f"An example of {listed} is too large: the limit is {MAX_ELEMENTS:,} elements. "
             "Name the long axes and give them small example sizes, as in length=128"
         )
     generator = torch.Generator().manual_seed(0)

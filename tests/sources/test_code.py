@@ -5,6 +5,7 @@ import torch
 
 from exporter.errors import UsageError
 from exporter.sources.code import build_model
+from tests.support.workspace import working_in
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -27,14 +28,10 @@ number = 7
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def project(tmp_path):
     (tmp_path / "nets.py").write_text(NETWORKS)
-    yield tmp_path
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
+    with working_in(tmp_path):
+        yield tmp_path
 
 
 @pytest.mark.parametrize(
@@ -78,15 +75,15 @@ def test_a_file_in_a_package_imports_relatively(project):
 @pytest.mark.parametrize(
     "reference, message",
     [
-        ("nets.py", "as nets.py:NAME; it has Net, wide, broken, instance"),
-        ("nets.py:net", "did you mean 'Net'"),
+        ("nets.py", "as nets.py:NAME. Choose from: Net, wide, broken, instance"),
+        ("nets.py:net", "Did you mean 'Net'"),
         ("nets.py:wide", "missing a required argument: 'width'"),
         ("nets.py:wide(1 + x)", "must be Python literals"),
         ("nets.py:broken", "failed at nets.py:12: ZeroDivisionError"),
         ("nets.py:number", "not a torch.nn.Module"),
         ("nets.py:instance(1)", "takes no arguments"),
         ("nest:Net", "no file, folder or module 'nest'"),
-        ("", "cannot read the model"),
+        ("", "Cannot read the model"),
         ("org/repo-name", "hf:REPO"),
     ],
 )

@@ -42,9 +42,9 @@ def test_the_only_parameter_may_have_any_name():
 @pytest.mark.parametrize(
     "shapes, message",
     [
-        (["tokens:2", "maks:2"], "did you mean 'mask'"),
-        (["token:2", "masks:2"], "did you mean 'tokens'"),
-        (["tokens:2", "b:2"], "it has tokens, mask, offset"),
+        (["tokens:2", "maks:2"], "Did you mean 'mask'"),
+        (["token:2", "masks:2"], "Did you mean 'tokens'"),
+        (["tokens:2", "b:2"], "Choose from: tokens, mask, offset"),
         (["tokens:2"], "also needs mask"),
         (["a:1", "b:1", "c:1", "d:1"], "takes only tokens, mask, offset"),
     ],
@@ -74,7 +74,7 @@ def test_a_lone_array_takes_the_name_of_its_shape(tmp_path):
         ({"x": np.array([{}])}, [], "pickled objects"),
         ({"x": np.array(["text"])}, [], "not an array of numbers"),
         ({}, [], "no arrays"),
-        ({"image": np.ones(2)}, ["imgae:n"], "did you mean 'image'"),
+        ({"image": np.ones(2)}, ["imgae:n"], "Did you mean 'image'"),
         ({"x": np.ones((2, 3))}, ["x:n,4"], r"has shape \[2, 3\], but --input says \[n, 4\]"),
     ],
 )

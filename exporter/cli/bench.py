@@ -1,0 +1,94 @@
+"""`onnx-exporter bench`."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from exporter.cli.facts import read_facts
+from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
+from exporter.cli.terminal import Result, Row, Terminal
+from exporter.flat import FlatModel
+from exporter.runtime import Session, available_providers, check_providers
+from exporter.runtime.tensors import to_ort
+
+_WARM_UP_RUNS = 2
+_FEWEST_RUNS = 5
+
+
+def run(arguments: Namespace, terminal: Terminal) -> Result:
+    arguments.onnx.stat()  # before the model, which may take long to load
+    providers = check_providers(arguments.provider or available_providers())
+    bundle, description = load_bundle(arguments, terminal)
+    files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
+    threads = torch.get_num_threads()
+    rows = [Row("model", description), Row("threads", str(threads))]
+    timings = []
+    for component in bundle.components:
+        file, flat = files[component.file_name], flatten(component)
+        feeds = dict(zip(names_in_file(flat, read_facts(file)), flat.examples[0]))
+        require_runnable(flat)
+        shapes = {name: list(tensor.shape) for name, tensor in feeds.items()}
+        listed = [f"{name}{shape}" for name, shape in shapes.items()]
+        rows.append(Row("file", f"{file} at {', '.join(listed[:3])}{', ...' * (len(listed) > 3)}"))
+        for provider in providers:
+            terminal.progress(f"timing {file.name} on {provider}")
+            timing = _time(flat, file, feeds, provider, arguments.seconds)
+            timings.append({"file": str(file), "provider": provider, "shapes": shapes, **timing})
+            rows.append(Row(provider, _describe(timing)))
+    return Result({"model": description, "threads": threads, "timings": timings}, rows)
+
+
+def _describe(timing: dict[str, Any]) -> str:
+    ratio = timing["speedup"]
+    verdict = f"{ratio:.2f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x slower"
+    return (
+        f"ONNX Runtime {timing['onnx_ms']:.4g} ms, PyTorch {timing['pytorch_ms']:.4g} ms: {verdict} "
+        f"(medians of at least {timing['runs']} runs)"
+    )
+
+
+def _time(flat: FlatModel, file: Path, feeds: dict[str, torch.Tensor], provider: str, seconds: float) -> dict[str, Any]:
+    """Inputs and outputs stay on the device for both."""
+    session = Session(file, provider)
+    session.run(feeds)  # fails with a clear message, which the bound run would not
+    binding = session.ort.io_binding()
+    values = {each.name: to_ort(feeds[each.name]) for each in session.inputs}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)  # copies it to the device, once
+    flat.root.to(provider)
+    args, kwargs = flat.signature.arguments([tensor.to(provider, copy=True) for tensor in feeds.values()])
+
+    def onnx() -> None:
+        for output in session.outputs:  # afresh, as its shape may depend on values
+            binding.bind_output(output.name, provider)
+        session.ort.run_with_iobinding(binding)
+
+    def eager() -> None:
+        flat.function(*args, **kwargs)
+        if provider == "cuda":
+            torch.cuda.synchronize()
+
+    with torch.no_grad():
+        onnx_times, eager_times = _durations(onnx, seconds / 2), _durations(eager, seconds / 2)
+    onnx_ms, eager_ms = 1e3 * statistics.median(onnx_times), 1e3 * statistics.median(eager_times)
+    runs = min(len(onnx_times), len(eager_times))
+    return {"onnx_ms": onnx_ms, "pytorch_ms": eager_ms, "speedup": eager_ms / onnx_ms, "runs": runs}
+
+
+def _durations(call: Callable[[], None], seconds: float) -> list[float]:
+    """One side at a time: each keeps its threads spinning after a run, which would slow the other."""
+    for _ in range(_WARM_UP_RUNS):
+        call()
+    durations: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (started := time.perf_counter()) < deadline or len(durations) < _FEWEST_RUNS:
+        call()
+        durations.append(time.perf_counter() - started)
+    return durations

@@ -1,0 +1,165 @@
+"""`onnx-exporter convert`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import shutil
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from exporter import saving, shrink, wire
+from exporter.api import export
+from exporter.cli.facts import read_facts
+from exporter.cli.loading import files_of, flatten, load_bundle, require_runnable
+from exporter.cli.outcome import Outcome, Shrinkage, summarise
+from exporter.cli.report import write_report
+from exporter.cli.terminal import Result, Terminal
+from exporter.errors import ParityError, UnsupportedError, UsageError
+from exporter.parity.compare import compare_all
+from exporter.program import Program
+from exporter.runtime import Session
+from exporter.sources import Bundle, Component
+
+
+def run(arguments: Namespace, terminal: Terminal) -> Result:
+    is_folder = _names_folder(arguments.output)
+    output = Path(arguments.output).expanduser()
+    bundle, description = load_bundle(arguments, terminal)
+    targets = files_of(bundle, output, is_folder)
+    for target in targets.values():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        saving.check_destination(target)
+
+    job = _Job(arguments, terminal, bundle, description, targets)
+    with contextlib.ExitStack() as scratch:
+        if is_folder and bundle.save_side_files:
+            side_files = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
+            bundle.save_side_files(side_files)
+            job.write(scratch)
+            shutil.copytree(side_files, output, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        else:
+            job.write(scratch)
+
+    outcomes = [job.outcome(name) for name in targets]
+    if arguments.report:
+        write_report(arguments.report, description, outcomes)
+    return summarise(description, outcomes, {"task": job.task_result, "report": arguments.report})
+
+
+def _names_folder(output: str) -> bool:
+    path = Path(output).expanduser()
+    if output.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists()):
+        return True
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"-o {output} must end in .onnx, or in a slash for a folder.")
+    return False
+
+
+@dataclasses.dataclass
+class _Job:
+    arguments: Namespace
+    terminal: Terminal
+    bundle: Bundle
+    description: str
+    targets: dict[str, Path]
+    programs: dict[str, Program] = dataclasses.field(default_factory=dict)
+    shrinkages: dict[str, Shrinkage] = dataclasses.field(default_factory=dict)
+    task_result: str | None = None
+
+    def write(self, scratch: contextlib.ExitStack) -> None:
+        """No file reaches its target until all of them have passed every test."""
+        verify_task = self.bundle.verify if self.arguments.verify else None
+        smaller = self.arguments.quantize or self.arguments.dtype != "float32"
+        staging = verify_task or smaller or len(self.targets) > 1
+        for component in self.bundle.components:
+            target = None if staging else self.targets[component.file_name]
+            self.programs[component.file_name] = self.export(component, target)
+        if not staging:
+            return
+
+        drafts = {}
+        if verify_task or not smaller:
+            self.terminal.progress("writing")
+            drafts = {name: self.stage(scratch, name, program) for name, program in self.programs.items()}
+        if verify_task:
+            self.terminal.progress(f"verifying {self.bundle.task}")
+            self.task_result = verify_task({name: Path(str(draft.model)) for name, draft in drafts.items()})
+        if smaller:
+            self.task_result = self.task_result and f"in float32: {self.task_result}"
+            drafts = {name: self.shrink(scratch, name, program) for name, program in self.programs.items()}
+        for draft in drafts.values():
+            draft.commit()
+
+    def export(self, component: Component, target: Path | None) -> Program:
+        arguments = self.arguments
+        try:
+            return export(
+                component.model,
+                component.args,
+                target,
+                kwargs=component.kwargs,
+                input_names=component.input_names,
+                output_names=arguments.output_names or component.output_names,
+                dynamic_axes=component.dynamic_axes,
+                examples=component.examples,
+                opset_version=arguments.opset,
+                target=arguments.target,
+                external_data=arguments.external_data,
+                data_suffix=self.bundle.external_data_suffix,
+                verify=arguments.verify,
+                providers=arguments.provider,
+                progress=lambda stage: self.terminal.progress(f"{stage} {self.targets[component.file_name].name}"),
+            )
+        except ParityError as error:
+            if arguments.report and error.program:
+                self.report_failure(component.file_name, error.program)
+            raise
+        except UnsupportedError:
+            raise
+        except Exception:
+            require_runnable(flatten(component))
+            raise
+
+    def stage(self, scratch: contextlib.ExitStack, name: str, model: Program | shrink.Model) -> saving.Draft:
+        options = {"external_data": self.arguments.external_data, "data_suffix": self.bundle.external_data_suffix}
+        return scratch.enter_context(saving.staged(model.proto, model.weights, self.targets[name], **options))
+
+    def shrink(self, scratch: contextlib.ExitStack, name: str, program: Program) -> saving.Draft:
+        method = " and ".join(filter(None, [self.arguments.quantize, self.arguments.dtype.replace("float32", "")]))
+        self.terminal.progress(f"converting {self.targets[name].name} to {method}")
+        flat, model = program.model, shrink.Model(program.proto, program.weights)
+        examples = [dict(zip(flat.input_names, example)) for example in flat.examples]
+        if self.arguments.quantize:
+            shrink.quantize(model, bits=int(self.arguments.quantize.removeprefix("int")))
+        kept = shrink.to_float16(model, examples, program.provider) if self.arguments.dtype == "float16" else []
+        if model.weights.keys() == program.weights.keys():
+            self.terminal.warn(f"{self.targets[name].name} has no float32 weights that {method} would make smaller.")
+
+        draft = self.stage(scratch, name, model)
+        session = Session(draft.model, program.provider)
+        names = [port.name for port in program.outputs]
+        runs = [compare_all(names, [*flat.eager([*feeds.values()]).values()], session.run(feeds)) for feeds in examples]
+        differences = [max(each, key=lambda difference: difference.error) for each in zip(*runs)]
+        for port, difference in zip(program.outputs, differences):
+            if port.dtype.is_floating_point and not difference.problem and not math.isfinite(difference.error):
+                raise ParityError(f"In {method}, {port.name} has NaN or infinity where PyTorch has none. Use float32.")
+        size = program.proto.ByteSize() + wire.size_of([*program.weights.values()])
+        self.shrinkages[name] = Shrinkage(method, size, differences, kept)
+        return draft
+
+    def outcome(self, name: str, file: Path | None = None) -> Outcome:
+        self.terminal.progress("measuring each operator" if self.arguments.report else "summing up")
+        program = self.programs[name]
+        facts = dataclasses.replace(read_facts(file or self.targets[name]), path=str(self.targets[name]))
+        steps = program.node_errors() if self.arguments.report else []
+        return Outcome(facts, program.parity, self.shrinkages.get(name), steps)
+
+    def report_failure(self, name: str, program: Program) -> None:
+        self.programs[name] = program
+        with tempfile.TemporaryDirectory() as folder:
+            program.save(Path(folder, "model.onnx"))
+            write_report(self.arguments.report, self.description, [self.outcome(name, Path(folder, "model.onnx"))])

@@ -1,0 +1,149 @@
+"""What can be read off any ONNX file without loading its weights or torch."""
+
+from __future__ import annotations
+
+import collections
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from exporter.cli.terminal import Row, byte_size, labelled
+from exporter.errors import UsageError
+from exporter.nesting import all_graphs
+
+_CHECK = "check failed"
+_LARGEST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: list[int | str] | None
+    bytes: int | None = None
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}[{'...' if self.shape is None else ', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    where: str
+    outcome: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.text}" + (f" ({self.detail})" if self.detail else "")
+
+
+@dataclass(frozen=True)
+class Facts:
+    path: str
+    bytes: int
+    """External data included."""
+    data_files: list[str]
+    producer: str
+    opsets: dict[str, int]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    bounds: dict[str, tuple[int, int | None]]
+    conditions: list[Condition]
+    checks: list[str]
+    op_counts: dict[str, int]
+    largest_tensors: list[Tensor]
+
+    @property
+    def headline(self) -> str:
+        opsets = ", ".join(f"{domain or 'opset'} {version}" for domain, version in self.opsets.items())
+        data = f" with {', '.join(self.data_files)}" if self.data_files else ""
+        return f"{byte_size(self.bytes)}{data}, {sum(self.op_counts.values()):,} nodes, {opsets}"
+
+    def rows(self, most: int | None = None) -> list[Row]:
+        rows = [Row("file", f"{self.path}  {self.headline}")]
+        for label, tensors in (("inputs", self.inputs), ("outputs", self.outputs)):
+            rows += labelled(label, [f"{tensor.name}: {tensor.type}" for tensor in tensors], most)
+        rows += labelled("bounds", self.bound_lines(), most)
+        labels = {"pinned": "pinned", "branch": "branches", "loop": "loops", "precondition": "requires"}
+        for outcome, label in labels.items():
+            rows += labelled(label, self._lines(outcome), None if outcome == "pinned" else most)
+        return rows + labelled("checks", self._lines("check") or self.checks)
+
+    def bound_lines(self) -> list[str]:
+        return [
+            f"{axis} >= {lower}" if upper is None else f"{lower} <= {axis} <= {upper}"
+            for axis, (lower, upper) in self.bounds.items()
+            if lower or upper is not None
+        ]
+
+    def _lines(self, outcome: str) -> list[str]:
+        return list(dict.fromkeys(str(condition) for condition in self.conditions if condition.outcome == outcome))
+
+
+def read_facts(path: Path) -> Facts:
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+        if not model.graph.output or not model.opset_import:
+            raise DecodeError("no graph")
+        return _describe(model, path)
+    except (DecodeError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UsageError(f"{path} is truncated or is not an ONNX model; copy or export it again") from error
+
+
+def _describe(model: onnx.ModelProto, path: Path) -> Facts:
+    graphs = list(all_graphs(model.graph))
+    nodes = [node for graph in graphs for node in graph.node]
+    constants = [tensor for graph in graphs for tensor in graph.initializer]
+    constant_names = {tensor.name for tensor in constants}
+    data_sizes = _external_data(constants, path)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    bounds = json.loads(metadata.get("onnx_exporter.bounds", "{}"))
+    stored = sorted(map(_stored, constants), key=lambda tensor: -(tensor.bytes or 0))
+    ops = collections.Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes)
+    return Facts(
+        path=str(path),
+        bytes=path.stat().st_size + sum(data_sizes.values()),
+        data_files=list(data_sizes),
+        producer=f"{model.producer_name} {model.producer_version}".strip(),
+        opsets={str(opset.domain): opset.version for opset in model.opset_import},
+        inputs=[_port(value) for value in model.graph.input if value.name not in constant_names],
+        outputs=[_port(value) for value in model.graph.output],
+        bounds={axis: (lower, upper) for axis, (lower, upper) in bounds.items()},
+        conditions=[Condition(**entry) for entry in json.loads(metadata.get("onnx_exporter.conditions", "[]"))],
+        checks=[node.name for node in nodes if node.op_type == "Reshape" and node.name.startswith(_CHECK)],
+        op_counts=dict(ops.most_common()),
+        largest_tensors=stored[:_LARGEST_LISTED],
+    )
+
+
+def _external_data(constants: list[onnx.TensorProto], path: Path) -> dict[str, int]:
+    sizes = {}
+    for tensor in constants:
+        if entries := {entry.key: entry.value for entry in tensor.external_data}:
+            file = path.parent / entries["location"]
+            if not file.is_file() or file.stat().st_size < int(entries.get("offset", 0)) + int(
+                entries.get("length", 0)
+            ):
+                raise UsageError(f"{file}, which holds the weights of {path.name}, is missing or truncated")
+            sizes[entries["location"]] = file.stat().st_size
+    return sizes
+
+
+def _port(value: onnx.ValueInfoProto) -> Tensor:
+    if not value.type.HasField("tensor_type"):
+        return Tensor(str(value.name), str(value.type.WhichOneof("value")).removesuffix("_type"), None)
+    tensor = value.type.tensor_type
+    shape = [axis.dim_value if axis.HasField("dim_value") else str(axis.dim_param) or "?" for axis in tensor.shape.dim]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return Tensor(str(value.name), dtype.name, shape if tensor.HasField("shape") else None)
+
+
+def _stored(tensor: onnx.TensorProto) -> Tensor:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    bits = 4 if dtype.name.endswith("int4") else 8 * dtype.itemsize
+    return Tensor(str(tensor.name), dtype.name, list(tensor.dims), math.prod(tensor.dims) * bits // 8)

@@ -1,0 +1,79 @@
+"""The error along a file that we did not trace: each layer's output against the file's closest value."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from exporter import saving
+from exporter.flat import FlatModel
+from exporter.ir.graph import Origin
+from exporter.parity import NodeError
+from exporter.parity.compare import compare
+from exporter.runtime import RunError, Session
+
+_SAMPLE_SIZE = 256
+
+
+def layer_errors(flat: FlatModel, file: Path, input_names: Sequence[str], tolerance: float | None) -> list[NodeError]:
+    """A layer that the exporter fused away has no close value either, so only those after the last match are faults."""
+    try:
+        values = _values_in_file(file, dict(zip(input_names, flat.examples[0])))
+    except RunError:
+        return []
+    by_size = collections.defaultdict(list)
+    for value in values:
+        if value.is_floating_point() and value.numel():
+            by_size[value.numel()].append(value.flatten())
+    found = []
+
+    def record(path: str, module: torch.nn.Module, _: Any, output: Any) -> None:
+        if isinstance(output, torch.Tensor) and output.is_floating_point() and output.numel() in by_size:
+            want = output.flatten().cpu()
+            sample = slice(None, None, len(want) // _SAMPLE_SIZE + 1)
+            closest = min(by_size[len(want)], key=lambda got: _distance(got[sample], want[sample]))
+            found.append((type(module).__name__, _caller(path), compare(path, want, closest.to(want), tolerance)))
+
+    with contextlib.ExitStack() as hooks:
+        for path, module in flat.root.named_modules():
+            hooks.enter_context(module.register_forward_hook(functools.partial(record, path)))
+        flat.eager(flat.examples[0])
+    last_match = max((index for index, (_, _, difference) in enumerate(found) if difference.ok), default=-1)
+    return [
+        NodeError(name, origin, difference.error, "the closest value in the file differs", "fault")
+        if index > last_match
+        else NodeError(name, origin, difference.error if difference.ok else None)
+        for index, (name, origin, difference) in enumerate(found)
+    ]
+
+
+def _values_in_file(file: Path, feeds: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+    model = onnx.load(file, format="protobuf")
+    listed = {"", *(output.name for output in model.graph.output)}
+    names = [name for node in model.graph.node for name in node.output if name not in listed]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    with saving.staged(*saving.split(model), None) as draft:
+        return Session(draft.model, optimize=False, brief=True).run(feeds)
+
+
+def _distance(got: torch.Tensor, want: torch.Tensor) -> float:
+    return float((got - want).nan_to_num().abs().sum())
+
+
+def _caller(path: str) -> Origin:
+    """The line that called the module whose hook is running."""
+    ours = (*torch.__path__, str(Path(__file__).parents[1]))
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_code is FlatModel.run.__code__:
+            break
+        if not frame.f_code.co_filename.startswith(ours):
+            return Origin(path, frame.f_code.co_filename, line)
+    return Origin(path)

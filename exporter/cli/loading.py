@@ -1,0 +1,99 @@
+"""From the flags that `convert`, `check` and `bench` share to models with their example inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+
+import torch
+
+from exporter.checking import match_inputs
+from exporter.cli.facts import Facts
+from exporter.cli.terminal import Terminal
+from exporter.errors import UsageError
+from exporter.flat import FlatModel, Request
+from exporter.sources import Bundle, Component, infer_example, is_library_source, load_library_source, saved
+from exporter.sources.checkpoints import load_weights
+from exporter.sources.code import build_model
+from exporter.sources.inputs import bind_inputs, read_inputs
+
+
+def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
+    """The models, and in words where they and their weights come from."""
+    source, weights = arguments.source, arguments.weights
+    inputs = read_inputs([" ".join(words) for words in arguments.input], arguments.inputs)
+    if weights:
+        weights.stat()  # before the model, which may take long to load
+    elif arguments.weights_key:
+        raise UsageError("--weights-key chooses within a checkpoint; name one with --weights.")
+
+    terminal.progress(f"loading {source}")
+    if from_library := is_library_source(source):
+        options = {"task": arguments.task, "trust": arguments.trust}
+        bundle = load_library_source(source, pretrained=not weights, infer_inputs=inputs is None, **options)
+    else:
+        model = _own_model(arguments, terminal).eval()
+        bundle = Bundle([Component(model)], model=model)
+    description = f"{source} ({bundle.task})" if bundle.task else source
+    if weights:
+        if bundle.model is None:
+            raise UsageError(f"{source} is made of several models, so --weights cannot tell which one to fill.")
+        loaded = load_weights(bundle.model, weights, arguments.weights_key, trust=arguments.trust)
+        description += f" with {loaded}"
+
+    first = bundle.components[0]
+    if inputs:
+        bound = dataclasses.replace(bind_inputs(first.model, inputs), output_names=first.output_names)
+        bundle = dataclasses.replace(bundle, components=[bound])
+    elif not from_library:
+        bundle = dataclasses.replace(bundle, components=[infer_example(first.model)])
+    return bundle, description
+
+
+def _own_model(arguments: Namespace, terminal: Terminal) -> torch.nn.Module:
+    if arguments.task:
+        raise UsageError("--task chooses the head of a Hugging Face model; a model of your own has only one.")
+    path = Path(arguments.source).expanduser()
+    if path.suffix in saved.SUFFIXES:
+        return saved.load_saved_model(path, trust=arguments.trust)
+    model = build_model(arguments.source)
+    if not arguments.weights and any(True for _ in model.parameters()):
+        terminal.warn(f"No --weights given: the weights are random, unless {arguments.source} loads its own.")
+    return model
+
+
+def files_of(bundle: Bundle, path: Path, is_folder: bool) -> dict[str, Path]:
+    """The file of each component, by its `file_name`."""
+    names = [component.file_name for component in bundle.components]
+    if is_folder:
+        return {name: path / name for name in names}
+    if len(names) > 1:
+        raise UsageError(f"This model is {len(names)} files ({', '.join(names)}); name a folder instead of {path}.")
+    return {names[0]: path}
+
+
+def flatten(component: Component) -> FlatModel:
+    arguments = (component.args, component.kwargs, component.input_names)
+    return FlatModel(Request(component.model, *arguments, None, None, component.examples))
+
+
+def names_in_file(flat: FlatModel, facts: Facts) -> list[str]:
+    """What the file calls each of the model's inputs."""
+    return match_inputs(flat.input_names, [tensor.name for tensor in facts.inputs])
+
+
+def require_runnable(flat: FlatModel) -> None:
+    """Tells an example that the model itself refuses from a failure of ours."""
+    try:
+        flat.eager(flat.examples[0])
+    except Exception as error:
+        given = ", ".join(
+            f"{name}: {str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+            for name, tensor in zip(flat.input_names, flat.examples[0])
+        )
+        raise UsageError(
+            f"The model itself fails on the example {given}\n  {type(error).__name__}: {error}\n"
+            "In --input, height=224 gives an axis its example size, and :int64 after the shape a dtype. "
+            "--inputs FILE.npz gives real values."
+        ) from error

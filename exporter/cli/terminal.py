@@ -1,0 +1,100 @@
+"""Results go to standard output; progress, warnings and errors to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+class Row(NamedTuple):
+    label: str
+    text: str
+    style: str = ""
+
+
+class Result(NamedTuple):
+    """What a command found: as data for `--json`, and as rows for people."""
+
+    data: dict[str, Any]
+    rows: Sequence[Row]
+    ok: bool = True
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.warnings: list[str] = []
+        self._out = Console(file=sys.stdout)
+        self._err = Console(file=sys.stderr, soft_wrap=True)
+        self._status = self._err.status("starting")
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        # With a handler in place, libraries that call `logging.basicConfig` on import change nothing.
+        handler = logging.StreamHandler(sys.stderr)
+        logging.getLogger().addHandler(handler)
+        try:
+            with self._status if self._err.is_terminal else contextlib.nullcontext(), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: self.warn(str(message))  # type: ignore[assignment]
+                yield
+        finally:
+            logging.getLogger().removeHandler(handler)
+
+    def progress(self, stage: str) -> None:
+        self._status.update(Text(printable(stage)))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self._err.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
+
+    def fail(self, message: str, details: dict[str, Any]) -> None:
+        self._err.print(Text.assemble(("error: ", "bold red"), printable(message)))
+        if self.as_json:
+            self._print_json({"ok": False, "error": message, **details})
+
+    def show(self, result: Result) -> None:
+        if self.as_json:
+            self._print_json({"ok": result.ok, **result.data})
+        elif self._out.is_terminal:
+            grid = Table.grid(padding=(0, 2))
+            grid.add_column(style="bold", no_wrap=True)
+            grid.add_column(overflow="fold")
+            for row in result.rows:
+                grid.add_row(Text(printable(row.label)), Text(printable(row.text), row.style))
+            self._out.print(grid)
+        else:  # unwrapped, for grep and logs
+            width = max((len(row.label) for row in result.rows), default=0) + 2
+            for row in result.rows:
+                self._out.out(printable(row.label.ljust(width) + row.text.replace("\n", "\n" + " " * width)).rstrip())
+
+    def _print_json(self, data: dict[str, Any]) -> None:
+        self._out.out(json.dumps({**data, "warnings": self.warnings}, indent=2), highlight=False)
+
+
+def printable(text: str) -> str:
+    """Names and source lines are the user's: an escape sequence in one is shown, not obeyed."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def labelled(label: str, lines: Sequence[str], most: int | None = None) -> list[Row]:
+    """A row for each line, the first with the label. Past `most` lines, the rest are only counted."""
+    if most is not None and len(lines) > most + 1:
+        lines = [*lines[:most], f"and {len(lines) - most} more"]
+    return [Row("" if index else label, line) for index, line in enumerate(lines)]
+
+
+def byte_size(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"

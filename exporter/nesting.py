@@ -1,0 +1,17 @@
+"""The graphs inside an ONNX graph: branches and loop bodies."""
+
+from collections.abc import Iterator
+
+import onnx
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Inner graphs come before those that hold them, so that the caller may replace each graph's nodes."""
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
+    yield graph
