@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationMixin
 
 from exporter.errors import ParityError
+from exporter.runtime import Session
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.examples import Inputs
 from exporter.sources.huggingface.wrappers import PAST, as_past
@@ -97,13 +98,5 @@ def _compare_with_generate(model: Any, prompt: Inputs, step: Step, use_cache: bo
 
 
 def _runner(path: Path) -> Callable[[Inputs], Inputs]:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path)
-    names = [output.name for output in session.get_outputs()]
-
-    def run(inputs: Inputs) -> Inputs:
-        feeds = {each.name: inputs[each.name].contiguous().numpy() for each in session.get_inputs()}
-        return dict(zip(names, map(torch.from_numpy, session.run(names, feeds))))
-
-    return run
+    session = Session(path, brief=True)
+    return lambda inputs: dict(zip((output.name for output in session.outputs), session.run(inputs)))
