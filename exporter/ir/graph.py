@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 class Value:
     """A tensor, or a list of tensors: the output of a node, a parameter of a block, or a constant."""
 
-    __slots__ = ("constant", "dtype", "is_list", "name", "node", "shape")
+    __slots__ = ("constant", "dtype", "is_list", "name", "node", "rank", "shape")
 
     def __init__(
         self,
@@ -38,9 +38,11 @@ class Value:
         name: str = "",
         constant: torch.Tensor | None = None,
         is_list: bool = False,
+        rank: Size = 0,
     ) -> None:
         self.dtype = dtype
-        self.shape = shape  # None for an unknown rank, and for lists
+        self.shape = shape  # None for an unknown rank. A list has its elements' shape, with None where they differ.
+        self.rank = rank if shape is None else len(shape)
         self.name = name  # for inputs and weights
         self.constant = constant
         self.is_list = is_list
@@ -68,6 +70,16 @@ class Control(enum.Enum):
     Block: takes the round and the carried values, gives a condition to go on and the next values."""
     CHECK = "check"
     """Args: a condition that must hold, and a message."""
+    READ = "read"
+    """Args: a tensor. Gives it back, so that `binds` can name its rank, its sizes or its only element."""
+    LIST = "list"
+    """Gives an empty list."""
+    APPEND = "append"
+    """Args: a list and a tensor. Gives the longer list."""
+    AT = "at"
+    """Args: a list and an index."""
+    JOIN = "join"
+    """Args: a list, an axis, and whether to stack rather than concatenate."""
 
 
 class Node:
@@ -106,7 +118,10 @@ Binding = tuple[Symbol, int, int | Literal["rank", "item"]]
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """Nodes in order. They may read whatever the blocks around them define; `binds` refer to `params`."""
+    """Nodes in order. They may read whatever the blocks around them define; `binds` refer to `params`.
+
+    One node may stand in several blocks, provided that none of them can see another.
+    """
 
     params: list[Value]
     nodes: list[Node]
@@ -165,5 +180,12 @@ def map_args(args: tuple[Any, ...], change: Callable[[Value | Expr], Any]) -> tu
     )
 
 
-def static_shape(shape: tuple[Size, ...] | None) -> bool:
-    return shape is not None and all(type(size) is int for size in shape)
+def input_bindings(params: list[Value]) -> tuple[Binding, ...]:
+    """Each symbol of the inputs, read from the first place where it stands."""
+    found: dict[Symbol, Binding] = {}
+    for position, param in enumerate(params):
+        places: Any = [("rank", param.rank)] if param.shape is None else enumerate(param.shape)
+        for what, size in places:
+            if isinstance(size, Symbol):
+                found.setdefault(size, (size, position, what))
+    return tuple(found.values())

@@ -1,0 +1,97 @@
+"""Run the IR in PyTorch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from exporter.errors import ExportError
+from exporter.ir.graph import Binding, Block, Control, Graph, Node, Value, map_args
+from exporter.ir.liveness import last_uses
+from exporter.ir.operators import invoke, tensors_of
+from shape_inference import Expr, evaluate
+
+Observer = Callable[[Node, tuple[Any, ...], list[torch.Tensor]], None]
+MOST_ROUNDS = 1_000_000
+
+
+def run(graph: Graph, inputs: Sequence[torch.Tensor], observe: Observer | None = None) -> list[torch.Tensor]:
+    """The graph's outputs. `observe(node, args, outputs)` is called after each PyTorch operator."""
+    with torch.no_grad():
+        return Interpreter({}, {}, observe).block(graph.block, inputs)
+
+
+def read(tensor: torch.Tensor, what: int | str) -> Any:
+    """The value of a symbol that is bound to this tensor."""
+    return tensor.item() if what == "item" else tensor.dim() if isinstance(what, str) else tensor.shape[what]
+
+
+def run_list_op(op: Control, args: tuple[Any, ...]) -> Any:
+    if op is Control.JOIN:
+        return (torch.stack if args[2] else torch.cat)(args[0], args[1])
+    return () if op is Control.LIST else args[0][args[1]] if op is Control.AT else (*args[0], args[1])
+
+
+class Interpreter:
+    def __init__(
+        self,
+        tensors: dict[Value, Any],
+        numbers: dict[Any, Any],
+        observe: Observer | None = None,
+        most_rounds: int | None = None,
+    ) -> None:
+        """With `most_rounds`, longer loops are cut short; without, one that never ends is an error."""
+        self._tensors = tensors
+        self._numbers = numbers
+        self._observe = observe
+        self._most_rounds = most_rounds
+        self._last_uses: dict[Block, dict[Node, list[Value]]] = {}
+
+    def block(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
+        if block not in self._last_uses:
+            self._last_uses[block] = last_uses(block)
+        self._define(block.params, inputs, block.binds)
+        for node in block.nodes:
+            self._define(node.outputs, self.node(node), node.binds)
+            for finished in self._last_uses[block].get(node, ()):
+                del self._tensors[finished]
+        return [self._real(result) for result in block.results]
+
+    def node(self, node: Node) -> list[Any]:
+        args = map_args(node.args, self._real)
+        if not isinstance(node.op, Control):
+            outputs = tensors_of(invoke(node.op, node.op, args))
+            if self._observe:
+                self._observe(node, args, outputs)
+            return outputs
+        if node.op is Control.IF:
+            return self.block(node.blocks[0 if args[0] else 1], ())
+        if node.op is Control.LOOP:
+            return self._loop(node, *args)
+        if node.op is Control.CHECK:
+            if not args[0]:
+                raise ExportError(args[1])
+            return []
+        return [args[0] if node.op is Control.READ else run_list_op(node.op, args)]
+
+    def _loop(self, node: Node, rounds: int | None, going: Any, carried: Sequence[Any]) -> list[Any]:
+        for index in itertools.count() if rounds is None else range(rounds):
+            if not going or index == self._most_rounds:
+                break
+            if index == MOST_ROUNDS:
+                raise ExportError(f"The loop at {node.origin} has not ended after {MOST_ROUNDS:,} rounds.")
+            going, *carried = self.block(node.blocks[0], [torch.tensor(index), *carried])
+        return list(carried)
+
+    def _define(self, values: Sequence[Value], reals: Sequence[Any], binds: tuple[Binding, ...]) -> None:
+        self._tensors.update(zip(values, reals, strict=True))
+        for symbol, position, what in binds:
+            self._numbers[symbol] = read(reals[position], what)
+
+    def _real(self, leaf: Value | Expr) -> Any:
+        if isinstance(leaf, Expr):
+            return evaluate(leaf, {symbol: self._numbers[symbol] for symbol in leaf.symbols})
+        return self._tensors[leaf] if leaf.constant is None else leaf.constant

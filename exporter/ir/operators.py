@@ -1,0 +1,62 @@
+"""Between an operator's call and its arguments in schema order."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from shape_inference import torch_private
+
+
+class Signature(NamedTuple):
+    names: tuple[str, ...]
+    defaults: tuple[Any, ...]
+    types: tuple[str, ...]
+    positional: int
+
+
+@functools.cache
+def signature(op: Any) -> Signature:
+    arguments = torch_private.schema(op).arguments
+    return Signature(
+        tuple(argument.name for argument in arguments),
+        tuple(_default(argument) for argument in arguments),
+        tuple(str(argument.real_type) for argument in arguments),
+        sum(not argument.kwarg_only for argument in arguments),
+    )
+
+
+def _default(argument: Any) -> Any:
+    default = argument.default_value
+    if default is not None and "MemoryFormat" in str(argument.real_type):
+        return torch.contiguous_format
+    if default is not None and "ScalarType" in str(argument.real_type):
+        return torch.int64  # schemas hold enums as numbers, and this is the only dtype that they default to
+    if default is not None and "Layout" in str(argument.real_type):
+        return torch.strided
+    return tuple(default) if isinstance(default, list) else default
+
+
+def in_schema_order(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> tuple[Any, ...]:
+    names, defaults, _, _ = signature(op)
+    given = len(args)
+    if not kwargs:
+        return args + defaults[given:]
+    return args + tuple(kwargs.get(name, default) for name, default in zip(names[given:], defaults[given:]))
+
+
+def invoke(function: Any, op: Any, args: tuple[Any, ...] | list[Any]) -> Any:
+    """Call `function`, which has the operator's signature, with arguments in schema order."""
+    names, _, _, positional = signature(op)
+    if positional == len(args):
+        return function(*args)
+    return function(*args[:positional], **dict(zip(names[positional:], args[positional:])))
+
+
+def tensors_of(result: Any) -> list[torch.Tensor]:
+    """The tensors among an operator's results, which become a node's outputs."""
+    if isinstance(result, torch.Tensor):
+        return [result]
+    return [tensor for part in result for tensor in tensors_of(part)] if isinstance(result, list | tuple) else []

@@ -1,0 +1,97 @@
+"""A whole ONNX model from a graph, or from one node of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx
+import torch
+
+import symbolic
+from exporter.errors import UnsupportedError
+from exporter.ir.graph import Block, Graph, Node, Value, map_args
+from exporter.ir.operators import invoke, tensors_of
+from exporter.lowering.protos import Serializer
+from exporter.lowering.translate import Translator, placeholder
+from shape_inference import Expr
+from symbolic.values import Subgraph
+
+_MOST_PLACES = 3
+
+
+@dataclasses.dataclass
+class Lowered:
+    """`proto` is complete but for the large initializers, which `weights` holds by name."""
+
+    proto: onnx.ModelProto
+    weights: dict[str, torch.Tensor]
+    notes: list[str]
+
+
+def lower(graph: Graph, output_names: Sequence[str], *, opset: int, target: str = "portable") -> Lowered:
+    g = symbolic.Builder(opset, target)
+    translator = Translator(g)
+    params = [placeholder(param) for param in graph.block.params]
+    results = translator.graph(graph.block, params)
+    if translator.refusals:
+        raise UnsupportedError(_describe(translator.refusals))
+    serializer = Serializer(opset)
+    proto = serializer.model(Subgraph(params, g.nodes, results), output_names)
+    onnx.helper.set_model_props(proto, _metadata(graph))
+    return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))
+
+
+def lower_node(
+    node: Node, real_args: tuple[Any, ...], *, opset: int, target: str = "portable"
+) -> tuple[Lowered, dict[str, torch.Tensor]]:
+    """One operator as a model of its own, with the tensors to feed it."""
+    params: list[Value] = []
+    feeds: dict[str, torch.Tensor] = {}
+    reals = iter(_real_leaves(node.args, real_args))
+
+    def as_input(leaf: Value | Expr) -> Any:
+        real = next(reals)
+        if isinstance(leaf, Expr) or leaf.constant is not None:
+            return real if isinstance(leaf, Expr) else leaf
+        params.append(Value(leaf.dtype, tuple(real.shape), name=f"input_{len(params)}"))
+        feeds[params[-1].name] = real
+        return params[-1]
+
+    args = map_args(node.args, as_input)
+    outputs = tuple(Value(real.dtype, tuple(real.shape)) for real in tensors_of(invoke(node.op, node.op, real_args)))
+    block = Block(params, [Node(node.op, args, outputs, node.origin)], list(outputs))
+    names = [f"output_{i}" for i in range(len(outputs))]
+    return lower(Graph(block), names, opset=opset, target=target), feeds
+
+
+def _real_leaves(args: tuple[Any, ...], reals: Iterable[Any]) -> Iterable[Any]:
+    for arg, real in zip(args, reals):
+        if isinstance(arg, Value | Expr):
+            yield real
+        elif type(arg) is tuple:
+            yield from _real_leaves(arg, real)
+
+
+def _describe(refusals: list[tuple[Node, str]]) -> str:
+    places: dict[str, dict[str, None]] = {}
+    for node, reason in refusals:
+        places.setdefault(f"{node.op}: {reason}", {})[f"{node.origin.file}:{node.origin.line}"] = None
+    lines = ["These operators cannot be exported:"]
+    for what, where in places.items():
+        lines += [f"  {what}", *(f"    at {place}" for place in list(where)[:_MOST_PLACES])]
+    return "\n".join([*lines, "Write those lines with other operators, or register a symbolic function for each."])
+
+
+def _metadata(graph: Graph) -> dict[str, str]:
+    ports = (*graph.block.params, *graph.block.results)
+    sizes = [size for port in ports for size in port.shape or () if isinstance(size, Expr)]
+    bounds = {str(size): [size.lower, size.upper if math.isfinite(size.upper) else None] for size in sizes}
+    conditions = [
+        {"text": text, "where": str(origin), "outcome": outcome, "detail": detail}
+        for text, origin, outcome, detail in graph.conditions
+    ]
+    return {"onnx_exporter.bounds": json.dumps(bounds), "onnx_exporter.conditions": json.dumps(conditions)}

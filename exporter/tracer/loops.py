@@ -1,0 +1,345 @@
+"""Trace a loop's body once, for any round: find what it carries, and make the `Loop` node."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from exporter.ir.graph import Binding, Block, Condition, Control, Value
+from exporter.ir.interpret import Interpreter
+from exporter.tracer import numbers, state
+from exporter.tracer.branches import common_list
+from exporter.tracer.checkpoint import Checkpoint, Side
+from exporter.tracer.lists import Form, GrowingList
+from exporter.tracer.memory import DENSE, Content, Slot, entangle
+from exporter.tracer.pairing import Conflict, Pairing
+from exporter.tracer.regions import Decision, Region, summary
+from exporter.tracer.sequences import placeholder
+from exporter.tracer.session import Restart
+from exporter.tracer.state import ABSENT
+from shape_inference import Size, Symbol, Truth, Unranked, algebra, bounds, kind_of
+from shape_inference.intervals import hull
+
+if TYPE_CHECKING:
+    from exporter.tracer.tracer import Tracer
+
+_MOST_TRIES = 12
+_MOST_PEELED = 2
+_ROUNDS_ON_MADE_UP_PATHS = 8
+
+
+@dataclasses.dataclass(eq=False)
+class _Carried:
+    """A tensor or number that changes from round to round. `holder` is what the body sees: a slot, or a number."""
+
+    holder: Any
+    initial: Content
+    param: Value
+    first_number: Any
+    binds: tuple[Binding, ...] = ()
+    variable: Any = None
+    """The object that a variable holds; None for a tensor that is written in place."""
+    next: Any = None
+    next_number: Any = None
+
+    @property
+    def is_number(self) -> bool:
+        return not isinstance(self.holder, Slot)
+
+
+class _Seen(NamedTuple):
+    item: Any
+    slot: Slot
+    content: Content
+    number: Any
+
+
+@dataclasses.dataclass
+class _Ending:
+    """The state at the end of a round."""
+
+    again: Value
+    changes: state.Changes
+    lists: list[tuple[list[Any], Form, list[Value]]] = dataclasses.field(default_factory=list)
+    moves: list[tuple[Any, _Seen]] = dataclasses.field(default_factory=list)
+    written: list[_Seen] = dataclasses.field(default_factory=list)
+    kept: list[_Seen] = dataclasses.field(default_factory=list)
+    stale: list[tuple[Slot, Any]] = dataclasses.field(default_factory=list)
+
+
+class _Round(Region):
+    def merge(self, decision: Decision, taken: Side, other: Side) -> Side:
+        try:
+            return super().merge(decision, taken, other)
+        except Conflict as conflict:
+            for side in (taken, other) if conflict.grown else ():
+                if _grown_lists(self.snapshot, side.changes):
+                    return side  # the loop sees the list grow, replaces it, and traces the body again
+            raise
+
+
+def _grown_lists(snapshot: state.Snapshot, changes: state.Changes) -> list[tuple[list[Any], list[Any]]]:
+    lists = [(holder, snapshot.before(holder), new) for holder, new in changes.values() if type(holder) is list]
+    return [
+        (holder, new) for holder, old, new in lists if len(new) > len(old) and all(a is b for a, b in zip(old, new))
+    ]
+
+
+def roll(
+    tracer: Tracer,
+    site: Hashable,
+    rounds: Size | None,
+    going: Truth,
+    body: Callable[[Any], Any],
+    roots: Sequence[Any],
+    dead: Sequence[Any],
+) -> None:
+    """Run `body(round)`, which returns whether to go on, as a `Loop`; or learn why not and restart."""
+    _Loop(tracer, site, rounds, going, body, roots, dead).run()
+
+
+class _Loop:
+    def __init__(
+        self, tracer: Tracer, site: Hashable, rounds: Any, going: Any, body: Any, roots: Any, dead: Any
+    ) -> None:
+        self.tracer, self.recorder, self.memory = tracer, tracer.recorder, tracer.memory
+        self.site, self.rounds, self.going, self.body, self.roots, self.dead = site, rounds, going, body, roots, dead
+        self.index = Symbol(self.recorder.name("i"), limit=None if rounds is None else algebra.maximum(rounds - 1, 0))
+        self.carried: dict[int, _Carried] = {}
+        self.captured: dict[Value, Any] = {}
+        self.on_conflict = functools.partial(tracer.lessons.unroll, site, "tensors that it carries share memory")
+        self.is_stable = False
+
+    def run(self) -> None:
+        conditions, lessons = self.tracer.conditions, self.tracer.lessons
+        logged = len(conditions.log)
+        self.recorder.numbers[self.index] = 0
+        for _ in range(_MOST_TRIES):
+            del conditions.log[logged:]
+            try:
+                if (body := self._trace_round()) is not None:
+                    return self.tracer.handle(lambda _: self._emit(body))
+            except Conflict as conflict:
+                if lessons.peeled[self.site] < _MOST_PEELED:
+                    lessons.peeled[self.site] += 1  # a first round often turns None or 0 into a tensor
+                    raise Restart from None
+                lessons.unroll(self.site, f"from one round to the next, {conflict}")
+            except Exception as error:
+                lessons.unroll(self.site, f"the loop cannot be exported as one: {summary(error)}")
+        lessons.unroll(self.site, "what the loop carries never settles")
+
+    def _trace_round(self) -> Block | None:
+        """Run the body on the carried values so far, then widen those to cover what it made of them."""
+        tracer, recorder = self.tracer, self.recorder
+        self.is_stable = True
+        outer = recorder.inputs
+        recorder.inputs = outer | {self.index} | {bind[0] for each in self.carried.values() for bind in each.binds}
+        self.memory.captures.append(self.captured)
+        tracer.conditions.loops += 1
+        try:
+            with Checkpoint(tracer, self.roots, self.dead) as start:
+                inside = algebra.all_of(
+                    self.going, True if self.rounds is None else algebra.lt(self.index, self.rounds)
+                )
+                recorder.assume(inside, True)
+                index = numbers.wrap(self.index)
+                again = _Round(tracer, self.site, lambda: self.body(index), self.roots, self.dead, final=True).run()
+                if tracer.lessons.scouting:
+                    raise Restart
+                ending = tracer.handle(lambda _: self._observe(start, again))
+                side = start.leave()
+                start.snapshot.restore()
+        finally:
+            tracer.conditions.loops -= 1
+            self.memory.captures.pop()
+            recorder.inputs = outer
+        tracer.handle(lambda _: self._widen(start, ending))
+        if not self.is_stable:
+            return None
+        recorder.draws = side.draws
+        carried = list(self.carried.values())
+        binds = [(self.index, 0, "item"), *((s, i, what) for i, c in enumerate(carried, 1) for s, _, what in c.binds)]
+        params = [Value(torch.int64, ()), *(each.param for each in carried)]
+        return Block(params, side.nodes, [ending.again, *(each.next.value for each in carried)], tuple(binds))  # type: ignore[arg-type]
+
+    def _pair_up(self, start: Checkpoint, changes: state.Changes, combine: Callable[[Any, Any], Any]) -> state.Changes:
+        pairing = Pairing(combine, lambda _: False, share_leaves=False)
+        before = start.snapshot.before
+        return {key: (holder, pairing.contents(holder, before(holder), new)) for key, (holder, new) in changes.items()}
+
+    def _observe(self, start: Checkpoint, again: Any) -> _Ending:
+        """Read what the round leaves behind, while its nodes are still there to be read."""
+        ending = _Ending(self._seen(again).content.value, start.live(start.snapshot.changes()))
+        for holder, items in _grown_lists(start.snapshot, ending.changes):
+            form = Form(items[-1], self.on_conflict)
+            ending.lists.append((holder, form, [self._seen(leaf).content.value for leaf in form.leaves(items[-1])]))
+        if ending.lists:
+            return ending
+
+        def note(a: Any, b: Any) -> Any:
+            if b is not ABSENT:
+                ending.moves.append((a, self._seen(b)))
+            return b if a is ABSENT else a
+
+        self._pair_up(start, ending.changes, note)
+        for holder in sorted(start.journal.undo, key=lambda holder: getattr(holder, "born", 0)):
+            if not isinstance(holder, Slot):
+                raise Conflict("a tensor is reshaped in place")
+            if holder.held.stale:
+                ending.stale.append((holder, holder.held.stale))
+            elif (holder.link is None or holder.link.condition is not True) and id(holder) not in self.carried:
+                ending.written.append(self._seen(holder))
+        moved = {id(self._holder(a)) for a, _ in ending.moves}
+        ending.kept = [self._seen(each.holder) for key, each in self.carried.items() if key not in moved]
+        return ending
+
+    def _seen(self, item: Any) -> _Seen:
+        slot = self.tracer.slot(item)
+        return _Seen(item, slot, self.memory.read(slot), numbers.expression(item))
+
+    def _holder(self, item: Any) -> Any:
+        return self.tracer.slot(item) if isinstance(item, torch.Tensor) else item
+
+    def _widen(self, start: Checkpoint, ending: _Ending) -> None:
+        for holder, form, types in ending.lists:
+            self._replace_list(start.snapshot, holder, form, types)
+        if ending.lists:
+            return
+        for seen in ending.kept:
+            self._cover(self.carried[id(self._holder(seen.item))], seen)
+        moves = iter(ending.moves)
+        state.apply(
+            self._pair_up(start, ending.changes, lambda a, b: a if b is ABSENT else self._move(start, *next(moves)))
+        )
+        # Until the variables have slots of their own, a write through one looks like a write to what it first held.
+        for seen in ending.written if self.is_stable else ():
+            self._carry(seen.slot, self.memory.read(seen.slot), seen)
+        for slot, stale in ending.stale:
+            self.is_stable &= slot.held.stale is not None
+            self.memory.put(slot, slot.held._replace(stale=stale))
+
+    def _move(self, start: Checkpoint, before: Any, seen: _Seen) -> Any:
+        """The variable that held `before` holds something else after the round."""
+        carried = self.carried.get(id(self._holder(before)))
+        if carried is not None and carried.variable is before:
+            self._cover(carried, seen)
+        else:
+            first = self.tracer.filler(seen.item) if before is ABSENT else self.tracer.slot(before)
+            initial = self.memory.read(first)
+            sample = seen.content if before is ABSENT else initial
+            is_tensor = isinstance(seen.item, torch.Tensor)
+            holder = (
+                Slot(sample, first.layout) if is_tensor else numbers.wrap(Symbol("unset", kind=kind_of(seen.number)))
+            )
+            carried = self._carry(holder, initial, seen, 0 if before is ABSENT else numbers.expression(before))
+            carried.variable = self.tracer.tensor(holder) if is_tensor else holder
+            if is_tensor:
+                entangle(holder, [first], self.on_conflict)
+        if not carried.is_number:
+            known = set(carried.holder.rivals or ())
+            entangle(carried.holder, [seen.slot], self.on_conflict)
+            news = [rival for rival in carried.holder.rivals if rival not in known and rival.born < start.journal.born]
+            self.is_stable &= not news
+        return carried.variable
+
+    def _carry(self, holder: Any, initial: Content, seen: _Seen, number: Any = None) -> _Carried:
+        carried = self.carried[id(holder)] = _Carried(holder, initial, initial.value, number)
+        self.captured[initial.value] = initial.real
+        self._cover(carried, seen, is_new=True)
+        return carried
+
+    def _cover(self, carried: _Carried, seen: _Seen, is_new: bool = False) -> None:
+        """Make the parameter general enough for the value that the round ends with."""
+        recorder, holder, old, new = self.recorder, carried.holder, carried.param, seen.content.value
+        carried.next, carried.next_number = seen.content, seen.number
+        if old.dtype != new.dtype:
+            raise Conflict(f"a tensor turns from {old.dtype} to {new.dtype}")
+        if carried.is_number:
+            signed = min(bounds(seen.number)[0], bounds(carried.first_number)[0]) < 0
+            if is_new or (signed and holder.node.expr.lower == 0):
+                kind, name = kind_of(seen.number), recorder.name("n")
+                holder.node.expr = Symbol(name) if kind is int and not signed else Symbol.unbounded(name, kind)
+                self._set(carried, Value(old.dtype, ()), ((holder.node.expr, 0, "item"),), carried.initial.real)
+            return
+        if (
+            carried.variable is not None
+            and holder.layout is not None
+            and not (holder.layout is seen.slot.layout is DENSE)
+        ):
+            holder.layout, self.is_stable = None, False
+        own = {bind[0] for bind in carried.binds}
+        shape: Any
+        if old.is_list:
+            shape = common_list(old, new, recorder.knows)
+            covers = shape.shape == old.shape
+        elif old.shape is None or new.shape is None or len(old.shape) != len(new.shape):
+            shape = Unranked(hull(bounds(old.rank), bounds(new.rank)))
+            covers = old.shape is None and shape.rank == bounds(old.rank)
+        else:
+            shape = tuple(a if a == b and a not in own else None for a, b in zip(old.shape, new.shape))
+            covers = all(a == b or a in own for a, b in zip(old.shape, new.shape))
+        if is_new or not covers:
+            (param,), binds = recorder.values([(old.dtype, shape)])
+            real = holder.held.real
+            self._set(carried, param, binds, real)
+            self.memory.put(holder, Content(param, real, holder.link and holder.link.base.held.value))
+
+    def _set(self, carried: _Carried, param: Value, binds: tuple[Binding, ...], real: Any) -> None:
+        carried.param, carried.binds, self.is_stable = param, binds, False
+        self.recorder.bind(binds, [real])
+
+    def _replace_list(self, snapshot: state.Snapshot, plain: list[Any], form: Form, types: list[Value]) -> None:
+        grown = GrowingList(self.tracer, form, [common_list(value, value, self.recorder.knows) for value in types])
+        for item in plain:
+            grown.append(item)
+        for holder, items in snapshot.holders():
+            if isinstance(items, dict) and any(item is plain for item in items.values()):
+                state.fill(holder, {key: grown if item is plain else item for key, item in items.items()})
+            elif isinstance(items, list) and any(item is plain for item in items):
+                state.fill(holder, [grown if item is plain else item for item in state.contents(holder)])
+        plain[:] = [placeholder()]  # for whoever still holds it, out of our reach
+        self.is_stable = False
+
+    def _emit(self, body: Block) -> None:
+        tracer, recorder, carried = self.tracer, self.recorder, list(self.carried.values())
+        args = (self.rounds, self.going, tuple(each.initial.value for each in carried))
+        types = [(each.param.dtype, _after(each)) for each in carried]
+        node = recorder.find(body, lambda: recorder.typed(Control.LOOP, args, types, (body,)))
+        outer = [value for value in self.captured if value.node is None or value.node in recorder.visible]
+        tensors = {value: recorder.fitted(value, self.captured[value]) for value in outer}
+        most_rounds = None if recorder.genuine else _ROUNDS_ON_MADE_UP_PATHS
+        reals = Interpreter(tensors, dict(recorder.numbers), most_rounds=most_rounds).node(node)
+        recorder.add(node, reals)
+        runs_to_the_end = self.going is True and body.results[0].constant is not None and bool(body.results[0].constant)
+        for each, value, real in zip(carried, node.outputs, reals):
+            holder = each.holder
+            if not each.is_number:
+                self.memory.put(holder, Content(value, real, holder.link and holder.link.base.held.value))
+            elif runs_to_the_end and self.rounds is not None and (step := self._step(each)) is not None:
+                holder.node.expr = each.first_number + step * self.rounds
+            else:
+                count = tracer.item(Slot(Content(value, real)))
+                holder.node.expr = (
+                    algebra.maximum(count, 0) if holder.node.expr.lower == 0 and count.kind is int else count
+                )
+        tracer.conditions.log.append(
+            Condition(str(self.going if self.rounds is None else self.rounds), node.origin, "loop")
+        )
+
+    def _step(self, counter: _Carried) -> Size | None:
+        """What an integer grows by in each round, if that is always the same."""
+        own = counter.holder.node.expr
+        step = algebra.sub(counter.next_number, own) if own.kind is int else own
+        return step if self.recorder.knows(step) else None
+
+
+def _after(carried: _Carried) -> Any:
+    """The shape after the loop: the parameter's, without the symbols that only the body knows."""
+    param, own = carried.param, {bind[0] for bind in carried.binds}
+    if param.is_list:
+        return param
+    return Unranked(bounds(param.rank)) if param.shape is None else tuple(None if n in own else n for n in param.shape)

@@ -1,0 +1,368 @@
+"""What becomes of an operator call: a node, a constant, a write, or the operators that it decomposes into."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.ir.operators import invoke, signature, tensors_of
+from exporter.lowering.translate import COMPLEX_VIEWS, needs_rank
+from exporter.tracer import frames, numbers, regions, sequences, views, writes
+from exporter.tracer.memory import Content, Slot
+from exporter.tracer.recorder import SMALL_CONSTANT
+from shape_inference import Expr, torch_private
+from shape_inference.registry import Rule, find_rule
+from symbolic import registry
+
+if TYPE_CHECKING:
+    from exporter.tracer.tracer import Tracer
+
+aten = torch.ops.aten
+
+
+class Traits(NamedTuple):
+    is_mutable: bool
+    is_view: bool
+    is_composite: bool
+    is_random: bool
+    follows_input: bool
+    """Whether the result takes its layout from the operands."""
+
+
+@functools.cache
+def traits(op: Any) -> Traits:
+    name = op.overloadpacket.__name__
+    return Traits(
+        torch_private.schema(op).is_mutable,
+        op.is_view,
+        torch_private.is_composite(op),
+        torch.Tag.nondeterministic_seeded in op.tags,
+        torch.Tag.pointwise in op.tags or name.endswith("_like") or name in ("_to_copy", "copy", "fill", "zero"),
+    )
+
+
+def dispatch(tracer: Tracer, op: Any, given: tuple[Any, ...]) -> Any:
+    """Trace a call that has come through PyTorch's dispatcher."""
+    if op is aten.lift_fresh.default:
+        return tracer.tensor(_fresh_constant(tracer, given[0]))
+    args = tuple(map(tracer.inward, given))
+    if traits(op).is_mutable:
+        return writes.mutate(tracer, op, given, args)
+    result = route(tracer, op, args)
+    if type(result) is Slot:
+        return tracer.tensor(result)
+    if isinstance(result, Expr):
+        return tracer.pin(result, f"{op} gives a plain number")
+    several = len(torch_private.schema(op).returns) > 1
+    return tuple(tracer.outward(result)) if several else tracer.outward(result)
+
+
+def _fresh_constant(tracer: Tracer, tensor: torch.Tensor) -> Slot:
+    real = tensor if tensor.untyped_storage().resizable() else tensor.clone()
+    slot = Slot(Content(tracer.recorder.constant(real), real), views.real_layout(real))
+    if real is not tensor:
+        tracer.memory.watched[slot] = tensor
+    return slot
+
+
+def route(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    is_complex = tracer.has_complex and op not in COMPLEX_VIEWS and _involves_complex(args)
+    for step in _COMPLEX_STEPS if is_complex else _STEPS:
+        result = step(tracer, op, args)
+        if result is not NotImplemented:
+            return result
+    return record(tracer, op, args)  # lowering reports all such nodes together
+
+
+def _involves_complex(args: tuple[Any, ...]) -> bool:
+    return any(
+        _involves_complex(arg)
+        if type(arg) is tuple
+        else type(arg) is complex
+        or getattr(arg.held.value.dtype if type(arg) is Slot else arg, "is_complex", 0) is True
+        for arg in args
+    )
+
+
+def _handled(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    handler = _HANDLERS.get(op)
+    return handler(tracer, *args) if handler else NotImplemented
+
+
+def _by_rule(tracer: Tracer, op: Any, args: tuple[Any, ...], rule: Rule | None) -> Any:
+    if rule is None:
+        return NotImplemented
+    return decompose(tracer, op, args, lambda given: rule.function(*given[: rule.arity]))
+
+
+def _by_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    return _by_rule(tracer, op, args, registry.find_decomposition(op))
+
+
+def _by_complex_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    return _by_rule(tracer, op, args, registry.find_complex_decomposition(op))
+
+
+def _by_symbolic_function(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    rule = registry.find_symbolic(op)
+    if rule is None or (tracer.autocast and _casts_inside(op, tracer.autocast)):
+        return NotImplemented
+    varying = [i for i in registry.constant_positions(rule) if _varies(args[i])]
+    if not varying:
+        return record(tracer, op, args)
+    return _explored(tracer, op, lambda: tracer.outward(record(tracer, op, _pinned(tracer, op, args, varying))))
+
+
+def _explored(tracer: Tracer, op: Any, run: Callable[[], Any]) -> Any:
+    """`run` gives tensors, as a model's code would, and this gives their slots."""
+    result = regions.explore(tracer, (op, tracer.site()), run)
+    return tracer.inward(tuple(result) if isinstance(result, tuple) else result)
+
+
+def _casts_inside(op: Any, device: str) -> bool:
+    return op in (aten.einsum.default, aten.tensordot.default) and not torch_private.is_autocast_aware(op, device)
+
+
+def _varies(arg: Any) -> bool:
+    return isinstance(arg, Expr) or (type(arg) is tuple and any(map(_varies, arg)))
+
+
+def _pinned(tracer: Tracer, op: Any, args: tuple[Any, ...], positions: list[int]) -> tuple[Any, ...]:
+    def pin(arg: Any, name: str) -> Any:
+        why = f"`{name}` of {op.overloadpacket.__name__} must be a constant"
+        return tuple(pin(item, name) for item in arg) if type(arg) is tuple else tracer.pin(arg, why)
+
+    return tuple(pin(arg, signature(op).names[i]) if i in positions else arg for i, arg in enumerate(args))
+
+
+def _by_pytorch(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    """Trace the op's composite kernel, PyTorch's decomposition of it, or a custom op's Python kernel."""
+    if traits(op).is_composite:
+        plain = [i for i, kind in enumerate(signature(op).types) if "SymInt" not in kind and "number" not in kind]
+        kernel = torch_private.composite_kernel(op)
+
+        def run() -> Any:
+            given = tracer.outward(_pinned(tracer, op, args, [i for i in plain if _varies(args[i])]))
+            return _resume(tracer, lambda: invoke(kernel, op, given), native=True)
+
+        return _explored(tracer, op, run)
+    function = torch_private.torch_decomposition(op)
+    if function is not None:
+        return decompose(tracer, op, args, functools.partial(invoke, function, op))
+    if op.namespace not in ("aten", "prims") and (function := torch_private.python_kernel(op, "cpu")):
+        try:
+            return decompose(tracer, op, args, functools.partial(invoke, function, op))
+        except UnsupportedError:
+            return NotImplemented
+    return NotImplemented
+
+
+_STEPS = (_handled, _by_decomposition, _by_symbolic_function, _by_pytorch)
+_COMPLEX_STEPS = (_by_complex_decomposition, _handled, _by_decomposition, _by_pytorch)
+
+
+def _resume(tracer: Tracer, function: Callable[[], Any], native: bool) -> Any:
+    """A composite's inner operators are autocast one by one, as they are in eager mode."""
+    if not (native and tracer.autocast):
+        return tracer.resume(function, native)
+    context = functools.partial(torch.autocast, tracer.autocast, torch.get_autocast_dtype(tracer.autocast))
+    return tracer.resume(lambda: context()(function)(), native)
+
+
+def decompose(tracer: Tracer, op: Any, args: tuple[Any, ...], function: Callable[[list[Any]], Any]) -> Any:
+    """Trace `function` in the op's place. PyTorch's own kernel still gives the dtypes, strides, aliases and errors."""
+    about = traits(op)
+    call = None if about.is_view or about.is_mutable else _Call(tracer, op, args)
+    if call and call.is_fixed and call.is_small() and not call.aliases():
+        return call.constants()
+
+    def run() -> Any:
+        given = tracer.outward(args)
+        return tracer.resume(lambda: function(given))
+
+    try:
+        result = _explored(tracer, op, run)
+    except Exception:
+        if call:
+            call.result()  # if PyTorch rejects the call too, its message is the better one
+        raise
+    return call.adopt(result) if result is not NotImplemented and call and call.reals() else result
+
+
+def record(tracer: Tracer, op: Any, args: tuple[Any, ...], links: bool = True) -> Any:
+    """Run the op for real, and make it a node or, if it depends on no input, a constant."""
+    call, about = _Call(tracer, op, args), traits(op)
+    if call.is_fixed and (call.is_small() or registry.find_symbolic(op) is None or tracer.has_complex):
+        result = call.constants()
+    elif not call.reals():
+        raise UnsupportedError(f"{op} at {tracer.recorder.origin()} gives no tensor, and cannot be exported.")
+    elif (result := call.node()) is None:
+        return _explored(tracer, op, lambda: _with_ranks(tracer, op, args, call))
+    if links and (about.is_view or about.is_composite) and type(result) is Slot:
+        for position, (arg, real) in enumerate(zip(args, call.real_args)):
+            if type(arg) is Slot and torch_private.shares_storage(real, result.held.real):
+                views.link(tracer, op, args, position, result)
+                break
+    return result
+
+
+def _with_ranks(tracer: Tracer, op: Any, args: tuple[Any, ...], call: _Call) -> Any:
+    for slot in call.inputs:
+        tracer.sizes(slot)
+    return tracer.outward(record(tracer, op, args))
+
+
+class _Call:
+    """An operator's arguments as IR and as real values, and its real result."""
+
+    def __init__(self, tracer: Tracer, op: Any, args: tuple[Any, ...]) -> None:
+        self.tracer, self.op = tracer, op
+        self.inputs: list[Slot] = []
+        self.is_fixed = not traits(op).is_random
+        self._unranked = False
+        self._tensors: list[torch.Tensor] = []
+        self._result: Any = NotImplemented
+        self._key: list[Any] = [op]
+        self.ir_args, self.real_args = self._split(args)
+
+    def _split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        irs, reals, recorder = [], [], self.tracer.recorder
+        for arg in args:
+            kind = type(arg)
+            ir = real = arg
+            if kind is Slot:
+                ir, real, _, _ = self.tracer.memory.read(arg)
+                self.inputs.append(arg)
+                self._tensors.append(real)
+                self.is_fixed = self.is_fixed and recorder.is_fixed(ir)
+                self._unranked |= ir.shape is None
+            elif kind is tuple:
+                ir, real = self._split(arg)
+            elif isinstance(arg, Expr):
+                real, self.is_fixed = recorder.number(arg), False
+            elif kind in (float, bool, complex):
+                self._key.append((len(irs), repr(arg)))  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
+            irs.append(ir)
+            reals.append(real)
+        return tuple(irs), tuple(reals)
+
+    def result(self) -> Any:
+        if self._result is NotImplemented:
+            try:
+                self._result = invoke(self.op, self.op, writes.shielded(self.op, self.real_args))
+            except Exception as error:
+                self._pin_if_caught(type(error))
+                raise
+        return self._result
+
+    def _pin_if_caught(self, error: type[Exception]) -> None:
+        tracer = self.tracer
+        if frames.may_catch(tracer.recorder.root_frame, error):
+            for size in (size for slot in self.inputs for size in tracer.sizes(slot)):
+                tracer.pin(size, f"the model catches an error that {self.op} raises at this size")
+
+    def reals(self) -> list[torch.Tensor]:
+        return tensors_of(self.result())
+
+    def is_small(self) -> bool:
+        return all(real.numel() <= SMALL_CONSTANT for real in self.reals())
+
+    def aliases(self) -> bool:
+        return any(torch_private.shares_storage(a, b) for a in self.reals() for b in self._tensors)
+
+    def _slot(self, value: Any, real: torch.Tensor) -> Slot:
+        return Slot(Content(value, real), views.fresh_layout(value, real, self.inputs, traits(self.op).follows_input))
+
+    def _structured(self, slots: list[Slot]) -> Any:
+        remaining = iter(slots)
+
+        def rebuild(part: Any) -> Any:
+            if isinstance(part, torch.Tensor):
+                return next(remaining)
+            return tuple(map(rebuild, part)) if isinstance(part, list | tuple) else part
+
+        return rebuild(self.result())
+
+    def constants(self) -> Any:
+        key, constant = (*self._key, self.ir_args), self.tracer.recorder.constant
+        return self._structured([self._slot(constant(real, (key, i)), real) for i, real in enumerate(self.reals())])
+
+    def node(self) -> Any:
+        """None if the op needs a rank that is not known."""
+        recorder, op, reals = self.tracer.recorder, self.op, self.reals()
+        if traits(op).is_random:
+            recorder.draws += 1
+            self._key.append(recorder.draws)
+        node = recorder.find(
+            (*self._key, self.ir_args), lambda: recorder.inferred(op, find_rule(op), self.ir_args, reals)
+        )
+        if self._unranked and needs_rank(node, self.tracer.opset):
+            return None
+        recorder.add(node, reals)
+        if self.is_fixed:
+            recorder.fixed.update(node.outputs)
+        return self._structured([self._slot(value, real) for value, real in zip(node.outputs, reals)])
+
+    def adopt(self, traced: Any) -> Any:
+        """A decomposition's values, in tensors that are laid out and aliased as PyTorch's are."""
+        tracer, slots = self.tracer, []
+        pairs = zip(torch_private.tree_flatten(self.result())[0], torch_private.tree_flatten(traced)[0], strict=True)
+        for real, slot in pairs:
+            if not isinstance(real, torch.Tensor):
+                continue
+            if slot is None:
+                slot = Slot(Content(tracer.recorder.constant(real), real))
+            if slot.held.value.dtype != real.dtype:
+                slot = tracer.call(aten._to_copy.default, slot, real.dtype)
+            value, own, *_ = tracer.memory.read(slot)
+            if own.shape != real.shape and tracer.recorder.genuine and not traits(self.op).is_random:
+                raise UnsupportedError(
+                    f"{self.op} at {tracer.recorder.origin()} cannot be exported: its decomposition gives shape "
+                    f"{list(own.shape)} where PyTorch gives {list(real.shape)}."
+                )
+            if not any(torch_private.shares_storage(real, given) for given in self._tensors):
+                slot = self._slot(value, real if own.shape == real.shape else own)
+            slots.append(slot)
+        return self._structured(slots)
+
+
+def _to_copy(tracer: Tracer, x: Slot, dtype: Any, layout: Any, device: Any, *rest: Any) -> Any:
+    real = x.held.real
+    unchanged = dtype in (None, real.dtype) and device in (None, real.device) and layout in (None, real.layout)
+    return views.clone(tracer, x, rest[-1]) if unchanged else NotImplemented
+
+
+def _to_dtype(tracer: Tracer, x: Slot, dtype: Any, non_blocking: bool, copy: bool, memory_format: Any) -> Any:
+    if copy or memory_format is not None:
+        return NotImplemented
+    return x if dtype == x.held.value.dtype else tracer.call(aten._to_copy.default, x, dtype)
+
+
+def _parts(cut: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda tracer, x, *args: tracer.inward(list(cut(tracer, tracer.tensor(x), *map(numbers.wrap, args))))
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    aten.reshape.default: views.reshape,
+    aten.view.default: functools.partial(views.reshape, always_view=True),
+    aten._unsafe_view.default: views.reshape,
+    aten._reshape_alias.default: lambda tracer, x, sizes, _: views.reshape(tracer, x, sizes, always_view=True),
+    aten.flatten.using_ints: views.flatten,
+    aten.contiguous.default: views.contiguous,
+    aten.clone.default: views.clone,
+    aten.lift_fresh_copy.default: views.clone,
+    aten.alias.default: views.alias,
+    aten.detach.default: views.alias,
+    aten.as_strided.default: views.as_strided,
+    aten._to_copy.default: _to_copy,
+    aten.to.dtype: _to_dtype,
+    aten.unbind.int: _parts(sequences.unbind),
+    aten.split.Tensor: _parts(sequences.split),
+    aten.unsafe_split.Tensor: _parts(sequences.split),
+    aten.chunk.default: _parts(sequences.chunk),
+    aten.unsafe_chunk.default: _parts(sequences.chunk),
+}

@@ -1,0 +1,266 @@
+"""Snapshots of the Python objects that a model can reach, to see what it changed and to put it back."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import operator
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy
+import torch
+
+from exporter.tracer import frames, higher_order
+from shape_inference import torch_private
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "<absent>"
+
+
+ABSENT = _Absent()
+"""What an unbound variable holds."""
+
+Changes = dict[int, tuple[Any, Any]]
+"""By id, a holder and the contents to give it."""
+
+_ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size, type, types.ModuleType}
+_OPEN_LIBRARY_MODULES = ("collections", "types", "argparse")
+
+
+class Attributes:
+    """Some names of a module's globals, or an object's `__slots__`, seen as one holder."""
+
+    def __init__(self, owner: Any, names: Iterable[str]) -> None:
+        self.owner, self.names = owner, tuple(names)
+
+    def get(self) -> dict[str, Any]:
+        if isinstance(self.owner, dict):
+            return {name: self.owner[name] for name in self.names if name in self.owner}
+        return {name: getattr(self.owner, name) for name in self.names if hasattr(self.owner, name)}
+
+    def put(self, contents: dict[str, Any]) -> None:
+        if isinstance(self.owner, dict):
+            self.owner.update(contents)
+        else:
+            for name, value in contents.items():
+                object.__setattr__(self.owner, name, value)
+
+
+def contents(holder: Any) -> Any:
+    """A shallow copy: a dict, a list, a set, or for a variable a list of its one value."""
+    if isinstance(holder, dict):
+        return dict((collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict).items(holder))
+    if isinstance(holder, types.CellType):
+        return [ABSENT if holder == _EMPTY_CELL else holder.cell_contents]
+    if isinstance(holder, Attributes):
+        return holder.get()
+    return list.copy(holder) if isinstance(holder, list) else set(holder) if isinstance(holder, set) else list(holder)
+
+
+_EMPTY_CELL = types.CellType()
+
+
+def fill(holder: Any, new: Any) -> None:
+    if isinstance(holder, dict):
+        # Subclasses override these to forbid or to mirror a change, and here it only needs undoing.
+        base: Any = collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict
+        for key in list(base.keys(holder)) if list(base.keys(holder))[: len(new)] != list(new) else ():
+            base.__delitem__(holder, key)
+        for key in [key for key in base.keys(holder) if key not in new]:
+            base.__delitem__(holder, key)
+        for key, value in new.items():
+            base.__setitem__(holder, key, value)
+    elif isinstance(holder, types.CellType):
+        holder.cell_contents = new[0]
+        if new[0] is ABSENT:
+            del holder.cell_contents
+    elif isinstance(holder, Attributes):
+        holder.put(new)
+    elif isinstance(holder, list):
+        list.__setitem__(holder, slice(None), new)
+    else:
+        holder.clear()
+        (holder.update if isinstance(holder, set) else holder.extend)(new)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if len(a) != len(b) or not all(map(operator.is_, a, b)):
+        return False
+    return not isinstance(a, dict) or all(map(operator.is_, a.values(), b.values()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_open(kind: type) -> bool:
+    """Loggers, locks and the like belong to the process rather than to the model."""
+    package = str(kind.__module__).partition(".")[0]
+    return not issubclass(kind, type) and (package not in sys.stdlib_module_names or package in _OPEN_LIBRARY_MODULES)
+
+
+def _global_names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_global_names(c) for c in code.co_consts if isinstance(c, types.CodeType)))
+
+
+def _is_project_file(file: str) -> bool:
+    return frames.role_of(file) is frames.Role.USER and "site-packages" not in file
+
+
+class Snapshot:
+    def __init__(self, *roots: Any) -> None:
+        self.tensors: list[torch.Tensor] = []
+        self.has_iterator = False
+        self._saved: Changes = {}
+        self._empty: list[Any] = []
+        self._seen: dict[int, Any] = {}
+        self._globals: dict[int, set[str]] = {}
+        pending = list(roots)
+        while pending:
+            item = pending.pop()
+            kind = type(item)
+            if kind in _ATOMS or id(item) in self._seen:
+                continue
+            self._seen[id(item)] = item
+            if kind in (collections.OrderedDict, dict, set) and not item:
+                self._empty.append(item)  # each module has a dozen
+            else:
+                pending += self._visit(item, kind)
+
+    def _visit(self, item: Any, kind: type) -> Iterable[Any]:
+        if issubclass(kind, torch.Tensor):
+            self.tensors.append(item)
+            return ()
+        if kind is types.FunctionType:
+            return [*(item.__closure__ or ()), item.__defaults__, *self._globals_of(item)]
+        if kind is types.MethodType:
+            return item.__self__, item.__func__
+        if kind is functools.partial:
+            return item.func, item.args, item.keywords
+        inner: list[Any] = []
+        if issubclass(kind, dict | list | set | collections.deque | types.CellType | Attributes):
+            saved = contents(item)
+            self._saved[id(item)] = (item, saved)
+            inner += saved.values() if isinstance(saved, dict) else saved
+        elif issubclass(kind, tuple):
+            inner += item
+        elif hasattr(kind, "__next__"):
+            self.has_iterator = True
+        if (
+            kind not in (dict, list, Attributes)
+            and _is_open(kind)
+            and not kind.__module__.startswith("shape_inference")
+        ):
+            if kind.__dictoffset__:
+                inner.append(object.__getattribute__(item, "__dict__"))
+            if hasattr(kind, "__dataclass_fields__") and hasattr(kind, "__slots__"):
+                inner.append(Attributes(item, kind.__slots__))
+            inner.append(getattr(kind, "forward", None))
+        return inner
+
+    def _globals_of(self, function: types.FunctionType) -> list[Attributes]:
+        if not _is_project_file(function.__code__.co_filename):
+            return []
+        taken = self._globals.setdefault(id(function.__globals__), set())
+        names = _global_names(function.__code__) - taken
+        taken |= names
+        return [Attributes(function.__globals__, names & function.__globals__.keys())]
+
+    def __contains__(self, item: Any) -> bool:
+        return id(item) in self._seen
+
+    def before(self, holder: Any) -> Any:
+        return self._saved[id(holder)][1] if id(holder) in self._saved else contents(type(holder)())
+
+    def modules(self) -> list[torch.nn.Module]:
+        return [item for item in self._seen.values() if isinstance(item, torch.nn.Module)]
+
+    def holders(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._saved.values())
+
+    def changes(self) -> Changes:
+        now = ((holder, saved, contents(holder)) for holder, saved in self._saved.values())
+        changed = {id(holder): (holder, new) for holder, saved, new in now if not _same(saved, new)}
+        return changed | {id(holder): (holder, contents(holder)) for holder in filter(None, self._empty)}
+
+    def restore(self) -> Changes:
+        """Put everything back, and return what was undone."""
+        changes = self.changes()
+        for holder, _ in changes.values():
+            fill(holder, self.before(holder))
+        return changes
+
+
+def apply(changes: Changes) -> None:
+    for holder, new in changes.values():
+        fill(holder, new)
+
+
+@contextlib.contextmanager
+def random_state_kept() -> Iterator[None]:
+    with torch_private.dispatch_off(), torch_private.torch_function_off():
+        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        states = random.getstate(), numpy.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        with torch_private.dispatch_off(), torch_private.torch_function_off():
+            random.setstate(states[0])
+            numpy.random.set_state(states[1])
+            torch.set_rng_state(states[2])
+            torch.cuda.set_rng_state_all(gpus)
+
+
+class _CopyOnWrite(torch_private.DispatchMode):
+    """Copies the storage of a watched tensor just before the first write to it."""
+
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        super().__init__()
+        self._watched = {torch_private.storage_identity(tensor) for tensor in tensors}
+        self.copies: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for place in _written_arguments(op):
+            target = args[place[0]] if place[0] < len(args) else (kwargs or {}).get(place[1])
+            for tensor in target if isinstance(target, list | tuple) else [target]:
+                if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
+                    self._watched.remove(identity)
+                    self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
+        return op(*args, **(kwargs or {}))
+
+
+@functools.cache
+def _written_arguments(op: Any) -> list[tuple[int, str]]:
+    """Batch norm updates its running statistics without saying so in its schema."""
+    arguments = enumerate(torch_private.schema(op).arguments)
+    return [
+        (i, a.name) for i, a in arguments if a.name.startswith("running_") or (a.alias_info and a.alias_info.is_write)
+    ]
+
+
+def _has_storage(tensor: Any) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+
+
+@contextlib.contextmanager
+def preserved(*roots: Any) -> Iterator[None]:
+    """Run a model eagerly, then restore its attributes, its containers, the tensors that it wrote and the RNG."""
+    snapshot = Snapshot(*roots)
+    tensors = [(tensor, tensor.data) for tensor in snapshot.tensors if _has_storage(tensor)]
+    guard = _CopyOnWrite([tensor for tensor, _ in tensors])
+    try:
+        with random_state_kept(), higher_order.as_plain_python(), torch_private.uncompiled(), guard:
+            yield
+    finally:
+        snapshot.restore()
+        for storage, copy in guard.copies:
+            if storage.nbytes() != copy.nbytes():
+                storage.resize_(copy.nbytes())
+            storage.copy_(copy)
+        for tensor, data in tensors:
+            if tensor.dtype != data.dtype or not tensor.is_set_to(data):
+                tensor.data = data

@@ -1,0 +1,419 @@
+"""Python's arithmetic and logic on numbers and expressions alike, simplifying as it builds.
+
+An integer is kept as a sum of terms, each a coefficient times a product of factors. Sums inside a product are not
+multiplied out, so that `numel // known sizes` cancels. Floats are not reordered, so they round as Python's do.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from shape_inference.expr import (
+    FLOAT_FUNCTIONS,
+    MEANINGS,
+    ROUNDINGS,
+    Expr,
+    Number,
+    Size,
+    Symbol,
+    Truth,
+    bounds,
+    kind_of,
+    make,
+)
+
+Terms = dict[tuple[Expr, ...], int]
+_PROOF_DEPTH = 4
+
+
+def _binary(op: str) -> Callable[[Callable[[Any, Any], Any]], Callable[[Number, Number], Any]]:
+    """Fold plain numbers, give both operands one kind, and remember results."""
+
+    def decorate(build: Callable[[Any, Any], Any]) -> Callable[[Number, Number], Any]:
+        @functools.lru_cache(maxsize=8192, typed=True)
+        def promoted(a: Number, b: Number) -> Any:
+            convert = to_float if float in (kind_of(a), kind_of(b)) else to_int
+            return build(convert(a), convert(b))
+
+        @functools.wraps(build)
+        def apply(a: Number, b: Number) -> Any:
+            return promoted(a, b) if isinstance(a, Expr) or isinstance(b, Expr) else MEANINGS[op](a, b)
+
+        return apply
+
+    return decorate
+
+
+def _is(x: Any, op: str) -> bool:
+    return isinstance(x, Expr) and x.op == op
+
+
+def _ordered(operands: Iterable[Any]) -> list[Any]:
+    return sorted(operands, key=lambda x: x.serial if isinstance(x, Expr) else -1)
+
+
+def _terms(x: Any) -> Terms:
+    if not isinstance(x, Expr):
+        return {(): x} if x else {}
+    if x.op == "add":
+        return {factors: c for arg in x.args for factors, c in _terms(arg).items()}
+    return {x.args[1:]: x.args[0]} if x.op == "mul" else {(x,): 1}
+
+
+def _from_terms(terms: Terms) -> Any:
+    parts = []
+    for factors, c in sorted(terms.items(), key=lambda term: [f.serial for f in term[0]]):
+        if c:
+            parts.append(
+                c if not factors else factors[0] if (c, len(factors)) == (1, 1) else make("mul", int, c, *factors)
+            )
+    return make("add", int, *parts) if len(parts) > 1 else parts[0] if parts else 0
+
+
+def split_linear(x: Size) -> tuple[int, Any, int]:
+    """`(scale, body, offset)` with `x == scale * body + offset`, the same body for every scale and offset."""
+    terms = _terms(x)
+    offset = terms.pop((), 0)
+    if not terms:
+        return 0, 0, offset
+    scale = math.gcd(*terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
+    return scale, _from_terms({factors: c // scale for factors, c in terms.items()}), offset
+
+
+def _factors(x: Size) -> tuple[int, list[Expr]]:
+    terms = _terms(x)
+    if len(terms) <= 1:
+        return next(((c, list(factors)) for factors, c in terms.items()), (0, []))
+    common = math.gcd(*terms.values())
+    return common, [_from_terms({factors: c // common for factors, c in terms.items()})]
+
+
+def _from_factors(scale: int, factors: list[Expr]) -> Any:
+    if len(factors) == 1:
+        return _from_terms({inner: c * scale for inner, c in _terms(factors[0]).items()})
+    return _from_terms({tuple(_ordered(factors)): scale})
+
+
+@_binary("add")
+def add(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return make("add", float, a, b)
+    terms = _terms(a)
+    for factors, c in _terms(b).items():
+        terms[factors] = terms.get(factors, 0) + c
+    return _from_terms(terms)
+
+
+def sub(a: Number, b: Number) -> Any:
+    return add(a, mul(b, -1))
+
+
+@_binary("mul")
+def mul(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return a if b == 1 else b if a == 1 else make("mul", float, a, b)
+    (scale, factors), (other_scale, others) = _factors(a), _factors(b)
+    return _from_factors(scale * other_scale, factors + others)
+
+
+def prod(sizes: Iterable[Size]) -> Any:
+    return functools.reduce(mul, sizes, 1)
+
+
+def _cancel(a: Size, b: Size) -> tuple[Any, Any]:
+    (scale, factors), (divisor, divisors) = _factors(a), _factors(b)
+    for factor in list(divisors):
+        if factor in factors:
+            factors.remove(factor)
+            divisors.remove(factor)
+    common = (math.gcd(scale, divisor) or 1) * (-1 if divisor < 0 else 1)
+    return _from_factors(scale // common, factors), _from_factors(divisor // common, divisors)
+
+
+@_binary("floordiv")
+def floordiv(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return to_float(rounded("round", truediv(sub(a, mod(a, b)), b)))
+    a, b = _cancel(a, b)
+    if isinstance(b, Expr):
+        return 0 if a == 0 else make("floordiv", int, a, b)
+    terms = _terms(a)
+    carry, offset = divmod(terms.pop((), 0), b)
+    whole = add(_from_terms({factors: c // b for factors, c in terms.items() if c % b == 0}), carry)
+    rest = {factors: c for factors, c in terms.items() if c % b}
+    if not rest:
+        return whole
+    common = math.gcd(b, *rest.values())
+    body, offset, b = _from_terms({f: c // common for f, c in rest.items()}), offset // common, b // common
+    if _is(body, "floordiv") and isinstance(inner := body.args[1], int):
+        return add(whole, floordiv(add(body.args[0], offset * inner), inner * b))
+    return add(whole, make("floordiv", int, add(body, offset), b))
+
+
+@_binary("mod")
+def mod(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return make("mod", float, a, b)
+    if a == 0 or _cancel(a, b)[1] == 1:
+        return 0
+    if isinstance(b, int) and b > 0:
+        rest: Any = 0
+        for factors, c in _terms(a).items():
+            if len(factors) == 1 and factors[0].op == "mod" and factors[0].args[1] == b:
+                rest = add(rest, mul(c, factors[0].args[0]))
+            elif c % b:
+                rest = add(rest, _from_terms({factors: c if factors else c % b}))
+        if rest != a:
+            return mod(rest, b)
+    return a if least(a) >= 0 and least(sub(b, a)) > 0 else make("mod", int, a, b)
+
+
+@_binary("truediv")
+def truediv(a: Any, b: Any) -> Any:
+    return make("truediv", float, to_float(a), to_float(b))
+
+
+def power(a: Number, b: Number) -> Any:
+    if not isinstance(a, Expr) and not isinstance(b, Expr):
+        return a**b
+    if float in (kind_of(a), kind_of(b)) or bounds(b)[0] < 0:
+        return make("pow", float, to_float(a), to_float(b))
+    return make("pow", int, to_int(a), to_int(b)) if isinstance(b, Expr) else prod([to_int(a)] * int(b))
+
+
+def least(x: Size, depth: int = _PROOF_DEPTH) -> float:
+    """A lower bound that sees relations which intervals miss, such as `n - min(n, 4) >= 0`."""
+    best = bounds(x)[0]
+    for factors, c in _terms(x).items() if depth and best < 0 else ():
+        if len(factors) != 1:
+            continue
+        (atom,) = factors
+        candidates, combine = _stand_ins(atom, larger=c < 0)
+        if candidates:
+            rest = sub(x, mul(c, atom))
+            best = max(best, combine(least(add(rest, mul(c, other)), depth - 1) for other in candidates))
+        if best >= 0:
+            break
+    return best
+
+
+def _stand_ins(atom: Expr, larger: bool) -> tuple[tuple[Any, ...], Callable[..., float]]:
+    """What may replace `atom` in a bound, and whether the best (`max`) or the worst (`min`) of them counts."""
+    if atom.op in ("min", "max"):
+        return atom.args, max if (atom.op == "min") == larger else min
+    if atom.op == "where":
+        return atom.args[1:], min
+    if larger and isinstance(atom, Symbol) and atom.limit is not None:
+        return (atom.limit,), max
+    if larger and atom.op in ("floordiv", "mod") and min(bounds(arg)[0] for arg in atom.args) >= 0:
+        return atom.args[:1], max
+    return (), max
+
+
+def _extreme(op: str, a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return where(lt(b, a) if op == "min" else lt(a, b), b, a)
+    kept: list[Any] = []
+
+    def beats(x: Size, y: Size) -> bool:
+        return least(sub(y, x) if op == "min" else sub(x, y)) >= 0
+
+    for x in (*(a.args if _is(a, op) else (a,)), *(b.args if _is(b, op) else (b,))):
+        if not any(beats(y, x) for y in kept):
+            kept = [y for y in kept if not beats(x, y)] + [x]
+    return make(op, int, *_ordered(kept)) if len(kept) > 1 else kept[0]
+
+
+minimum = _binary("min")(functools.partial(_extreme, "min"))
+maximum = _binary("max")(functools.partial(_extreme, "max"))
+
+
+@_binary("broadcast")
+def broadcast(a: Any, b: Any) -> Any:
+    """The size that two sizes broadcast to, given that they do."""
+    sizes = _ordered({x for size in (a, b) for x in (size.args if _is(size, "broadcast") else (size,))} - {1})
+    for size in sizes:
+        if eq(size, 1) is False:
+            return size
+    for size in list(sizes):
+        if any(_one_if_one(size, other) for other in sizes if other is not size):
+            sizes.remove(size)
+    return make("broadcast", int, *sizes) if len(sizes) > 1 else sizes[0]
+
+
+def _one_if_one(size: Expr, other: Expr) -> bool:
+    try:
+        return bool(substitute(size, {other: 1}) == 1)
+    except ArithmeticError:
+        return False
+
+
+def where(condition: Truth, a: Number, b: Number) -> Any:
+    if not isinstance(condition, Expr):
+        return a if condition else b
+    if condition.op == "not":
+        return where(condition.args[0], b, a)
+    if kind_of(a) is bool and kind_of(b) is bool:
+        return any_of(all_of(condition, to_bool(a)), all_of(negate(condition), to_bool(b)))
+    kind = float if float in (kind_of(a), kind_of(b)) else int
+    a, b = (to_float(a), to_float(b)) if kind is float else (to_int(a), to_int(b))
+    return a if a == b else make("where", kind, condition, a, b)
+
+
+def _by_cases(compare: Callable[[Any, Any], Any], body: Any, limit: int) -> Any:
+    """Turn a question about a choice between constants into a question about what chose."""
+    if _is(body, "where") and not (isinstance(body.args[1], Expr) and isinstance(body.args[2], Expr)):
+        return where(body.args[0], compare(body.args[1], limit), compare(body.args[2], limit))
+    return None
+
+
+@_binary("le")
+def le(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return make("le", bool, a, b)
+    gap = sub(b, a)
+    if least(gap) >= 0 or least(sub(-1, gap)) >= 0:
+        return least(gap) >= 0
+    scale, body, offset = split_linear(gap)
+    if scale > 0:
+        return negate(le(body, -(offset // scale) - 1))
+    by_cases = _by_cases(le, body, offset // -scale)
+    return make("le", bool, body, offset // -scale) if by_cases is None else by_cases
+
+
+@_binary("lt")
+def lt(a: Any, b: Any) -> Any:
+    return make("lt", bool, a, b) if kind_of(a) is float else le(add(a, 1), b)
+
+
+@_binary("eq")
+def eq(a: Any, b: Any) -> Any:
+    if kind_of(a) is float:
+        return make("eq", bool, a, b)
+    scale, body, offset = split_linear(sub(a, b))
+    if not scale:
+        return offset == 0
+    if offset % scale or le(a, b) is False or le(b, a) is False:
+        return False
+    by_cases = _by_cases(eq, body, -offset // scale)
+    return make("eq", bool, body, -offset // scale) if by_cases is None else by_cases
+
+
+def ne(a: Number, b: Number) -> Any:
+    return negate(eq(a, b))
+
+
+def negate(a: Truth) -> Any:
+    if not isinstance(a, Expr):
+        return not a
+    return a.args[0] if a.op == "not" else make("not", bool, a)
+
+
+def _connect(op: str, *conditions: Truth) -> Any:
+    deciding = op == "or"
+    parts = {part for c in conditions for part in (c.args if isinstance(c, Expr) and c.op == op else (c,))}
+    parts.discard(not deciding)
+    if deciding in parts or any(negate(part) in parts for part in parts):
+        return deciding
+    return make(op, bool, *_ordered(parts)) if len(parts) > 1 else next(iter(parts), not deciding)
+
+
+all_of = functools.partial(_connect, "and")
+any_of = functools.partial(_connect, "or")
+
+
+def to_bool(x: Number) -> Any:
+    return x if kind_of(x) is bool else ne(x, 0)
+
+
+def to_int(x: Number) -> Any:
+    if not isinstance(x, Expr):
+        return int(x)
+    return x if x.kind is int else where(x, 1, 0) if x.kind is bool else rounded("trunc", x)
+
+
+def to_float(x: Number) -> Any:
+    if not isinstance(x, Expr):
+        return float(x)
+    return x if x.kind is float else make("float", float, to_int(x))
+
+
+def _whole(x: Any) -> Any:
+    """The integer that a float is exactly, if it plainly is one."""
+    if isinstance(x, Expr):
+        return x.args[0] if x.op == "float" else None
+    return int(x) if x.is_integer() else None
+
+
+def rounded(how: str, x: Number) -> Any:
+    """`floor`, `ceil`, `trunc` or `round`, giving an integer."""
+    if not isinstance(x, Expr):
+        return ROUNDINGS[how](x)
+    if x.kind is not float:
+        return to_int(x)
+    if x.op == "float":
+        return x.args[0]
+    if how == "trunc" and x.lower >= 0:
+        how = "floor"
+    if x.op == "mul" and how != "round":
+        for size, scale in (x.args, x.args[::-1]):
+            # A short binary fraction multiplies without rounding, so the product is a ratio of integers.
+            if isinstance(scale, float) and (scale * 1024).is_integer() and _whole(size) is not None:
+                x = truediv(mul(_whole(size), int(scale * 1024)), 1024)
+    if _is(x, "truediv") and how in ("floor", "ceil") and None not in (ratio := [_whole(arg) for arg in x.args]):
+        return floordiv(*ratio) if how == "floor" else ceildiv(*ratio)
+    return make(how, int, x) if isinstance(x, Expr) else ROUNDINGS[how](x)
+
+
+def ceildiv(a: Size, b: Size) -> Any:
+    return floordiv(add(a, sub(b, 1)), b) if bounds(b)[0] >= 0 else mul(floordiv(mul(a, -1), b), -1)
+
+
+def float_function(name: str, x: Number) -> Any:
+    """One of `FLOAT_FUNCTIONS`."""
+    return make(name, float, to_float(x)) if isinstance(x, Expr) else MEANINGS[name](x)
+
+
+def _fold(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *operands: functools.reduce(combine, operands)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "add": _fold(add),
+    "mul": _fold(mul),
+    "min": _fold(minimum),
+    "max": _fold(maximum),
+    "broadcast": _fold(broadcast),
+    "floordiv": floordiv,
+    "truediv": truediv,
+    "mod": mod,
+    "pow": power,
+    "where": where,
+    "float": to_float,
+    "eq": eq,
+    "lt": lt,
+    "le": le,
+    "not": negate,
+    "and": all_of,
+    "or": any_of,
+    **{how: functools.partial(rounded, how) for how in ROUNDINGS},
+    **{name: functools.partial(float_function, name) for name in FLOAT_FUNCTIONS},
+}
+
+
+def substitute(x: Any, replacements: Mapping[Any, Any]) -> Any:
+    """`x` with some of its symbols or subexpressions replaced."""
+    done = dict(replacements)
+
+    def rebuild(part: Any) -> Any:
+        if not isinstance(part, Expr):
+            return part
+        if part not in done:
+            args = tuple(map(rebuild, part.args))
+            done[part] = part if args == part.args else _BUILDERS[part.op](*args)
+        return done[part]
+
+    return rebuild(x)

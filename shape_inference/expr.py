@@ -1,0 +1,186 @@
+"""Expressions over sizes and other numbers, each with a lower and an upper bound.
+
+They are interned: two that the algebra can show equal are one object, so `==` asks "provably the same?".
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+from shape_inference.intervals import UNBOUNDED, Interval, interval_of
+
+_serials = itertools.count()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+
+
+class Expr:
+    """An int, float or bool that is known only at run time. Build them with the functions in `algebra`."""
+
+    __slots__ = ("__weakref__", "args", "depth", "kind", "lower", "op", "serial", "symbols", "upper")
+
+    def __init__(self, op: str, args: tuple[Any, ...], kind: type, interval: Interval) -> None:
+        self.op = op
+        self.args = args
+        self.kind = kind
+        self.lower, self.upper = interval
+        self.serial = next(_serials)
+        inner = [arg for arg in args if isinstance(arg, Expr)]
+        self.depth: int = 1 + max((arg.depth for arg in inner), default=0)
+        self.symbols: frozenset[Symbol] = frozenset().union(*(arg.symbols for arg in inner))
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"`{self}` is not known until run time")
+
+    def __repr__(self) -> str:
+        return printing.text(self)
+
+    def __add__(self, other: Number) -> Any:
+        return algebra.add(self, other)
+
+    def __sub__(self, other: Number) -> Any:
+        return algebra.sub(self, other)
+
+    def __rsub__(self, other: Number) -> Any:
+        return algebra.sub(other, self)
+
+    def __mul__(self, other: Number) -> Any:
+        return algebra.mul(self, other)
+
+    def __neg__(self) -> Any:
+        return algebra.mul(self, -1)
+
+    def __floordiv__(self, other: Number) -> Any:
+        return algebra.floordiv(self, other)
+
+    def __rfloordiv__(self, other: Number) -> Any:
+        return algebra.floordiv(other, self)
+
+    def __truediv__(self, other: Number) -> Any:
+        return algebra.truediv(self, other)
+
+    def __rtruediv__(self, other: Number) -> Any:
+        return algebra.truediv(other, self)
+
+    def __mod__(self, other: Number) -> Any:
+        return algebra.mod(self, other)
+
+    def __rmod__(self, other: Number) -> Any:
+        return algebra.mod(other, self)
+
+    def __lt__(self, other: Number) -> Any:
+        return algebra.lt(self, other)
+
+    def __le__(self, other: Number) -> Any:
+        return algebra.le(self, other)
+
+    def __gt__(self, other: Number) -> Any:
+        return algebra.lt(other, self)
+
+    def __ge__(self, other: Number) -> Any:
+        return algebra.le(other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class Symbol(Expr):
+    """A number with a name of its own. `limit` is an upper bound in terms of other symbols."""
+
+    __slots__ = ("limit", "name")
+
+    def __init__(
+        self, name: str, lower: float = 0, upper: float = math.inf, *, kind: type = int, limit: Size | None = None
+    ) -> None:
+        super().__init__("symbol", (), kind, (lower, upper if limit is None else min(upper, bounds(limit)[1])))
+        self.name = name
+        self.limit = limit if isinstance(limit, Expr) else None
+        self.symbols = frozenset((self,))
+
+    @classmethod
+    def unbounded(cls, name: str, kind: type) -> Symbol:
+        return cls(name, *((0, 1) if kind is bool else UNBOUNDED), kind=kind)
+
+
+Size = int | Expr
+Number = int | float | bool | Expr
+Truth = bool | Expr
+
+
+def make(op: str, kind: type, *args: Any) -> Any:
+    """The one object for this expression, or a plain number if its bounds leave only one."""
+    key = (op, kind, args)
+    found = _interned.get(key)
+    if found is None:
+        lower, upper = (0, 1) if kind is bool else interval_of(op, kind, [bounds(arg) for arg in args])
+        if lower == upper and kind is int:
+            return int(lower)
+        found = _interned[key] = Expr(op, args, kind, (lower, upper))
+    return found
+
+
+def bounds(x: Number) -> Interval:
+    return (x.lower, x.upper) if isinstance(x, Expr) else (x, x)
+
+
+def kind_of(x: Number) -> type:
+    return x.kind if isinstance(x, Expr) else type(x)
+
+
+def symbols(x: Any) -> frozenset[Symbol]:
+    return x.symbols if isinstance(x, Expr) else frozenset()
+
+
+FLOAT_FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")
+ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "round": round,
+}
+MEANINGS: dict[str, Callable[..., Any]] = {
+    "add": lambda *terms: sum(terms),
+    "mul": lambda *factors: math.prod(factors),
+    "floordiv": operator.floordiv,
+    "truediv": operator.truediv,
+    "mod": operator.mod,
+    "pow": operator.pow,
+    "min": min,
+    "max": max,
+    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+    "float": float,
+    "eq": operator.eq,
+    "lt": operator.lt,
+    "le": operator.le,
+    "not": operator.not_,
+    **ROUNDINGS,
+    **{name: getattr(math, name) for name in FLOAT_FUNCTIONS},
+}
+
+
+def evaluate(x: Any, values: Mapping[Any, Any]) -> Any:
+    """The number that `x` stands for when its symbols have these values."""
+    return remember(x, dict(values)) if isinstance(x, Expr) else x
+
+
+def remember(x: Any, values: MutableMapping[Any, Any]) -> Any:
+    """Like `evaluate`, but adds each partial result to `values`."""
+    if not isinstance(x, Expr):
+        return x
+    if x in values or x.op == "symbol":
+        return values[x]
+    if x.op == "where":
+        result = remember(x.args[1 if remember(x.args[0], values) else 2], values)
+    elif x.op in ("and", "or"):
+        result = (all if x.op == "and" else any)(remember(arg, values) for arg in x.args)
+    else:
+        result = MEANINGS[x.op](*[remember(arg, values) for arg in x.args])
+    values[x] = result
+    return result
+
+
+from shape_inference import algebra, printing  # noqa: E402  (they build on Expr, whose operators call them)

@@ -1,0 +1,151 @@
+"""What is known along one path through a model, and what follows from it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shape_inference.algebra import split_linear
+from shape_inference.expr import Expr, Number, Symbol, Truth, evaluate
+from shape_inference.intervals import UNBOUNDED, Interval, interval_of
+
+_MOST_TRIES = 400
+
+
+class Facts:
+    """Conditions assumed true or false. Never changed: `given` returns new facts."""
+
+    def __init__(self) -> None:
+        self._truths: dict[Expr, bool] = {}
+        self._ranges: dict[Expr, Interval] = {}
+
+    def given(self, condition: Truth, truth: bool = True) -> Facts:
+        facts = Facts()
+        facts._truths, facts._ranges = dict(self._truths), dict(self._ranges)
+        facts._assume(condition, truth)
+        return facts
+
+    def _assume(self, condition: Truth, truth: bool) -> None:
+        if not isinstance(condition, Expr):
+            return None
+        if condition.op == "not":
+            return self._assume(condition.args[0], not truth)
+        self._truths[condition] = truth
+        if condition.op == ("and" if truth else "or"):
+            for part in condition.args:
+                self._assume(part, truth)
+        elif _about_integers(condition):
+            body, limit = condition.args
+            lower, upper = self.bounds(body)
+            if condition.op == "le":
+                self._narrow(body, *((lower, min(upper, limit)) if truth else (max(lower, limit + 1), upper)))
+            elif truth:
+                self._narrow(body, limit, limit)
+            else:
+                self._narrow(body, lower + (lower == limit), upper - (upper == limit))
+        return None
+
+    def _narrow(self, body: Expr, lower: float, upper: float) -> None:
+        self._ranges[body] = (lower, upper)
+        if body.op == "mul" and lower > 0:
+            for factor in body.args[1:]:
+                low, high = self.bounds(factor)
+                if low == 0:
+                    self._narrow(factor, 1, high)
+
+    def settle(self, condition: Truth) -> bool | None:
+        """Whether the condition holds, or None if the facts leave it open."""
+        if not isinstance(condition, Expr):
+            return bool(condition)
+        if condition in self._truths:
+            return self._truths[condition]
+        if condition.op == "not":
+            inner = self.settle(condition.args[0])
+            return None if inner is None else not inner
+        if condition.op in ("and", "or"):
+            deciding, parts = condition.op == "or", {self.settle(part) for part in condition.args}
+            return deciding if deciding in parts else None if None in parts else not deciding
+        if _about_integers(condition):
+            (lower, upper), limit = self.bounds(condition.args[0]), condition.args[1]
+            if lower > limit or (condition.op == "eq" and upper < limit):
+                return False
+            if upper <= limit and (condition.op == "le" or lower == limit):
+                return True
+        return None
+
+    def bounds(self, x: Number, known: dict[Expr, Interval] | None = None) -> Interval:
+        if not isinstance(x, Expr):
+            return x, x
+        if x.kind is not int or not self._truths:
+            return x.lower, x.upper
+        known = {} if known is None else known
+        if x not in known:
+            candidates = [(x.lower, x.upper), self._ranges.get(x, UNBOUNDED)]
+            if x.op == "where" and (taken := self.settle(x.args[0])) is not None:
+                candidates.append(self.bounds(x.args[1 if taken else 2], known))
+            elif x.args:
+                candidates.append(interval_of(x.op, int, [self.bounds(arg, known) for arg in x.args]))
+            if x.op == "add":
+                scale, body, offset = split_linear(x)
+                scaled = interval_of("mul", int, [(scale, scale), self._ranges.get(body, UNBOUNDED)])
+                candidates.append((scaled[0] + offset, scaled[1] + offset))
+            known[x] = max(c[0] for c in candidates), min(c[1] for c in candidates)
+        return known[x]
+
+    def witness(self, condition: Expr, near: Mapping[Any, Any]) -> dict[Symbol, Any] | None:
+        """New values for a few of the condition's symbols under which it holds along with these facts."""
+        wanted = [(condition, True), *((c, t) for c, t in self._truths.items() if c.symbols & condition.symbols)]
+        start = {symbol: near[symbol] for c, _ in wanted for symbol in c.symbols if symbol in near}
+        groups = dict.fromkeys([condition.symbols, frozenset(start)])
+        tries = (itertools.islice(_changes(free, condition, start), _MOST_TRIES) for free in groups)
+        for change in itertools.chain.from_iterable(tries):
+            try:
+                if all(evaluate(c, start | change) == truth for c, truth in wanted):
+                    return change
+            except (ArithmeticError, ValueError, KeyError):
+                continue
+        return None
+
+
+def _about_integers(condition: Expr) -> bool:
+    return condition.op in ("le", "eq") and isinstance(condition.args[1], int)
+
+
+def _constants(x: Any) -> set[int]:
+    parts, seen = [x], set()
+    while parts:
+        part = parts.pop()
+        if part not in seen:
+            seen.add(part)
+            parts += part.args if isinstance(part, Expr) else ()
+    return {abs(int(part)) for part in seen if not isinstance(part, Expr) and math.isfinite(part)}
+
+
+def _changes(chosen: frozenset[Symbol], condition: Expr, start: Mapping[Symbol, Any]) -> Iterator[dict[Symbol, Any]]:
+    """Likely values, nearest first, with 0 last: an empty tensor is the likeliest to make an op fail."""
+    free = sorted(chosen, key=lambda symbol: -symbol.serial)
+    marks = _constants(condition) | {value for value in start.values() if isinstance(value, int)}
+    options = []
+    for symbol in free:
+        now = start[symbol]
+        if symbol.kind is bool:
+            options.append([not now])
+            continue
+        values = {mark + step for mark in marks | {1} for step in (-1, 0, 1)} | {now + s for s in range(-8, 9)}
+        values |= {
+            now * 2,
+            now // 2,
+            *(now + mark for mark in marks),
+            *(mark * k for mark in marks for k in (2, 4, 32)),
+        }
+        allowed = [symbol.kind(value) for value in values if symbol.lower <= value <= symbol.upper and value != now]
+        options.append(sorted(allowed, key=lambda value: (value == 0, abs(value - now))))
+    for values_in_turn in itertools.zip_longest(*options):
+        yield from ({symbol: value} for symbol, value in zip(free, values_in_turn) if value is not None)
+    for value in options[0] if len(free) > 1 else ():
+        if all(symbol.kind is int and symbol.lower <= value <= symbol.upper for symbol in free):
+            yield dict.fromkeys(free, value)
+    for combination in itertools.product(*(values[:12] for values in options)):
+        yield dict(zip(free, combination))

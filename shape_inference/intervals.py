@@ -1,0 +1,75 @@
+"""The range of each operation, given the ranges of its operands."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+Interval = tuple[float, float]
+UNBOUNDED: Interval = (-math.inf, math.inf)
+
+
+def interval_of(op: str, kind: type, operands: Sequence[Interval]) -> Interval:
+    # An unbounded float may be NaN, of which no bound holds.
+    if op not in _RULES or (kind is float and UNBOUNDED in operands):
+        return UNBOUNDED
+    return _RULES[op](*operands)
+
+
+def hull(*operands: Interval) -> Interval:
+    return min(lower for lower, _ in operands), max(upper for _, upper in operands)
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _rounded(x: float, rounding: Callable[[float], int]) -> float:
+    return rounding(x) if math.isfinite(x) else x
+
+
+def _floordiv(a: Interval, b: Interval) -> Interval:
+    if b[0] < 0:
+        return UNBOUNDED
+
+    def quotient(x: float, y: float) -> float:
+        return x if math.isinf(x) else -(x < 0) if math.isinf(y) else x // y
+
+    corners = [quotient(x, max(y, 1)) for x in a for y in b]  # Python raises on a divisor of 0
+    return min(corners), max(corners)
+
+
+def _truediv(a: Interval, b: Interval) -> Interval:
+    if a[0] < 0 or b[0] < 0:
+        return UNBOUNDED
+    return 0, a[1] / b[0] if b[0] else math.inf
+
+
+def _mod(a: Interval, b: Interval) -> Interval:
+    if b[0] < 0:
+        return UNBOUNDED
+    below = b[1] if isinstance(b[1], float) else max(b[1] - 1, 0)
+    return 0, min(below, a[1]) if a[0] >= 0 else below
+
+
+def _rounding(a: Interval) -> Interval:
+    return _rounded(a[0], math.floor), _rounded(a[1], math.ceil)
+
+
+_RULES: dict[str, Callable[..., Interval]] = {
+    "add": lambda *terms: (sum(t[0] for t in terms), sum(t[1] for t in terms)),
+    "mul": lambda *factors: functools.reduce(_product, factors),
+    "floordiv": _floordiv,
+    "truediv": _truediv,
+    "mod": _mod,
+    "pow": lambda a, b: (0, math.inf) if a[0] >= 0 else UNBOUNDED,
+    "min": lambda *xs: (min(x[0] for x in xs), min(x[1] for x in xs)),
+    "max": lambda *xs: (max(x[0] for x in xs), max(x[1] for x in xs)),
+    "broadcast": hull,
+    "where": lambda _, a, b: hull(a, b),
+    "float": lambda a: (float(a[0]), float(a[1])),
+    "sqrt": lambda a: (math.sqrt(max(a[0], 0)), math.sqrt(max(a[1], 0))),
+    **dict.fromkeys(("floor", "ceil", "trunc", "round"), _rounding),
+}

@@ -1,0 +1,107 @@
+"""The layout of a view, from that of the tensor that it views; and of a new tensor, from its operands'."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shape_inference.algebra import eq, lt, where
+from shape_inference.expr import Size, Truth, evaluate, symbols
+from shape_inference.rules import movement
+from shape_inference.strides import Layout, dense_strides, view_strides
+from shape_inference.types import Shape
+
+_TYPICAL_SIZE = 1009
+
+
+@functools.lru_cache(maxsize=1024)
+def dense(shape: Shape, order: tuple[int, ...] | None = None) -> Layout:
+    return Layout(dense_strides(shape, order))
+
+
+@functools.lru_cache(maxsize=1024)
+def axis_order(strides: Shape) -> tuple[int, ...]:
+    """The axes from outermost to innermost, when no size is 0 or 1 by chance. Broadcast axes stay where they are."""
+    typical = {symbol: min(_TYPICAL_SIZE, symbol.upper) for stride in strides for symbol in symbols(stride)}
+    steps = [evaluate(stride, typical) for stride in strides]
+    moving = iter(sorted((axis for axis, step in enumerate(steps) if step), key=lambda axis: -steps[axis]))
+    return tuple(next(moving) if step else axis for axis, step in enumerate(steps))
+
+
+@functools.lru_cache(maxsize=1024)
+def reshaped(shape: Shape, layout: Layout, target: Shape) -> tuple[Truth, Layout] | None:
+    """When `reshape` gives a view rather than a copy, and the result's layout either way."""
+    if layout.strides == dense(shape).strides:
+        return True, Layout(dense(target).strides, layout.offset)
+    found = view_strides(shape, layout.strides, target)
+    if found is None:
+        return None
+    is_view, strides = found
+    either = tuple(where(is_view, view, copy) for view, copy in zip(strides, dense(target).strides))
+    return is_view, Layout(either, where(is_view, layout.offset, 0))
+
+
+def _from_front(index: Size, size: Size) -> Size:
+    return where(lt(index, 0), index + size, index)
+
+
+def _select(shape: Shape, strides: Shape, dim: int, index: Size) -> Layout:
+    return Layout(movement.replaced(strides, dim), strides[dim] * _from_front(index, shape[dim]))
+
+
+def _narrow(shape: Shape, strides: Shape, dim: int, start: Size, length: Size) -> Layout:
+    return Layout(strides, strides[dim] * _from_front(start, shape[dim]))
+
+
+def _slice(shape: Shape, strides: Shape, dim: int, start: Size | None, end: Size | None, step: Size) -> Layout:
+    first, _ = movement.slice_bounds(shape[dim], start, end)
+    return Layout(movement.replaced(strides, dim, strides[dim] * step), strides[dim] * first)
+
+
+def _unsqueeze(shape: Shape, strides: Shape, dim: int) -> Layout:
+    dim %= len(shape) + 1
+    return Layout((*strides[:dim], strides[dim] * shape[dim] if dim < len(shape) else 1, *strides[dim:]))
+
+
+def _squeeze(shape: Shape, strides: Shape, dims: Any = None) -> Layout:
+    chosen = range(len(shape)) if dims is None else [dims] if isinstance(dims, int) else dims
+    dropped = {dim % len(shape) for dim in chosen if shape and shape[dim] == 1}
+    return Layout(tuple(stride for dim, stride in enumerate(strides) if dim not in dropped))
+
+
+def _expand(shape: Shape, strides: Shape, sizes: Sequence[Size], implicit: bool) -> Layout:
+    added = len(sizes) - len(shape)
+    kept = zip(shape, strides, sizes[added:])
+    return Layout((0,) * added + tuple(s if new in (-1, old) else where(eq(old, 1), 0, s) for old, s, new in kept))
+
+
+def _diagonal(shape: Shape, strides: Shape, offset: int, first: int, second: int) -> Layout:
+    rest = [stride for dim, stride in enumerate(strides) if dim not in (first % len(shape), second % len(shape))]
+    start = where(lt(offset, 0), -offset * strides[first], offset * strides[second])
+    return Layout((*rest, strides[first] + strides[second]), start)
+
+
+def _unfold(shape: Shape, strides: Shape, dim: int, size: Size, step: Size) -> Layout:
+    return Layout((*movement.replaced(strides, dim, strides[dim] * step), strides[dim]) if shape else (1,))
+
+
+VIEWS: dict[str, Callable[..., Layout]] = {
+    "permute": lambda shape, strides, dims: Layout(movement.permute(strides, dims)),
+    "transpose": lambda shape, strides, first, second: Layout(movement.transpose(strides, first, second)),
+    "select": _select,
+    "narrow": _narrow,
+    "slice": _slice,
+    "unsqueeze": _unsqueeze,
+    "squeeze": _squeeze,
+    "expand": _expand,
+    "diagonal": _diagonal,
+    "unfold": _unfold,
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def viewed(name: str, shape: Shape, layout: Layout, args: tuple[Any, ...]) -> Layout:
+    """The layout after the view op `name`."""
+    strides, shift = VIEWS[name](shape, layout.strides, *args)
+    return Layout(strides, layout.offset + shift)

@@ -1,0 +1,51 @@
+"""Which axis each part of `x[...]` refers to, in the tensor as the user wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shape_inference.algebra import any_of, le, lt
+from shape_inference.expr import Expr, Size, bounds
+from shape_inference.types import Shape
+
+
+class IndexOutOfRange(IndexError):
+    def __init__(self, index: Size, dimension: int, size: Size) -> None:
+        limit = f"at most {bounds(size)[1]}" if isinstance(size, Expr) else size
+        super().__init__(f"index {index} is out of bounds for dimension {dimension} with size {limit}")
+
+
+class Advanced(NamedTuple):
+    """A tensor among the subscripts. A mask uses as many axes as it has, and any other tensor one."""
+
+    tensor: Any
+    axes: int = 1
+
+
+def axes_used(part: Any) -> int:
+    return part.axes if isinstance(part, Advanced) else int(part is not None and part is not Ellipsis)
+
+
+def locate(parts: Sequence[Any], shape: Shape | None) -> list[int]:
+    """The first axis that each part uses; after `...` it counts from the end if the rank is unknown.
+
+    Raises IndexError for too many parts, and for an integer that no size within the bounds allows.
+    """
+    used = sum(map(axes_used, parts))
+    if shape is not None and used > len(shape):
+        raise IndexError(f"too many indices for tensor of dimension {len(shape)}")
+    axis, axes = 0, []
+    for i, part in enumerate(parts):
+        axes.append(axis)
+        if part is Ellipsis:
+            axis = (0 if shape is None else len(shape)) - sum(map(axes_used, parts[i + 1 :]))
+        elif shape is not None and isinstance(part, int | Expr):
+            require_in_range(part, axis, shape[axis])
+        axis += axes_used(part)
+    return axes
+
+
+def require_in_range(index: Size, dimension: int, size: Size) -> None:
+    if any_of(le(size, index), lt(index, -size)) is True:
+        raise IndexOutOfRange(index, dimension, size)

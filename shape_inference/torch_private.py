@@ -1,0 +1,151 @@
+"""Every private PyTorch name that the project uses, so that a new release can break only this file."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+try:
+    from torch._decomp import decomposition_table
+    from torch._higher_order_ops.scan import scan
+    from torch._library import custom_ops
+    from torch._ops import OpOverload
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+
+    _C: Any = torch._C
+    TensorBase = _C.TensorBase
+    make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
+    no_torch_function = _C._disabled_torch_function_impl
+    shares_storage = _C._is_alias_of
+    any_autocast_enabled = _C._is_any_autocast_enabled
+    below_autograd = _C._AutoDispatchBelowADInplaceOrView
+    dispatch_off = _C._DisableTorchDispatch
+    torch_function_off = _C.DisableTorchFunction
+    MODULE_CALL = torch.nn.Module._call_impl.__code__
+    _EXPORT_FLAGS = {name: getattr(torch.compiler, name) for name in ("_is_compiling_flag", "_is_exporting_flag")}
+except (ImportError, AttributeError) as error:
+    raise ImportError(
+        f"torch {torch.__version__} has moved a private name that onnx-exporter relies on ({error}). "
+        "Upgrade onnx-exporter, or install an earlier torch."
+    ) from error
+
+__all__ = ["OpOverload", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first dispatch imports Dynamo and SymPy."""
+        return False
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def _has_kernel(op: Any, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel(op.name()) and _C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
+def is_composite(op: Any) -> bool:
+    """Whether PyTorch itself runs this op by calling others."""
+    return _has_kernel(op, "CompositeImplicitAutograd")
+
+
+def is_autocast_aware(op: Any, device: str) -> bool:
+    return _has_kernel(op, "AutocastCUDA" if device == "cuda" else "AutocastCPU")
+
+
+def composite_kernel(op: Any) -> Callable[..., Any]:
+    """The kernel that eager PyTorch runs; `op.decompose` may pick a Python stand-in."""
+    return lambda *args, **kwargs: op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def python_kernel(op: Any, device: str) -> Callable[..., Any] | None:
+    """The kernel of a `torch.library` op, if it is written in Python."""
+    definition = custom_ops.OPDEFS.get(op.name())
+    if definition is not None:
+        return definition._init_fn
+    key = _C.DispatchKey.CUDA if device == "cuda" else _C.DispatchKey.CPU
+    kernels = _C._dispatch_dump(op.name()).splitlines()
+    if any(line.startswith((key.name, "CompositeExplicit")) and ".cpp" not in line for line in kernels):
+        return lambda *args, **kwargs: op.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
+    return None
+
+
+def torch_decomposition(op: Any) -> Callable[..., Any] | None:
+    return decomposition_table.get(op)
+
+
+def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    return module._parameters, module._buffers
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+class Interception(NamedTuple):
+    """The state in which a model's code runs, kept so that a handler can run more such code."""
+
+    included: Any
+    excluded: Any
+    dispatch_mode: Any
+    function_mode: Any
+
+    @classmethod
+    def now(cls, dispatch_mode: Any, function_mode: Any) -> Interception:
+        keys = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
+        return cls(*keys, dispatch_mode, function_mode)
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        with _C._ForceDispatchKeyGuard(self.included, self.excluded), _C._EnableTorchFunction():
+            # PyTorch takes a mode off its stack while that mode's handler runs.
+            dispatch_popped, function_popped = not _C._len_torch_dispatch_stack(), not _C._len_torch_function_stack()
+            if dispatch_popped:
+                _C._push_on_torch_dispatch_stack(self.dispatch_mode)
+            if function_popped:
+                _C._push_on_torch_function_stack(self.function_mode)
+            try:
+                yield
+            finally:
+                if function_popped:
+                    _C._pop_torch_function_stack()
+                if dispatch_popped:
+                    _C._pop_torch_dispatch_stack(None)
+
+
+class _TrueInThisThread:
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __bool__(self) -> bool:
+        return threading.get_ident() == self._thread
+
+
+@contextlib.contextmanager
+def exporting() -> Iterator[None]:
+    """Make `torch.compiler.is_exporting()` and `is_compiling()` true in this thread."""
+    before = {name: getattr(torch.compiler, name) for name in _EXPORT_FLAGS}
+    vars(torch.compiler).update(dict.fromkeys(before, _TrueInThisThread()))
+    try:
+        yield
+    finally:
+        vars(torch.compiler).update(before)
+
+
+def uncompiled() -> Any:
+    """A context in which `torch.compile`d functions run eagerly; without Dynamo there are none."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Counts the writes to a tensor; those made in inference mode keep no count."""
+    return 0 if tensor.is_inference() else tensor._version

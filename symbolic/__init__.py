@@ -1,0 +1,18 @@
+"""The ONNX builder, the registry, and the export of each PyTorch operator. Knows no tracer."""
+
+from symbolic import decompositions, ops
+from symbolic.builder import Builder
+from symbolic.registry import decomposition, symbolic
+from symbolic.values import ONNX_TYPES, Operand, Unsupported, Value
+
+__all__ = [
+    "ONNX_TYPES",
+    "Builder",
+    "Operand",
+    "Unsupported",
+    "Value",
+    "decomposition",
+    "decompositions",
+    "ops",
+    "symbolic",
+]

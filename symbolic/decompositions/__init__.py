@@ -1,0 +1,5 @@
+"""Operators written in terms of simpler PyTorch operators, by family."""
+
+from shape_inference.registry import import_modules
+
+import_modules(__name__, __path__)

@@ -1,0 +1,106 @@
+"""The many spellings of reshaping, cutting and filling, in terms of a few."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symbolic.registry import decomposition
+
+aten = torch.ops.aten
+
+
+@decomposition("t")
+def t(x: Tensor) -> Tensor:
+    return x.transpose(0, -1) if x.dim() <= 2 else NotImplemented
+
+
+@decomposition("view_as")
+def view_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.view(other.shape)
+
+
+@decomposition("reshape_as")
+def reshape_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.reshape(other.shape)
+
+
+@decomposition("unflatten.int")
+def unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    dim %= x.dim()
+    given = [size for size in sizes if type(size) is not int or size != -1]
+    if len(given) < len(sizes):
+        sizes = [x.shape[dim] // math.prod(given) if type(size) is int and size == -1 else size for size in sizes]
+    return x.view(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+
+
+@decomposition("split_with_sizes.default unsafe_split_with_sizes.default split.sizes")
+def split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
+    assert sum(sizes) == x.shape[dim], f"split sizes {list(sizes)} do not add up to {x.shape[dim]}"
+    return [x.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+@decomposition("arange.default")
+def arange_to(end: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+    return aten.arange.start_step(0, end, 1, dtype=dtype, device=device)
+
+
+@decomposition("arange.start")
+def arange_between(start: Any, end: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+    return aten.arange.start_step(start, end, 1, dtype=dtype, device=device)
+
+
+@decomposition("fill.Scalar fill.Tensor")
+def fill(x: Tensor, value: Any) -> Tensor:
+    return aten.copy(
+        x, value if isinstance(value, Tensor) else aten.scalar_tensor(value, dtype=x.dtype, device=x.device)
+    )
+
+
+@decomposition("zero")
+def zero(x: Tensor) -> Tensor:
+    return fill(x, 0)
+
+
+@decomposition("new_full")
+def new_full(x: Tensor, sizes: Sequence[int], value: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+    return aten.full(sizes, value, dtype=dtype or x.dtype, device=device or x.device)
+
+
+@decomposition("full_like.default")
+def full_like(x: Tensor, value: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+    if type(x.dim()) is int:
+        return new_full(x, x.shape, value, dtype, layout, device)
+    return new_full(x, (), value, dtype, layout, device).expand_as(x).clone()
+
+
+def _filled_with(value: int) -> tuple[Callable[..., Tensor], ...]:
+    def fresh(sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
+        return aten.full(sizes, value, dtype=dtype or torch.get_default_dtype(), device=device)
+
+    def new(x: Tensor, sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
+        return new_full(x, sizes, value, dtype, layout, device)
+
+    def like(x: Tensor, dtype: Any, layout: Any, device: Any) -> Tensor:
+        return full_like(x, value, dtype, layout, device)
+
+    return fresh, new, like
+
+
+for _value, _names in (
+    (
+        0,
+        (
+            "zeros.default empty.memory_format",
+            "new_zeros.default new_empty.default",
+            "zeros_like.default empty_like.default",
+        ),
+    ),
+    (1, ("ones.default", "new_ones.default", "ones_like.default")),
+):
+    for _name, _function in zip(_names, _filled_with(_value)):
+        decomposition(_name)(_function)
