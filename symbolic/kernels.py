@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -29,3 +29,13 @@ def carrier(g: Builder, op: str, dtype: torch.dtype, allowed: tuple[torch.dtype,
             return dtype
         candidate = _WIDER[candidate]
     return candidate
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """PyTorch computes each operator on 16-bit floats in float32, and rounds once at its end."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def widened(g: Builder, x: Any) -> Any:
+    """An operand in the dtype that the operator's result is computed in, for a formula of several nodes."""
+    return g.cast(x, working_dtype(g.dtype))
