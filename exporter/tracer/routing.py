@@ -111,7 +111,7 @@ def _by_symbolic_function(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any
     rule = registry.find_symbolic(op)
     if rule is None or (tracer.autocast and _casts_inside(op, tracer.autocast)):
         return NotImplemented
-    varying = [i for i in registry.constant_positions(rule) if _varies(args[i])]
+    varying = [i for i in registry.constant_positions(rule) if i < len(args) and _varies(args[i])]
     if not varying:
         return record(tracer, op, args)
     return _explored(tracer, op, lambda: tracer.outward(record(tracer, op, _pinned(tracer, op, args, varying))))
