@@ -64,7 +64,12 @@ def is_autocast_aware(op: Any, device: str) -> bool:
 
 def composite_kernel(op: Any) -> Callable[..., Any]:
     """The kernel that eager PyTorch runs; `op.decompose` may pick a Python stand-in."""
-    return lambda *args, **kwargs: op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch_function_off():  # a function mode would be handed `op` itself, and dispatch it again
+            return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    return kernel
 
 
 def python_kernel(op: Any, device: str) -> Callable[..., Any] | None:
