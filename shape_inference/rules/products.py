@@ -1,0 +1,63 @@
+"""Matrix products, einsum and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from shape_inference.algebra import broadcast
+from shape_inference.expr import Size
+from shape_inference.registry import shape_rule
+from shape_inference.rules.elementwise import broadcast_shapes
+from shape_inference.types import Shape, Unranked
+
+_ELLIPSIS_LABELS = "".join(map(chr, range(0x100, 0x140)))
+
+
+@shape_rule("matmul mm bmm mv dot _int_mm")
+def matmul(a: Shape, b: Shape) -> Shape:
+    if len(b) == 1:
+        return a[:-1]
+    return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], b[-1])
+
+
+@shape_rule("addmm baddbmm addmv")
+def added_product(added: Shape, a: Shape, b: Shape) -> Shape:
+    return matmul(a, b)
+
+
+@shape_rule("linear")
+def linear(x: Any, weight: Shape) -> Any:
+    return Unranked(x.rank + len(weight) - 2) if isinstance(x, Unranked) else (*x[:-1], *weight[:-1])
+
+
+def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """One letter for each axis of each operand and of the result, with ellipses spelled out."""
+    left, arrow, output = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    widths = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
+    if not arrow:
+        output = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+
+    def spelled(term: str, width: int) -> str:
+        return term.replace("...", _ELLIPSIS_LABELS[:width][::-1])
+
+    return list(map(spelled, terms, widths)), spelled(output, max(widths))
+
+
+@shape_rule("einsum")
+def einsum(equation: str, shapes: Sequence[Shape]) -> Shape:
+    terms, output = einsum_labels(equation, list(map(len, shapes)))
+    sizes: dict[str, Size] = {}
+    for term, shape in zip(terms, shapes):
+        for label, size in zip(term, shape):
+            sizes[label] = broadcast(sizes.get(label, 1), size)
+    return tuple(sizes[label] for label in output)
+
+
+@shape_rule("scaled_dot_product_attention")
+def attention(
+    query: Shape, key: Shape, value: Shape, mask: Any, dropout: Any, causal: bool, scale: Any, grouped: bool
+) -> Shape:
+    shared = [(*x[:-3], 1) if grouped else x[:-2] for x in (key, value)]
+    return (*broadcast_shapes(query[:-2], *shared), query[-2], value[-1])

@@ -1,0 +1,80 @@
+"""Normalisation and embedding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from shape_inference import Size, algebra
+from symbolic.builder import Builder
+from symbolic.registry import symbolic
+from symbolic.values import Value
+
+
+def _or_filled(g: Builder, x: Value | None, number: float, sizes: Sequence[Size], dtype: torch.dtype) -> Value:
+    if x is not None:
+        return g.cast(x, dtype)
+    if all(isinstance(size, int) for size in sizes):
+        return g.const(torch.full(sizes, number, dtype=dtype))
+    return g.Expand(g.const(number, dtype), sizes)
+
+
+def _widest(x: Value, *others: Value | None) -> torch.dtype:
+    """Half-precision activations may come with float32 parameters."""
+    return max((other.dtype for other in (x, *others) if other is not None), key=lambda dtype: dtype.itemsize)
+
+
+@symbolic("batch_norm")
+def batch_norm(
+    g: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Value:
+    dtype, channels = _widest(x, mean), [g.size(mean, 0)]
+    weight, bias = _or_filled(g, weight, 1, channels, dtype), _or_filled(g, bias, 0, channels, dtype)
+    return g.BatchNormalization(g.cast(x, dtype), weight, bias, mean, variance, epsilon=eps)
+
+
+@symbolic("layer_norm")
+def layer_norm(
+    g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
+) -> Value:
+    dtype = _widest(x, weight, bias)
+    weight = _or_filled(g, weight, 1, sizes, dtype)
+    return g.LayerNormalization(g.cast(x, dtype), weight, bias, axis=-len(sizes), epsilon=eps)
+
+
+@symbolic("rms_norm")
+def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, eps: float | None) -> Value:
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    eps = torch.finfo(dtype).eps if eps is None else eps
+    if g.opset >= 23 and _widest(x, weight) == x.dtype != torch.float64:
+        return g.RMSNormalization(x, _or_filled(g, weight, 1, sizes, x.dtype), axis=-len(sizes), epsilon=eps)
+    x = g.cast(x, dtype)
+    mean_square = g.reduce("ReduceMean", g.Pow(x, 2.0), list(range(-len(sizes), 0)), keepdims=True)
+    normalised = g.Div(x, g.Sqrt(g.Add(mean_square, eps)))
+    return normalised if weight is None else g.Mul(normalised, g.cast(weight, dtype))
+
+
+@symbolic("group_norm")
+def group_norm(g: Builder, x: Value, groups: Size, weight: Value | None, bias: Value | None, eps: float) -> Value:
+    batch, channels, *spatial = x.sizes
+    grouped = g.reshape(x, [batch, groups, channels // groups * algebra.prod(spatial)])
+    ones, zeros = (_or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
+    result = g.reshape(g.InstanceNormalization(grouped, ones, zeros, epsilon=eps), g.shape(x))
+    for op, parameter in (("Mul", weight), ("Add", bias)):
+        if parameter is not None:
+            result = g.op(op, result, g.reshape(parameter, [channels] + [1] * len(spatial)))
+    return result
+
+
+@symbolic("embedding")
+def embedding(g: Builder, weight: Value, indices: Value) -> Value:
+    return g.Gather(weight, indices)

@@ -1,0 +1,112 @@
+"""Matrix products and einsum."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from shape_inference import Number, Shape, algebra
+from shape_inference.rules import products as shapes
+from symbolic.builder import Builder
+from symbolic.ops.movement import broadcast_to, permute, transpose
+from symbolic.registry import symbolic
+from symbolic.values import Value
+
+
+@symbolic("matmul mm bmm mv dot _int_mm")
+def matmul(g: Builder, a: Value, b: Value) -> Value:
+    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
+    # ONNX Runtime fuses a Transpose of `a` into the product, and then ignores it if `b` is a vector.
+    if b.shape is None:
+        return g.MatMul(g.reshape(a, g.Shape(a)), b)
+    shape = None if a.shape is None else shapes.matmul(a.shape, b.shape)
+    if b.rank == 1:
+        return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=shape)
+    return g.MatMul(a, b, shape=shape)
+
+
+@symbolic("linear")
+def linear(g: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
+    if bias is not None and all(map(_is_float_matrix, (x, weight))) and bias.shape == weight.sizes[:1]:
+        return g.Gemm(x, weight, bias, transB=1)
+    product = matmul(g, x, transpose(g, weight, 0, -1))
+    return product if bias is None else g.Add(product, g.cast(bias, g.dtype))
+
+
+def _is_float_matrix(x: Value) -> bool:
+    return x.dtype.is_floating_point and x.shape is not None and x.rank == 2
+
+
+@symbolic("addmm.default baddbmm.default addmv")
+def added_product(g: Builder, added: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
+    product = _scaled(g, matmul(g, a, b), alpha)
+    return product if beta == 0 else g.Add(product, _scaled(g, g.cast(added, g.dtype), beta))
+
+
+def _scaled(g: Builder, x: Value, factor: Number) -> Value:
+    return x if factor == 1 else g.Mul(x, factor)
+
+
+class _Term(NamedTuple):
+    """An operand of einsum, with a letter for each axis."""
+
+    value: Value
+    labels: str
+
+    def sizes(self, labels: Sequence[str]) -> Shape:
+        return tuple(self.value.sizes[self.labels.index(label)] for label in labels)
+
+
+@symbolic("einsum")
+def einsum(g: Builder, equation: str, operands: Sequence[Value]) -> Value:
+    """As matrix products, which every runtime has and which broadcast as PyTorch does."""
+    inputs, output = shapes.einsum_labels(equation, [x.rank for x in operands])
+    terms = [_diagonals(g, _Term(g.cast(x, g.dtype), labels)) for x, labels in zip(operands, inputs)]
+    result = terms.pop(0)
+    while terms:
+        partner = terms.pop(max(range(len(terms)), key=lambda i: len(set(terms[i].labels) & set(result.labels))))
+        result = _contract(g, result, partner, output + "".join(term.labels for term in terms))
+    return _arranged(g, result, output)
+
+
+def _diagonals(g: Builder, term: _Term) -> _Term:
+    for label in term.labels:
+        while term.labels.count(label) > 1:
+            first, last = term.labels.index(label), term.labels.rindex(label)
+            others = [axis for axis in range(len(term.labels)) if axis not in (first, last)]
+            labels = "".join(term.labels[axis] for axis in others) + label
+            *outer, size = shape = term.sizes(labels)
+            flat = g.reshape(permute(g, term.value, [*others, first, last]), [*outer, size * size])
+            term = _Term(g.Slice(flat, [0], [size * size], [-1], [size + 1], shape=shape), labels)
+    return term
+
+
+def _arranged(g: Builder, term: _Term, labels: Sequence[str]) -> Value:
+    """The term with these axes in this order, summed over its others."""
+    x, kept = term.value, [label for label in term.labels if label in labels]
+    if summed := [axis for axis, label in enumerate(term.labels) if label not in labels]:
+        x = g.cast(x, torch.int64) if x.dtype == torch.bool else x
+        x = g.reduce("ReduceSum", x, summed, shape=term.sizes(kept))
+    return permute(g, x, [kept.index(label) for label in labels])
+
+
+def _contract(g: Builder, a: _Term, b: _Term, needed: str) -> _Term:
+    batch = [label for label in a.labels if label in b.labels and label in needed]
+    inner = [label for label in a.labels if label in b.labels and label not in needed]
+    rows, columns = ([label for label in x.labels if label in needed and label not in batch] for x in (a, b))
+    depths = tuple(map(algebra.broadcast, a.sizes(inner), b.sizes(inner)))
+
+    def matrices(term: _Term, *groups: list[str]) -> Value:
+        x = _arranged(g, term, [*batch, *groups[0], *groups[1]])
+        first, second = (depths if group is inner else term.sizes(group) for group in groups)
+        if (full := (*term.sizes(batch), *first, *second)) != x.shape:
+            x = broadcast_to(g, x, full).shaped(full)
+        return g.reshape(x, [*term.sizes(batch), algebra.prod(first), algebra.prod(second)])
+
+    multiply: Any = functools.partial(matmul, g) if inner else g.Mul
+    product = multiply(matrices(a, rows, inner), matrices(b, inner, columns))
+    sizes = (*product.sizes[:-2], *a.sizes(rows), *b.sizes(columns))
+    return _Term(g.reshape(product, sizes), "".join(batch + rows + columns))

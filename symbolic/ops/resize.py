@@ -1,0 +1,129 @@
+"""Interpolation: by Resize where that computes what PyTorch does, and otherwise by gathering along each axis."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from shape_inference import Number, Size, algebra
+from shape_inference.rules import spatial
+from symbolic.builder import Builder
+from symbolic.ops.pooling import trailing
+from symbolic.registry import symbolic
+from symbolic.values import Value
+
+_RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
+
+
+class _Axis(NamedTuple):
+    position: int
+    size: Size
+    new_size: Size
+    factor: Number | None
+    """The scale factor that the caller gave. It places the samples, although the new size is rounded."""
+
+    @property
+    def exact_factor(self) -> float | None:
+        """The factor, if Resize's float32 arithmetic gives the same size and samples with it."""
+        factor = self.factor if self.factor is not None else _ratio(self.new_size, self.size)
+        if not isinstance(factor, float) or not (factor * 64).is_integer() or 1 < factor < 1.5:
+            return None
+        return factor if algebra.rounded("floor", algebra.mul(self.size, factor)) == self.new_size else None
+
+
+def _ratio(a: Size, b: Size) -> float | None:
+    if isinstance(a, int) and isinstance(b, int):
+        return a / b
+    return float(a // b) if isinstance(a // b, int) and a % b == 0 else None
+
+
+def _axes(x: Value, sizes: Sequence[Size] | None, scales: Sequence[Any]) -> list[_Axis]:
+    """The `vec` overloads take one list of factors, and the others a factor for each axis."""
+    count = x.rank - 2
+    factors = spatial.per_axis(scales if len(scales) > 1 else scales[0], count)
+    return list(map(_Axis, range(-count, 0), x.sizes[2:], spatial.resize(x.sizes, sizes, factors)[2:], factors))
+
+
+def _step(g: Builder, axis: _Axis, dtype: torch.dtype, align: bool = False) -> Value:
+    """The distance between samples, rounded as PyTorch rounds it."""
+    if align:
+        span = algebra.where(algebra.lt(1, axis.new_size), axis.size - 1, 0)
+        return g.Div(g.cast(span, dtype), algebra.maximum(axis.new_size - 1, 1))
+    if axis.factor is None:
+        return g.Div(g.cast(axis.size, dtype), axis.new_size)
+    return g.cast(algebra.truediv(1, axis.factor), dtype)
+
+
+def _nearest(offset: float, g: Builder, x: Value, sizes: Sequence[Size] | None, *scales: Any) -> Value:
+    axes = _axes(x, sizes, scales)
+    factors = [axis.exact_factor for axis in axes]
+    if all(factor and factor.is_integer() for factor in factors):
+        modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return g.Resize(x, None, [1.0, 1.0, *factors], mode="nearest", **modes)
+    for axis in reversed(axes):
+        centres = g.Add(g.cast(g.Range(0, axis.new_size, 1), torch.float32), offset)
+        positions = g.cast(g.Mul(centres, _step(g, axis, torch.float32)), torch.int64)
+        x = g.Gather(x, g.Min(positions, axis.size - 1), axis=axis.position)
+    return x
+
+
+def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, align: bool, *scales: Any) -> Value:
+    axes, kernel, smooth = _axes(x, sizes, scales), mode.split()[-1], mode.startswith("smooth")
+    if not smooth and x.dtype.is_floating_point and x.dtype != torch.float64:
+        modes = {"mode": kernel, "coordinate_transformation_mode": "align_corners" if align else "half_pixel"}
+        if all(factors := [axis.exact_factor for axis in axes]):
+            return g.Resize(x, None, [1.0, 1.0, *factors], **modes)
+        if align or all(axis.factor is None for axis in axes):
+            return g.Resize(x, None, None, [*x.sizes[:2], *(axis.new_size for axis in axes)], **modes)
+    for axis in reversed(axes):
+        x = _resampled(g, x, axis, kernel, smooth, align)
+    return x
+
+
+def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, align: bool) -> Value:
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    step, samples = _step(g, axis, dtype, align), g.cast(g.Unsqueeze(g.Range(0, axis.new_size, 1), [1]), dtype)
+    if smooth or kernel == "linear":
+        step = g.Where(algebra.eq(axis.size, axis.new_size), 1.0, step)
+    centres = g.Mul(samples, step) if align and not smooth else g.Sub(g.Mul(g.Add(samples, 0.5), step), 0.5)
+    stretch = g.Max(step, 1.0) if smooth else g.const(1.0, dtype)
+    radius = g.Mul(stretch, _RADII[kernel])
+    taps = g.Add(g.Floor(g.Sub(centres, radius)), g.Range(1.0, g.Add(g.Mul(radius, 2.0), 1.0), 1.0))
+    distances = g.Min(g.Div(g.Abs(g.Sub(taps, centres)), stretch), _RADII[kernel])
+    weights, inside = _weights(g, distances, kernel, smooth), g.Clip(taps, 0, axis.size - 1)
+    if smooth:
+        weights = g.Where(g.Equal(inside, taps), weights, 0.0)
+        weights = g.Div(weights, g.reduce("ReduceSum", weights, [1], keepdims=True))
+    gathered = g.Gather(g.cast(x, dtype), g.cast(inside, torch.int64), axis=axis.position)
+    result = g.reduce("ReduceSum", g.Mul(gathered, trailing(g, weights, axis.position)), [axis.position])
+    return result if x.dtype.is_floating_point else g.cast(g.Clip(g.Add(result, 0.5), 0, 255), x.dtype)
+
+
+def _weights(g: Builder, distance: Value, kernel: str, smooth: bool) -> Value:
+    if kernel == "linear":
+        return g.Sub(1.0, distance)
+    if kernel == "lanczos":
+        angle = g.Mul(g.Max(distance, 1e-10), math.pi)
+        return g.Div(g.Mul(g.Sin(angle), g.Sin(g.Div(angle, 3.0))), g.Mul(angle, g.Div(angle, 3.0)))
+
+    def polynomial(*coefficients: Any) -> Value:
+        return functools.reduce(lambda total, c: g.Add(g.Mul(total, distance), c), coefficients)
+
+    a = -0.5 if smooth else -0.75
+    return g.Where(g.Less(distance, 1.0), polynomial(a + 2, -a - 3, 0, 1), polynomial(a, -5 * a, 8 * a, -4 * a))
+
+
+def _register(mode: str, names: str) -> None:
+    @symbolic(names)
+    def resize(g: Builder, x: Value, *arguments: Any) -> Value:
+        if mode.startswith("nearest"):
+            return _nearest(0.5 if mode == "nearest-exact" else 0.0, g, x, *arguments)
+        return _interpolate(mode, g, x, *arguments)
+
+
+for _mode, _names in spatial.RESIZES.items():
+    _register(_mode, _names)
