@@ -1,9 +1,9 @@
 """Shape rules by operator.
 
 A rule takes the operator's arguments in schema order, with a shape in place of each tensor, and may leave off those at
-the end. It returns a shape, a list of shapes for several outputs, or None if it cannot tell. A size that it cannot tell
-is None or `AtMost(limit)`. It may assume that PyTorch accepts the call. Rules are optional: a size that no rule gives is
-read at run time. The shape of a tensor of unknown rank is an `Unranked`; a rule that looks into one gives one.
+the end. It returns a shape, a list of shapes for several outputs, or None if it cannot tell. A size that it cannot
+tell is None or `AtMost(limit)`. It may assume that PyTorch accepts the call. Rules are optional: a size that no rule
+gives is read at run time. The shape of a tensor of unknown rank is an `Unranked`; a rule that looks into one gives one.
 """
 
 from __future__ import annotations

@@ -20,8 +20,8 @@ SMALL = 64
 """Constants of up to this many elements are compared by content, and converted on the spot."""
 
 _ELEMENTWISE = frozenset(
-    "Abs Add And Cast Ceil Cos Div Equal Erf Exp Floor Greater GreaterOrEqual Identity IsInf IsNaN Less "  # noqa: SIM905
-    "LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tanh Where Xor".split()
+    "Abs Add And Cast Ceil Cos Div Equal Erf Exp Floor Greater GreaterOrEqual Identity IsInf IsNaN Less LessOrEqual "  # noqa: SIM905
+    "Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tanh Where Xor".split()
 )
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
@@ -150,8 +150,9 @@ class Builder:
     def numbers(self, numbers: Sequence[Number], dtype: torch.dtype = torch.int64) -> Value:
         """Numbers and expressions as one vector."""
         parts: list[Value] = []
-        for dynamic, run in itertools.groupby(numbers, key=lambda x: isinstance(x, Expr)):
-            parts += [self.cast(self.vector(x), dtype) for x in run] if dynamic else [self.const(list(run), dtype)]
+        for dynamic, group in itertools.groupby(numbers, key=lambda x: isinstance(x, Expr)):
+            run = list(group)
+            parts += [self.cast(self.vector(x), dtype) for x in run] if dynamic else [self.const(run, dtype)]
         if len(parts) > 1:
             return self.Concat(*parts, axis=0, shape=(len(numbers),))
         return parts[0] if parts else self.const([], dtype)

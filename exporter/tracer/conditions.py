@@ -56,7 +56,7 @@ class Conditions:
         return bool(known)
 
     def expects(self, condition: Truth, error: type[Exception]) -> bool:
-        """Whether an operator's own requirement holds. It is worth exploring only if the model would catch the error."""
+        """Whether an operator's own requirement holds; worth exploring only if the model would catch the error."""
         if isinstance(condition, Expr) and frames.may_catch(self._recorder.root_frame, error):
             return self.decide(condition)
         return bool(self._recorder.number(condition)) or not self._recorder.genuine

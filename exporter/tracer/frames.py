@@ -6,6 +6,7 @@ import builtins
 import dis
 import enum
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -153,7 +154,7 @@ def is_for_message(stop: FrameType | None) -> bool:
     steps = list(_straight(_ahead(frame)))
     if steps[-1].opname == "RAISE_VARARGS":
         return True
-    for step, following in zip(steps, steps[1:]):
+    for step, following in itertools.pairwise(steps):
         if following.opname.startswith("STORE"):
             break
         if following.opname == "POP_TOP" and step.positions and step.positions.lineno:

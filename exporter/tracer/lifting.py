@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -219,7 +220,7 @@ def lift_globals(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeT
     constants = [lift_globals(c, namespace) if isinstance(c, types.CodeType) else c for c in code.co_consts]
     bytecode = bytearray(code.co_code)
     steps = list(dis.get_instructions(code))
-    for step, following in zip(steps, steps[1:]):
+    for step, following in itertools.pairwise(steps):
         if step.opname != "LOAD_GLOBAL" or step.arg is None or max(step.arg, len(constants)) > 0xFF:
             continue
         value, is_called = namespace.get(step.argval, getattr(builtins, step.argval, None)), step.arg & 1

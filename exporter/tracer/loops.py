@@ -122,7 +122,8 @@ class _Loop:
             del conditions.log[logged:]
             try:
                 if (body := self._trace_round()) is not None:
-                    return self.tracer.handle(lambda _: self._emit(body))
+                    self.tracer.handle(lambda _: self._emit(body))
+                    return
             except Conflict as conflict:
                 if lessons.peeled[self.site] < _MOST_PEELED:
                     lessons.peeled[self.site] += 1  # a first round often turns None or 0 into a tensor

@@ -302,7 +302,7 @@ class _Outliner:
         return new
 
     def _expand_expressions(self, statement: ast.stmt) -> list[ast.stmt]:
-        """Route the statement's subscripts through `control`, and turn its comprehensions and lambdas into functions."""
+        """Route a statement's subscripts through `control`, and make functions of its comprehensions and lambdas."""
         outliner, helpers = self, []
 
         def define(definition: ast.FunctionDef) -> ast.expr:

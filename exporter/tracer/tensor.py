@@ -19,7 +19,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 
 
 class Traced(torch.Tensor):
-    """Holds no data and no sizes of its own: PyTorch's C++ asks for those through the dispatcher, so every read is seen."""
+    """Holds no data or sizes of its own: PyTorch's C++ asks for those through the dispatcher, so each read is seen."""
 
     held: Slot
     token: Any
@@ -108,7 +108,7 @@ def _untraced(x: Any) -> Any:
         return numbers.expression(x)
     if x.token.is_tracing:
         raise UnsupportedError(
-            "The model hands tensors to another thread, where they cannot be traced. Run that work in the calling thread."
+            "The model hands tensors to another thread, where they cannot be traced. Do that work in the calling one."
         )
     return x.held.held.real
 

@@ -166,7 +166,7 @@ class Tracer:
             rank = self.pin(value.rank, "this needs a tensor's rank")
             if self.recorder.facts.bounds(value.rank) != (rank, rank):
                 self.recorder.assume(algebra.eq(value.rank, rank), True)
-            value, real, *_ = self.memory.read(slot)
+            value = self.memory.read(slot).value
             if value.shape is None:
                 raise UnsupportedError("no tensor of that rank could be made to trace it with")
         return value.shape
@@ -181,7 +181,7 @@ class Tracer:
         return control.collected(first, second)
 
     def stand_in(self, x: Any) -> Any:
-        """PyTorch's argument parser wants a plain number: give it a recognisable one, to swap back at the dispatcher."""
+        """PyTorch's argument parser wants a plain number: give it a recognisable one, to swap back at dispatch."""
         if not isinstance(x, Expr) or self.is_native or self.site() in self.lessons.plain_reads:
             return self.pin(x, "PyTorch needs a plain number here")
         number = _FIRST_STAND_IN - len(self._stand_ins)
