@@ -96,7 +96,7 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
-            traced = trace(flat.traced, inputs, flat.root, opset=opset)
+            traced = trace(flat.traced, inputs, flat.function, opset=opset)
         names = flat.output_names(given_names)
         with stages("optimising"):
             rewrite = optimize and not keep_initializers_as_inputs  # folded weights could not be overridden

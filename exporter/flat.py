@@ -71,6 +71,7 @@ class FlatModel:
     def __init__(self, request: Request, state: Sequence[str] | None = None, feed_weights: bool = False) -> None:
         self.function, self.root = unwrap(request.model)
         self.state = State(self.root, name_list(state, "state"))
+        self.state.initial = self.copies(self.state.initial)  # the model may go on streaming after the export
         self.weights = State.of_weights(self.root, but=self.state) if feed_weights else State(self.root, [])
         names = name_list(request.input_names, "input_names")
         extra = [*self.state.names, *self.weights.names]
@@ -124,7 +125,7 @@ class FlatModel:
     def eager(self, tensors: Sequence[torch.Tensor], *contexts: Any) -> dict[trees.Path, torch.Tensor]:
         """What PyTorch returns, when run inside these contexts. The model and the inputs stay as they were."""
         copies = self.copies(tensors)
-        with preserved(self.root), torch.no_grad():
+        with preserved(self.function), torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)

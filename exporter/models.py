@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError
+from exporter.tracer.state import Snapshot
 
 _turns = threading.RLock()
 
@@ -37,7 +38,14 @@ def unwrap(model: Any) -> tuple[Callable[..., Any], nn.Module]:
         remedy = "Load the state dict into the model, and pass that." if isinstance(model, dict) else ""
         raise UsageError(f"The model must be a torch.nn.Module or a function, but it is {what}. {remedy}".strip())
     owner = getattr(model, "__self__", None)
-    return model, owner if isinstance(owner, nn.Module) else nn.Module().eval()
+    return model, owner if isinstance(owner, nn.Module) else modules_used_by(model)
+
+
+def modules_used_by(function: Callable[..., Any]) -> nn.Module:
+    """One module that holds those which the function closes over or names."""
+    modules = Snapshot(function).modules()
+    inner = {child for module in modules for child in module.children()}
+    return nn.ModuleList(module for module in modules if module not in inner)
 
 
 @contextlib.contextmanager
@@ -45,13 +53,14 @@ def evaluating(root: nn.Module) -> Iterator[None]:
     """Eval mode for a while. Threads take turns, as they may share modules."""
     with _turns:
         flags = {module: module.training for module in root.modules()}
-        if not any(flags.values()):
-            yield
-            return
+        tops = root.children() if isinstance(root, nn.ModuleList) else [root]
+        training = [top for top in tops if any(module.training for module in top.modules())]
         try:
-            root.eval()
+            for top in training:
+                top.eval()
             yield
         finally:
-            root.train(flags[root])  # an override of `train` may do more than set flags
-            for module, flag in flags.items():
-                module.training = flag
+            for top in training:
+                top.train(flags[top])  # an override of `train` may do more than set flags
+                for module in flags.keys() & set(top.modules()):
+                    module.training = flags[module]

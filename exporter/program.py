@@ -18,7 +18,7 @@ from exporter.lowering import Lowered
 from exporter.parity import Build, NodeError, ParityReport, measure_nodes
 from exporter.runtime import Session, check_providers
 from exporter.signature import Port
-from shape_inference.torch_private import version_of
+from shape_inference.torch_private import storage_identity, version_of
 
 
 class Program:
@@ -47,7 +47,7 @@ class Program:
         self.model = model
         self._sessions: dict[str, Session] = {}
         self._stamps: list[tuple[int, ...]] = []
-        self._versions: list[int] | None = None
+        self._versions: dict[str, tuple[torch.Tensor, int]] | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -114,13 +114,19 @@ class Program:
         self.files = files
         self._stamps = [stamp(file) for file in files]
         if self._versions is None:
-            self._versions = [version_of(tensor) for tensor in self.weights.values()]
+            shared = {storage_identity(tensor) for tensor in self.weights.values()}
+            own = (*self.model.root.named_parameters(), *self.model.root.named_buffers())
+            self._versions = {
+                name: (tensor, version_of(tensor))
+                for name, tensor in own
+                if tensor.layout == torch.strided and storage_identity(tensor) in shared
+            }
 
     def _is_on_disk(self) -> bool:
         return bool(self.files) and all(map(os.path.exists, self.files)) and self._stamps == [*map(stamp, self.files)]
 
     def _unchanged_weights(self) -> dict[str, torch.Tensor]:
-        for (name, tensor), version in zip(self.weights.items(), self._versions or ()):
+        for name, (tensor, version) in (self._versions or {}).items():
             if version_of(tensor) != version:
                 raise UsageError(f"`{name}` has changed since the export, and the program shares it. Export again.")
         return self.weights
@@ -128,7 +134,7 @@ class Program:
     def __str__(self) -> str:
         size = self.proto.ByteSize() + wire.size_of(list(self.weights.values()))
         name = self.files[0].name if self.files else "ONNX model"
-        lines = [f"{name}: {len(self.proto.graph.node)} nodes, {size / 1e6:.1f} MB, opset {self.opset}, {self.target}"]
+        lines = [f"{name}: {len(self.proto.graph.node)} nodes, {size:,} bytes, opset {self.opset}, {self.target}"]
         lines += [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]
         conditions = dict.fromkeys(each for each in self.ir.conditions if each.outcome != "merged")
         for each in conditions:

@@ -187,9 +187,17 @@ def test_wrappers_leave_no_trace_in_the_names(x, wrap):
     assert (names(program.inputs), list(program.weights)) == (["x"], ["linear.weight"])
 
 
-def test_results_of_different_structure_are_refused(x):
-    with pytest.raises(UnsupportedError, match="one fixed list of outputs"):
-        exporter.export(lambda x: (x, x) if len(x) > 1 else (x, None), x, dynamic_axes={"x": [0]})
+def test_a_function_has_its_modules_in_eval_mode_for_the_while(x):
+    model = Net()
+    program = exporter.export(lambda x: model(x).relu(), x)
+    assert model.drop.training
+    torch.testing.assert_close(program(x), model.eval()(x).relu())
+
+
+def test_inputs_that_give_a_result_of_another_structure_are_refused(x):
+    program = exporter.export(lambda x: (x, x) if len(x) > 1 else (x, None), x, dynamic_axes={"x": [0]})
+    with pytest.raises(ExportError, match="one fixed list of outputs"):
+        program(x[:1])
 
 
 def test_nothing_is_harmed(x):

@@ -108,7 +108,7 @@ class Diagnosis:
             discrete = any(not self.want[index].is_floating_point() for index in suspects - found)
             if not discrete:  # a second draw would hardly give the same floats by chance
                 break
-        # Python's and NumPy's random numbers differ between runs too, but the file has them frozen.
+        # A clock or a generator of the model's own differs between runs too, but the file has it frozen.
         return found if found and self.agrees(self.rerun(contextlib.nullcontext())) else set()
 
     def rounding_explains(self, wrong: dict[int, Difference], got: Tensors, level: float) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import random
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -110,6 +112,14 @@ def other_draws(count: int, tensors: Sequence[torch.Tensor]) -> Iterator[None]:
     for device in {torch.device("cpu"), *(tensor.device for tensor in tensors)}:
         for _ in range(count):
             torch.rand(17, device=device)
+    yield
+
+
+@contextlib.contextmanager
+def python_draws(seed: int) -> Iterator[None]:
+    """A file freezes Python's and NumPy's random numbers, which only shows if the model gets other ones."""
+    random.seed(f"{seed} {random.random()}")
+    np.random.seed(random.getrandbits(32))
     yield
 
 

@@ -120,7 +120,8 @@ class ParityReport:
             lines = [f"Matches PyTorch in {count} on {providers}; largest error {error:.1e}."]
         else:
             lines = ["No fault found, but no run could be compared exactly."]
-        lines += [f"  {trial}" for trial in self.trials if trial.detail and trial.verdict != "skipped"]
+        remarks = {trial.detail: trial for trial in self.trials if trial.detail and trial.verdict != "skipped"}
+        lines += [f"  {trial}" for trial in remarks.values()]
         if self.unvaried:
             lines.append(f"  Compared at the example's size only: {', '.join(self.unvaried)}. Add `examples`.")
         return "\n".join(lines)

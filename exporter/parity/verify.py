@@ -18,7 +18,7 @@ from exporter.flat import FlatModel
 from exporter.parity.compare import compare_all
 from exporter.parity.diagnose import Diagnosis, Tensors
 from exporter.parity.locate import Build
-from exporter.parity.reference import Overdue, full_precision, time_limit, without_fast_path
+from exporter.parity.reference import Overdue, full_precision, python_draws, time_limit, without_fast_path
 from exporter.parity.report import ParityReport, Trial, Verdict
 from exporter.parity.sizes import Effort, Planner, Probe
 from exporter.parity.values import derive
@@ -134,7 +134,8 @@ class Comparison:
         return sum(tensor.numel() for tensor in (*self.model.root.parameters(), *self.model.examples[0]))
 
     def eager(self, tensors: Tensors, *contexts: Any) -> dict[str, torch.Tensor]:
-        return {output_name(path): tensor for path, tensor in self.model.eager(tensors, *contexts).items()}
+        results = self.model.eager(tensors, python_draws(len(self.report.trials)), *contexts)
+        return {output_name(path): tensor for path, tensor in results.items()}
 
     def judge(
         self, label: str, tensors: Tensors, results: dict[str, torch.Tensor], provider: str, probe: Probe | None

@@ -4,6 +4,7 @@ import os
 import random
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -96,10 +97,10 @@ def test_what_tracing_cannot_see_is_a_fault_of_the_capture():
     assert (fault.stage, fault.origin.line) == ("capture", sly.__code__.co_firstlineno + 1)
 
 
-def test_frozen_python_randomness_is_not_excused():
-    draws = random.Random(0)
-    with pytest.raises(exporter.ExportError):
-        exporter.export(lambda x: x + draws.random(), torch.randn(4))
+@pytest.mark.parametrize("source", [random, np.random])
+def test_frozen_python_randomness_is_not_excused(source):
+    with pytest.raises(exporter.ExportError, match="random"):
+        exporter.export(lambda x: x + source.random(), torch.randn(4))
 
 
 def test_assert_parity_fails_as_an_assertion_and_tries_empty_inputs(plant):
