@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import inspect
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,7 @@ def layer_errors(flat: FlatModel, file: Path, input_names: Sequence[str], tolera
             closest = min(by_size[len(want)], key=lambda got: _distance(got[sample], want[sample]))
             found.append((type(module).__name__, _caller(path), compare(path, want, closest.to(want), tolerance)))
 
-    with contextlib.ExitStack() as hooks:
-        for path, module in flat.root.named_modules():
-            hooks.enter_context(module.register_forward_hook(functools.partial(record, path)))
-        flat.eager(flat.examples[0])
+    flat.eager(flat.examples[0], _hooked(flat.root, record))
     last_match = max((index for index, (_, _, difference) in enumerate(found) if difference.ok), default=-1)
     return [
         NodeError(name, origin, difference.error, "the closest value in the file differs", "fault")
@@ -53,6 +51,14 @@ def layer_errors(flat: FlatModel, file: Path, input_names: Sequence[str], tolera
         else NodeError(name, origin, difference.error if difference.ok else None)
         for index, (name, origin, difference) in enumerate(found)
     ]
+
+
+@contextlib.contextmanager
+def _hooked(root: torch.nn.Module, hook: Callable[..., None]) -> Iterator[None]:
+    with contextlib.ExitStack() as hooks:
+        for path, module in root.named_modules():
+            hooks.enter_context(module.register_forward_hook(functools.partial(hook, path)))
+        yield
 
 
 def _values_in_file(file: Path, feeds: dict[str, torch.Tensor]) -> list[torch.Tensor]:
@@ -71,7 +77,7 @@ def _distance(got: torch.Tensor, want: torch.Tensor) -> float:
 def _caller(path: str) -> Origin:
     """The line that called the module whose hook is running."""
     ours = (*torch.__path__, str(Path(__file__).parents[1]))
-    for frame, line in traceback.walk_stack(None):
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code is FlatModel.run.__code__:
             break
         if not frame.f_code.co_filename.startswith(ours):

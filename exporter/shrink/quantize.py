@@ -7,6 +7,7 @@ kernels lose too much at 4 bits, so they always get 8. A weight that is read twi
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from exporter.shrink.model import Model, is_weight, replace_nodes
 _DOMAIN = "com.microsoft"
 _BLOCK_SIZE = 32
 _INT8_ARITHMETIC = 4  # MatMulNBits's accuracy_level
+_NEGLIGIBLE_SHARE = 0.03
 _KERNEL_READERS = {"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum", "MatMul", "Gemm"}
 
 
@@ -39,6 +41,8 @@ class _Quantization:
         self.model = model
         self.bits = bits
         self.weights = {name: array for name, array in model.float_constants().items() if is_weight(array)}
+        for name in _negligible_kernels(self.weights):
+            del self.weights[name]
         nodes = model.nodes()
         self.matrices = {name: (name, False) for name, array in self.weights.items() if array.ndim == 2}
         """For each value that is a weight matrix: the weight, and whether the value is its transpose."""
@@ -128,6 +132,14 @@ class _Quantization:
         output = f"{inputs[0]}/{op}"
         self.preamble.append(helper.make_node(op, inputs, [output], name=output, **options))
         return output
+
+
+def _negligible_kernels(weights: dict[str, np.ndarray]) -> list[str]:
+    """The smallest kernels are those of the first layers, where rounding does the most harm and saves the least."""
+    kernels = sorted((array.size, name) for name, array in weights.items() if array.ndim > 2)
+    allowance = _NEGLIGIBLE_SHARE * sum(array.size for array in weights.values())
+    totals = itertools.accumulate(size for size, _ in kernels)
+    return [name for (_, name), total in zip(kernels, totals) if total <= allowance]
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
