@@ -47,9 +47,9 @@ def gather(x: Shape, dim: int, index: Shape) -> Shape:
     return index
 
 
-@shape_rule("take")
-def take(x: Shape, index: Shape) -> Shape:
-    return index
+@shape_rule("take searchsorted.Tensor")
+def one_for_each(table: Shape, keys: Shape) -> Shape:
+    return keys
 
 
 @shape_rule("nonzero")

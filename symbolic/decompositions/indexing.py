@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,14 +65,53 @@ def unsafe_index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bo
     return aten.index_put(x, indices, values, accumulate)
 
 
+def _clamped(x: Tensor, indices: Indices) -> list[Tensor | None]:
+    """Indices that are masked out may be out of range."""
+    return [None if index is None else index.clamp(-size, size - 1) for index, size in zip(indices, x.shape)]
+
+
+@decomposition("_unsafe_masked_index")
+def masked_index(x: Tensor, mask: Tensor, indices: Indices, fill: Any) -> Tensor:
+    if any(type(size) is int and size == 0 for size in x.shape):
+        x = x.new_full(
+            [torch.sym_max(size, int(index is not None)) for size, index in itertools.zip_longest(x.shape, indices)],
+            fill,
+        )
+    return aten.index(x, _clamped(x, indices)).masked_fill(~mask, fill)
+
+
+@decomposition("_unsafe_masked_index_put_accumulate")
+def masked_index_add(x: Tensor, mask: Tensor, indices: Indices, values: Tensor) -> Tensor:
+    if any(type(size) is int and size == 0 for size in x.shape):
+        return x
+    return aten.index_put(x, _clamped(x, indices), values.masked_fill(~mask, 0), True)
+
+
 @decomposition("where.default nonzero_numpy")
 def nonzero_columns(x: Tensor) -> Sequence[Tensor]:
     return (x if x.dim() else x[None]).nonzero().unbind(1)
 
 
+@decomposition("nonzero_static.default")
+def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
+    found = x.nonzero()
+    return torch.cat([found, found.new_full((size, x.dim()), fill)]).narrow(0, 0, size)
+
+
+@decomposition("take_along_dim.default")
+def take_along_dim(x: Tensor, index: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        return x.take(index.flatten())
+    dim %= x.dim()
+    others = (each.new_zeros(*each.shape[:dim], 1, *each.shape[dim + 1 :]) for each in (x, index))
+    common = list(torch.broadcast_tensors(*others)[0].shape)
+    common[dim] = -1
+    return x.expand(common).gather(dim, (index % torch.sym_max(x.shape[dim], 1)).expand(common))
+
+
 @decomposition("masked_select.default")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = x.expand_as(mask | x.bool()), mask.expand_as(mask | x.bool())
+    x, mask = torch.broadcast_tensors(x, mask)
     return x.take(true_positions(mask))
 
 
@@ -118,6 +159,32 @@ def scatter_mean(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str
     own = torch.full_like(x, int(include_self), dtype=torch.int64)
     count = own.scatter_add(dim, index, torch.ones_like(index, dtype=torch.int64)).clamp(min=1)
     return total / count if x.is_floating_point() else total // count
+
+
+_SEGMENT_REDUCTIONS = {
+    "sum": ("sum", 0),
+    "mean": ("sum", 0),
+    "prod": ("prod", 1),
+    "max": ("amax", -math.inf),
+    "min": ("amin", math.inf),
+}
+
+
+@decomposition("segment_reduce.default")
+def segment_reduce(
+    x: Tensor, reduce: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, initial: Any
+) -> Tensor:
+    """Rows before the first segment and after the last go to two more segments, which are cut off."""
+    axis %= x.dim()
+    if offsets is None:
+        offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
+    count, spread = offsets.shape[-1] - 1, (..., *[None] * (x.dim() - 1 - axis))
+    rows = torch.arange(x.shape[axis], device=x.device).expand(x.shape[: axis + 1])
+    segments = torch.searchsorted(offsets, rows, right=True)[spread].expand_as(x)
+    how, identity = _SEGMENT_REDUCTIONS[reduce]
+    start = x.new_full((*x.shape[:axis], count + 2, *x.shape[axis + 1 :]), identity if initial is None else initial)
+    reduced = start.scatter_reduce(axis, segments, x, how).narrow(axis, 1, count)
+    return reduced / offsets.diff().clamp(min=int(initial is not None))[spread] if reduce == "mean" else reduced
 
 
 @decomposition("repeat_interleave.self_int")
