@@ -311,11 +311,11 @@ class _Call:
         """A decomposition's values, in tensors that are laid out and aliased as PyTorch's are."""
         tracer, slots = self.tracer, []
         pairs = zip(torch_private.tree_flatten(self.result())[0], torch_private.tree_flatten(traced)[0], strict=True)
-        for real, slot in pairs:
+        for position, (real, slot) in enumerate(pairs):
             if not isinstance(real, torch.Tensor):
                 continue
-            if slot is None:
-                slot = Slot(Content(tracer.recorder.constant(real), real))
+            if slot is None:  # left out: the op's own node stands in, and is refused only if something reads it
+                slot = torch_private.tree_flatten(self.constants() if self.is_fixed else self.node())[0][position]
             if slot.held.value.dtype != real.dtype:
                 slot = tracer.call(aten._to_copy.default, slot, real.dtype)
             value, own, *_ = tracer.memory.read(slot)
