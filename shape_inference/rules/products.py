@@ -26,6 +26,12 @@ def added_product(added: Shape, a: Shape, b: Shape) -> Shape:
     return matmul(a, b)
 
 
+@shape_rule("_grouped_mm transformers::grouped_mm_fallback")
+def grouped_product(a: Shape, b: Shape, ends: Shape | None) -> Shape:
+    groups = () if len(a) != len(b) else ends or a[:1]
+    return (*groups, a[-2], b[-1])
+
+
 @shape_rule("linear")
 def linear(x: Any, weight: Shape) -> Any:
     return Unranked(x.rank + len(weight) - 2) if isinstance(x, Unranked) else (*x[:-1], *weight[:-1])

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shape_inference.algebra import minimum, mul, rounded, to_float
+from shape_inference.algebra import minimum, mul, prod, rounded, to_float
 from shape_inference.expr import Number, Size
 from shape_inference.registry import shape_rule
 from shape_inference.types import Shape, Unranked
@@ -92,7 +92,7 @@ for _n in (1, 2, 3):
     shape_rule(f"adaptive_max_pool{_n}d")(functools.partial(_adaptive_pool, _n, 2))
 
 
-@shape_rule("pad")
+@shape_rule("pad constant_pad_nd")
 def pad(x: Any, amounts: Sequence[Size]) -> Any:
     if isinstance(x, Unranked):
         return x
@@ -117,3 +117,24 @@ RESIZES = {
 def resize(x: Shape, sizes: Sequence[Size] | None, *rest: Any) -> Shape:
     factors: Sequence[Number] = rest[-1]
     return (*x[:2], *(sizes or [rounded("floor", mul(to_float(n), factor)) for n, factor in zip(x[2:], factors)]))
+
+
+@shape_rule("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sample(x: Shape, grid: Shape) -> Shape:
+    return (*x[:2], *grid[1:-1])
+
+
+@shape_rule("im2col")
+def unfold(x: Shape, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Shape:
+    *outer, channels, rows, columns = _slid(x, windows(2, kernel, stride, padding, dilation))
+    return (*outer, channels * prod(per_axis(kernel, 2)), rows * columns)
+
+
+@shape_rule("col2im")
+def fold(x: Shape, sizes: Any, kernel: Any) -> Shape:
+    return (*x[:-2], x[-2] // prod(per_axis(kernel, 2)), *per_axis(sizes, 2))
+
+
+@shape_rule("pixel_shuffle")
+def pixel_shuffle(x: Shape, factor: Size) -> Shape:
+    return (*x[:-3], x[-3] // (factor * factor), x[-2] * factor, x[-1] * factor)

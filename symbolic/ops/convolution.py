@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shape_inference import Expr, Size
 from shape_inference.rules.spatial import Window, convolution_windows, per_axis
 from symbolic.builder import Builder
+from symbolic.ops.padding import pad
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -28,6 +30,36 @@ def window_attributes(along: Sequence[Window]) -> dict[str, Any]:
     }
 
 
+def _separate_padding(along: Sequence[Window]) -> tuple[Sequence[Window], list[Size]]:
+    """Padding that varies cannot be an attribute: the windows without it, and the amounts for `pad`."""
+    amounts = [amount for window in reversed(along) for amount in (window.before, window.after)]
+    if any(isinstance(amount, Expr) for amount in amounts):
+        return [window._replace(before=0, after=0) for window in along], amounts
+    return along, []
+
+
+def _in_groups(
+    g: Builder, op: str, x: Value, weight: Value, bias: Value | None, groups: Size, attributes: dict[str, Any]
+) -> Value:
+    if isinstance(groups, int):
+        return g.op(op, x, weight, bias, group=groups, **attributes)
+
+    def body(group: Value) -> list[Any]:
+        def share(whole: Value | None, axis: int) -> Value | None:
+            if whole is None:
+                return None
+            size = whole.sizes[axis] // groups
+            start = g.item(group) * size
+            return g.Slice(whole, [start], [start + size], [axis])
+
+        return [True, g.op(op, share(x, 1), share(weight, 0), share(bias, 0), **attributes)]
+
+    (stacked,) = g.loop(groups, True, [], body, scanned=1)
+    channels = weight.sizes[0] if op == "Conv" else weight.sizes[1] * groups
+    sizes = g.Concat(g.numbers([x.sizes[0], channels]), g.shape(stacked, 3), axis=0)
+    return g.reshape(g.Transpose(stacked, perm=[1, 0, *range(2, x.rank + 1)]), sizes)
+
+
 @symbolic("conv1d conv2d conv3d")
 def convolution(
     g: Builder,
@@ -35,12 +67,13 @@ def convolution(
     weight: Value,
     bias: Value | None,
     stride: Sequence[int],
-    padding: Sequence[int] | str,
+    padding: Sequence[Size] | str,
     dilation: Sequence[int],
-    groups: int,
+    groups: Size,
 ) -> Value:
-    along = convolution_windows(weight.sizes, stride, padding, dilation)
-    return batched(g, x, len(along), lambda x: g.Conv(x, weight, bias, group=groups, **window_attributes(along)))
+    along, amounts = _separate_padding(convolution_windows(weight.sizes, stride, padding, dilation))
+    x, attributes = pad(g, x, amounts), window_attributes(along)
+    return batched(g, x, len(along), lambda x: _in_groups(g, "Conv", x, weight, bias, groups, attributes))
 
 
 @symbolic("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -50,11 +83,12 @@ def transposed_convolution(
     weight: Value,
     bias: Value | None,
     stride: Sequence[int],
-    padding: Sequence[int],
+    padding: Sequence[Size],
     extra: Sequence[int],
-    groups: int,
+    groups: Size,
     dilation: Sequence[int],
 ) -> Value:
-    along = convolution_windows(weight.sizes, stride, padding, dilation)
+    along, amounts = _separate_padding(convolution_windows(weight.sizes, stride, padding, dilation))
     attributes = window_attributes(along) | {"output_padding": per_axis(extra, len(along)) if any(extra) else None}
-    return batched(g, x, len(along), lambda x: g.ConvTranspose(x, weight, bias, group=groups, **attributes))
+    result = batched(g, x, len(along), lambda x: _in_groups(g, "ConvTranspose", x, weight, bias, groups, attributes))
+    return pad(g, result, [-amount for amount in amounts])

@@ -66,6 +66,9 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
 @symbolic("group_norm")
 def group_norm(g: Builder, x: Value, groups: Size, weight: Value | None, bias: Value | None, eps: float) -> Value:
     batch, channels, *spatial = x.sizes
+    if groups == channels and spatial:
+        weight, bias = _or_filled(g, weight, 1, [groups], x.dtype), _or_filled(g, bias, 0, [groups], x.dtype)
+        return g.InstanceNormalization(x, weight, bias, epsilon=eps)
     grouped = g.reshape(x, [batch, groups, channels // groups * algebra.prod(spatial)])
     ones, zeros = (_or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
     result = g.reshape(g.InstanceNormalization(grouped, ones, zeros, epsilon=eps), g.shape(x))

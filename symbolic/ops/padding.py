@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shape_inference import Number, Size, algebra
+from shape_inference.rules import spatial
 from symbolic.builder import Builder
 from symbolic.ops.movement import slice_
 from symbolic.registry import symbolic
@@ -14,19 +15,25 @@ _MODES = {"constant": None, "reflect": "reflect", "replicate": "edge"}
 
 
 @symbolic("pad")
-def pad(g: Builder, x: Value, amounts: Sequence[Size], mode: str, value: Number | None) -> Value:
+def pad(g: Builder, x: Value, amounts: Sequence[Size], mode: str = "constant", value: Number | None = None) -> Value:
     """`amounts` holds a pair for each axis, from the last one on. A negative amount crops."""
+    shape = None if x.shape is None else spatial.pad(x.shape, amounts)
     pairs = {-1 - i: pair for i, pair in enumerate(zip(amounts[::2], amounts[1::2])) if pair != (0, 0)}
     if mode == "circular":
         for axis, (before, after) in pairs.items():
             x = _wrapped(g, _cropped(g, x, axis, before, after), axis, *_growth(before, after))
-        return x
+        return x.shaped(shape)
     growth = {axis: _growth(*pair) for axis, pair in pairs.items()}
     if any(pair != (0, 0) for pair in growth.values()):
         x = _grown(g, x, growth, mode, value)
     for axis, pair in pairs.items():
         x = _cropped(g, x, axis, *pair)
-    return x
+    return x.shaped(shape)
+
+
+@symbolic("constant_pad_nd")
+def constant_pad(g: Builder, x: Value, amounts: Sequence[Size], value: Number) -> Value:
+    return pad(g, x, amounts, value=value)
 
 
 def _growth(before: Size, after: Size) -> tuple[Size, Size]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from shape_inference import Number, Shape, algebra
 from shape_inference.rules import products as shapes
 from symbolic.builder import Builder
-from symbolic.ops.movement import broadcast_to, permute, transpose
+from symbolic.ops.movement import broadcast_to, permute, stack, transpose
 from symbolic.registry import symbolic
-from symbolic.values import Value
+from symbolic.values import Unsupported, Value
 
 
 @symbolic("matmul mm bmm mv dot _int_mm")
@@ -48,6 +47,36 @@ def added_product(g: Builder, added: Value, a: Value, b: Value, beta: Number, al
 
 def _scaled(g: Builder, x: Value, factor: Number) -> Value:
     return x if factor == 1 else g.Mul(x, factor)
+
+
+@symbolic("_grouped_mm transformers::grouped_mm_fallback")
+def grouped_product(g: Builder, a: Value, b: Value, ends: Value | None, bias: Value | None = None) -> Value:
+    """The experts of a mixture. A 3-D operand has a matrix for each group, and a 2-D one is cut at `ends`."""
+    if bias is not None:
+        raise Unsupported("a grouped product with a bias is not supported; add the bias to its result")
+    if ends is None:
+        return matmul(g, a, b)
+    (groups,) = ends.sizes
+    if not isinstance(groups, int):
+        raise Unsupported("the number of groups varies; give the offsets a fixed length")
+    ends = g.cast(ends, torch.int64)
+
+    def cut(x: Value, axis: int) -> Sequence[Value]:
+        """There is one part more, for what lies past the last group."""
+        sizes = g.Sub(g.Concat(ends, g.vector(x.sizes[axis]), axis=0), g.Pad(ends, [1, 0]))
+        return g.Split(x, sizes, axis=axis, outputs=groups + 1)
+
+    def matrices(x: Value) -> Sequence[Value]:
+        """Separate products, because a runtime then prepares constant weights once and skips idle experts."""
+        return g.Split(g.Flatten(x, axis=2), [x.sizes[1]] * groups, outputs=groups)
+
+    if a.rank == b.rank:
+        return stack(g, list(map(g.MatMul, cut(a, 1)[:-1], cut(b, 0))), 0)
+    axis = a.rank - 2
+    *parts, rest = cut(b if axis else a, axis)
+    products = map(g.MatMul, matrices(a), parts) if axis else map(g.MatMul, parts, matrices(b))
+    unused = (a.sizes[1], g.size(rest, 1)) if axis else (g.size(rest, 0), b.sizes[2])
+    return g.Concat(*products, g.Expand(g.const(0, g.dtype), unused), axis=axis)
 
 
 class _Term(NamedTuple):
@@ -106,7 +135,7 @@ def _contract(g: Builder, a: _Term, b: _Term, needed: str) -> _Term:
             x = broadcast_to(g, x, full).shaped(full)
         return g.reshape(x, [*term.sizes(batch), algebra.prod(first), algebra.prod(second)])
 
-    multiply: Any = functools.partial(matmul, g) if inner else g.Mul
-    product = multiply(matrices(a, rows, inner), matrices(b, inner, columns))
+    left, right = matrices(a, rows, inner), matrices(b, inner, columns)
+    product = matmul(g, left, right) if inner else g.Mul(left, right)
     sizes = (*product.sizes[:-2], *a.sizes(rows), *b.sizes(columns))
     return _Term(g.reshape(product, sizes), "".join(batch + rows + columns))

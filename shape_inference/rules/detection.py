@@ -1,0 +1,19 @@
+"""The operators of torchvision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shape_inference.expr import Size
+from shape_inference.registry import AtMost, shape_rule
+from shape_inference.types import Shape
+
+
+@shape_rule("torchvision::nms")
+def nms(boxes: Shape) -> Any:
+    return (AtMost(boxes[0]),)
+
+
+@shape_rule("torchvision::roi_align")
+def roi_align(x: Shape, rois: Shape, scale: float, height: Size, width: Size) -> Shape:
+    return rois[0], x[1], height, width

@@ -1,0 +1,48 @@
+"""Products that are matrix products or einsums under another name."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symbolic.registry import decomposition
+
+
+@decomposition("outer ger")
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    return a[:, None] * b
+
+
+@decomposition("tensordot")
+def tensordot(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]) -> Tensor:
+    left, right = list(string.ascii_lowercase[: a.dim()]), list(string.ascii_uppercase[: b.dim()])
+    for a_dim, b_dim in zip(a_dims, b_dims):
+        right[b_dim] = left[a_dim]
+    result = [label for label in left + right if (label in left) != (label in right)]
+    return torch.einsum("{},{}->{}".format(*map("".join, (left, right, result))), a, b)
+
+
+@decomposition("inner")
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    return tensordot(a, b, [-1], [-1]) if a.dim() and b.dim() else a * b
+
+
+@decomposition("addbmm")
+def addbmm(added: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    return torch.addmm(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@decomposition("addr")
+def addr(added: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    product = outer(alpha * a, b)
+    return product if beta == 0 else beta * added + product
+
+
+@decomposition("bilinear")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = torch.einsum("...i,oij,...j->...o", a, weight, b)
+    return product if bias is None else product + bias
