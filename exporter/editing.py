@@ -23,7 +23,10 @@ def name_output_axes(proto: onnx.ModelProto, dynamic_axes: Mapping[str, Any]) ->
         for axis, name in axes.items() if isinstance(axes, Mapping) else ():
             unused = isinstance(name, str) and name and all(dim.dim_param != name for dim in dims)
             if unused and axis in range(-len(shape), len(shape)) and not shape[axis].HasField("dim_value"):
-                shape[axis].dim_param = name
+                # A formula is renamed wherever it stands; the name of an input's axis stays.
+                formula = shape[axis].dim_param
+                for dim in [dim for dim in dims if dim.dim_param == formula] if " " in formula else [shape[axis]]:
+                    dim.dim_param = name
 
 
 def expose_initializers(proto: onnx.ModelProto, weights: wire.Weights, names: Collection[str]) -> None:
