@@ -45,7 +45,7 @@ def compute(g: Builder, x: Expr) -> Value:
         rest = g.Mod(*values, fmod=1)
         return g.Where(g.Less(g.Mul(rest, values[1]), 0.0), g.Add(rest, values[1]), rest)
     if x.op in ("log2", "log10"):
-        return _logarithm(g, values[0], int(x.op[3:]))
+        return logarithm(g, values[0], int(x.op[3:]))
     rounded = values[0] if x.op in ("float", "trunc") else g.op(x.op.title(), values[0])
     return g.cast(rounded, KIND_DTYPES[x.kind])
 
@@ -62,7 +62,7 @@ def _divide(g: Builder, op: str, a: Any, b: Any) -> Value:
     return g.Div(dividend, divisor)
 
 
-def _logarithm(g: Builder, x: Value, base: int) -> Value:
+def logarithm(g: Builder, x: Value, base: int) -> Value:
     """Exact at powers of the base, where a quotient of logarithms may fall just short."""
     near = g.Div(g.Log(x), math.log(base))
     whole = g.Round(near)

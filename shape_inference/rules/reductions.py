@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from shape_inference.algebra import maximum
 from shape_inference.registry import shape_rule
 from shape_inference.rules.elementwise import pointwise, same_shape
 from shape_inference.types import Unranked
@@ -25,7 +26,7 @@ def reduced(x: Any, dims: Dims = None, keepdim: bool = False) -> Any:
     if axes is None and not keepdim:
         return ()
     if isinstance(x, Unranked):
-        return x if keepdim else Unranked()
+        return Unranked(maximum(x.rank - len(axes), 0)) if axes and not keepdim else x
     gone = range(len(x)) if axes is None or not x else {axis % len(x) for axis in axes}
     return tuple(1 if axis in gone else size for axis, size in enumerate(x) if keepdim or axis not in gone)
 
@@ -55,7 +56,13 @@ def vector_norm(x: Any, order: Any, dims: Dims, keepdim: bool) -> Any:
     return reduced(x, dims, keepdim)
 
 
-shape_rule("softmax _softmax log_softmax _log_softmax cumsum hardswish")(same_shape)
+@shape_rule("cummax cummin")
+def running_with_indices(x: Any) -> list[Any]:
+    return [x, x]
+
+
+shape_rule("softmax _softmax log_softmax _log_softmax cumsum cumprod logcumsumexp _logcumsumexp")(same_shape)
+shape_rule("hardswish log_sigmoid prelu")(same_shape)
 shape_rule(
     "rsub floor_divide max.other min.other masked_fill isfinite __and__ __or__ __xor__ where.ScalarSelf "
     "where.ScalarOther where.Scalar hardtanh relu6 leaky_relu hardsigmoid softplus gelu silu square"

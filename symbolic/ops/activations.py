@@ -1,26 +1,18 @@
-"""Elementary functions, activations and softmax."""
+"""Activations and softmax."""
 
 from __future__ import annotations
 
 import math
 
+import torch
+
 from shape_inference import Number
 from symbolic.builder import Builder
 from symbolic.kernels import widened
+from symbolic.ops.elementary import expm1, logaddexp
 from symbolic.ops.logic import clamp
 from symbolic.registry import symbolic
-from symbolic.values import Value
-
-
-def _direct(name: str, op: str) -> None:
-    @symbolic(f"{name}.default")
-    def apply(g: Builder, x: Value) -> Value:
-        return g.op(op, g.cast(x, g.dtype))
-
-
-for _op in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Reciprocal Sigmoid Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
-    _direct(_op.lower(), _op)
-_direct("hardswish", "HardSwish")
+from symbolic.values import Operand, Value
 
 
 @symbolic("relu")
@@ -33,18 +25,32 @@ def relu6(g: Builder, x: Value) -> Value:
     return clamp(g, x, 0, 6)
 
 
+def _leaky(g: Builder, x: Value, slope: Operand) -> Value:
+    if x.dtype == torch.float64:
+        return g.Where(g.Greater(x, 0), x, g.Mul(x, slope))
+    return g.PRelu(x, slope) if isinstance(slope, Value) else g.LeakyRelu(x, alpha=float(slope))
+
+
 @symbolic("leaky_relu")
 def leaky_relu(g: Builder, x: Value, slope: float) -> Value:
-    return g.LeakyRelu(x, alpha=float(slope))
+    return _leaky(g, x, slope)
+
+
+@symbolic("hardswish")
+def hardswish(g: Builder, x: Value) -> Value:
+    return g.Mul(x, hardsigmoid(g, x)) if x.dtype == torch.float64 else g.HardSwish(x)
 
 
 @symbolic("hardsigmoid")
 def hardsigmoid(g: Builder, x: Value) -> Value:
+    if x.dtype == torch.float64:
+        return g.Div(relu6(g, g.Add(x, 3)), 6)
     return g.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
 
 @symbolic("silu")
 def silu(g: Builder, x: Value) -> Value:
+    x = widened(g, x) if x.dtype == torch.bfloat16 else x
     return g.Mul(x, g.Sigmoid(x))
 
 
@@ -60,13 +66,46 @@ def gelu(g: Builder, x: Value, approximate: str) -> Value:
     return g.Mul(g.Mul(x, g.Add(curve, 1)), 0.5)
 
 
+def _softplus(g: Builder, x: Value) -> Value:
+    return logaddexp(g, x, 0) if x.dtype == torch.float64 else g.Softplus(x)
+
+
 @symbolic("softplus")
 def softplus(g: Builder, x: Value, beta: Number, threshold: Number) -> Value:
-    if beta == 1 and threshold == 20:
+    if beta == 1 and threshold == 20 and x.dtype != torch.float64:  # from there on it rounds to `x`
         return g.Softplus(x)
     x = widened(g, x)
     scaled = g.Mul(x, beta)
-    return g.Where(g.Greater(scaled, threshold), x, g.Div(g.Softplus(scaled), beta))
+    return g.Where(g.Greater(scaled, threshold), x, g.Div(_softplus(g, scaled), beta))
+
+
+@symbolic("mish")
+def mish(g: Builder, x: Value) -> Value:
+    return g.Mul(x, g.Tanh(_softplus(g, x)))
+
+
+@symbolic("log_sigmoid.default")
+def log_sigmoid(g: Builder, x: Value) -> Value:
+    return g.Neg(_softplus(g, g.Neg(x)))
+
+
+@symbolic("elu")
+def elu(g: Builder, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+    if input_scale == 1 and x.dtype != torch.float64:
+        return g.Elu(x, alpha=float(alpha)) if scale == 1 else g.Selu(x, alpha=float(alpha), gamma=float(scale))
+    x = widened(g, x)
+    return g.Where(g.Greater(x, 0), g.Mul(x, scale), g.Mul(expm1(g, g.Mul(x, input_scale)), alpha * scale))
+
+
+@symbolic("celu")
+def celu(g: Builder, x: Value, alpha: float) -> Value:
+    return elu(g, x, alpha, 1, 1 / alpha)
+
+
+@symbolic("prelu")
+def prelu(g: Builder, x: Value, slope: Value) -> Value:
+    per_channel = slope.sizes not in ((), (1,)) and x.rank > 1
+    return _leaky(g, x, g.reshape(slope, [*slope.sizes, *[1] * (x.rank - 2)] if per_channel else ()))
 
 
 def _normalised(g: Builder, op: str, x: Value, dim: int) -> Value:

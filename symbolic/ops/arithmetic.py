@@ -9,6 +9,7 @@ import torch
 from shape_inference import Expr, Number
 from symbolic.builder import Builder
 from symbolic.kernels import widened, working_dtype
+from symbolic.ops.elementary import as_gate
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
 
@@ -55,7 +56,8 @@ def rsub(g: Builder, a: Operand, b: Operand, alpha: Number) -> Value:
 
 @symbolic("mul.Tensor mul.Scalar")
 def mul(g: Builder, a: Operand, b: Operand) -> Value:
-    return g.op("And" if g.dtype == torch.bool else "Mul", *_factors(g, a, b))
+    a, b = _factors(g, a, b)
+    return g.And(a, b) if g.dtype == torch.bool else g.Mul(as_gate(g, a, b), as_gate(g, b, a))
 
 
 @symbolic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")

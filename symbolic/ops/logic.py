@@ -72,6 +72,30 @@ def bitwise_not(g: Builder, x: Value) -> Value:
     return g.Not(x) if x.dtype == torch.bool else g.Sub(-1, x)
 
 
+def _shift_operands(g: Builder, x: Operand, places: Operand) -> tuple[Value, Value]:
+    """BitShift takes unsigned integers only. A negative count becomes a huge one, which PyTorch treats alike."""
+    return g.cast(g.cast(x, g.dtype), torch.int64), g.cast(g.cast(g.cast(places, g.dtype), torch.int64), torch.uint64)
+
+
+@symbolic("bitwise_left_shift __lshift__.Tensor __lshift__.Scalar")
+def left_shift(g: Builder, x: Operand, places: Operand) -> Value:
+    x, places = _shift_operands(g, x, places)
+    factor = g.BitShift(g.cast(g.Less(places, 64), torch.uint64), g.Min(places, 63), direction="LEFT")
+    return g.Mul(x, g.cast(factor, torch.int64))
+
+
+@symbolic("bitwise_right_shift __rshift__.Tensor __rshift__.Scalar")
+def right_shift(g: Builder, x: Operand, places: Operand) -> Value:
+    x, places = _shift_operands(g, x, places)
+    negative = g.Less(x, 0)
+
+    def mirrored(y: Value) -> Value:
+        return g.Where(negative, g.Sub(-1, y), y)
+
+    shifted = g.BitShift(g.cast(mirrored(x), torch.uint64), g.Min(places, 63), direction="RIGHT")
+    return mirrored(g.cast(shifted, torch.int64))
+
+
 @symbolic("isnan.default")
 def isnan(g: Builder, x: Value) -> Value:
     return g.IsNaN(x) if x.dtype.is_floating_point else g.Less(x, x)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 
 from shape_inference import Number, Size, algebra
 from shape_inference.rules.reductions import Dims, listed, reduced
-from symbolic.builder import INT64_MAX, Builder
+from symbolic.builder import Builder
 from symbolic.kernels import widened
+from symbolic.ops.cumulative import running_product
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -29,18 +31,37 @@ def count(g: Builder, x: Value, dims: Dims) -> Size:
     return g.numel(x) if axes is None or x.shape == () else algebra.prod(g.size(x, axis) for axis in axes)
 
 
+def _last_of_scan(
+    g: Builder, running: Callable[[Value, int], Value], neutral: int, x: Value, dims: Dims, keepdim: bool
+) -> Value:
+    """A reduction of integers that is exact: ReduceSum and ReduceProd round above 2^53, and do not wrap around."""
+    if x.shape == ():
+        return x
+    axes = listed(dims)
+    if axes is None and not keepdim:
+        x, axes = g.Reshape(x, [-1], shape=(g.numel(x),)), [0]
+    axes, result = axes or list(range(x.rank)), x
+    for axis in axes:
+        if algebra.least(g.size(x, axis)) < 1:
+            result = _with_first(g, result, axis, neutral, x)
+        result = g.Gather(running(result, axis), [-1], axis=axis)
+    return result if keepdim else g.Squeeze(result, axes)
+
+
+def _with_first(g: Builder, x: Value, axis: int, value: int, like: Value) -> Value:
+    if g.opset >= 18:
+        return g.Pad(x, [1, 0], value, [axis])
+    return g.Pad(x, [int(i == axis % like.rank) for i in range(2 * like.rank)], value)
+
+
 @symbolic("sum.dim_IntList")
 def sum_(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     if g.dtype.is_floating_point:
         return reduce(g, "ReduceSum", g.cast(x, g.dtype), dims, keepdim)
     terms = g.cast(g.cast(x, g.dtype), torch.int64)
-    if x.dtype.itemsize == 8 and x.shape != ():  # ReduceSum rounds above 2^53, and CumSum does not
-        axes = listed(dims)
-        if axes is None and not keepdim:
-            terms, axes = g.Reshape(terms, [-1]), [0]
-        for axis in axes or range(x.rank):
-            terms = g.Slice(g.CumSum(terms, axis), [-1], [INT64_MAX], [axis], shape=terms.shape and (None,) * x.rank)
-    return reduce(g, "ReduceSum", terms.shaped(terms.shape and x.shape), dims, keepdim)
+    if x.dtype.itemsize <= 4:
+        return reduce(g, "ReduceSum", terms, dims, keepdim)
+    return _last_of_scan(g, g.CumSum, 0, terms, dims, keepdim)
 
 
 @symbolic("sum.default")
@@ -63,7 +84,10 @@ def mean_all(g: Builder, x: Value) -> Value:
 
 @symbolic("prod.dim_int")
 def prod(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
-    return reduce(g, "ReduceProd", g.cast(x, g.dtype), dims, keepdim)
+    x = g.cast(x, g.dtype)
+    if g.dtype.is_floating_point:
+        return reduce(g, "ReduceProd", x, dims, keepdim)
+    return _last_of_scan(g, lambda factors, axis: running_product(g, factors.shaped(None), axis), 1, x, dims, keepdim)
 
 
 @symbolic("prod.default")
@@ -88,36 +112,33 @@ def amin(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Valu
     return g.Max(smallest, g.Neg(_magnitude(g, x, dims, keepdim))) if x.dtype.is_floating_point else smallest
 
 
-def _position(g: Builder, op: str, x: Value, dim: int | None, keepdim: bool) -> Value:
+def _extreme(g: Builder, largest: bool, x: Value, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
+    """The largest or smallest element along an axis, and where it first stands."""
     if dim is None or x.shape == ():
-        found = _position(g, op, g.Reshape(x, [-1], shape=(g.numel(x),)), 0, False)
-        return g.reshape(found, [1] * x.rank) if keepdim else found
-    axis = dim if x.shape is None else dim % x.rank
-    found = g.op(op, x, axis=axis, keepdims=int(keepdim))
+        value, index = _extreme(g, largest, g.Reshape(x, [-1], shape=(g.numel(x),)), 0, False)
+        return value, g.reshape(index, [1] * x.rank) if keepdim else index
     if not x.dtype.is_floating_point:
-        return found
-    first_nan = g.ArgMax(g.cast(g.IsNaN(x), torch.uint8), axis=axis, keepdims=int(keepdim))
-    return g.Where(g.IsNaN(_magnitude(g, x, dim, keepdim)), first_nan, found)
+        axis = dim if x.shape is None else dim % x.rank
+        index = g.op("ArgMax" if largest else "ArgMin", x, axis=axis, keepdims=int(keepdim))
+        return (amax if largest else amin)(g, x, dim, keepdim), index
+    # ArgMax loses NaN. TopK ranks it first, and gives ties to the lowest index.
+    value, index = g.TopK(x if largest else g.Neg(x), [1], axis=dim, outputs=2)
+    value = value if largest else g.Neg(value)
+    return (value, index) if keepdim else (g.Squeeze(value, [dim]), g.Squeeze(index, [dim]))
 
 
-@symbolic("argmax")
-def argmax(g: Builder, x: Value, dim: int | None, keepdim: bool) -> Value:
-    return _position(g, "ArgMax", x, dim, keepdim)
+def _extremes(name: str) -> None:
+    @symbolic(f"{name}.dim")
+    def with_indices(g: Builder, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
+        return _extreme(g, name == "max", x, dim, keepdim)
+
+    @symbolic(f"arg{name}")
+    def indices(g: Builder, x: Value, dim: int | None, keepdim: bool) -> Value:
+        return _extreme(g, name == "max", x, dim, keepdim)[1]
 
 
-@symbolic("argmin")
-def argmin(g: Builder, x: Value, dim: int | None, keepdim: bool) -> Value:
-    return _position(g, "ArgMin", x, dim, keepdim)
-
-
-@symbolic("max.dim")
-def max_with_indices(g: Builder, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
-    return amax(g, x, dim, keepdim), argmax(g, x, dim, keepdim)
-
-
-@symbolic("min.dim")
-def min_with_indices(g: Builder, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
-    return amin(g, x, dim, keepdim), argmin(g, x, dim, keepdim)
+_extremes("max")
+_extremes("min")
 
 
 @symbolic("any.default any.dim any.dims")
@@ -161,9 +182,3 @@ def logsumexp(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
         return g.Where(g.IsInf(largest), 0, largest)
 
     return g.Add(g.Log(reduce(g, "ReduceSum", g.Exp(g.Sub(x, peak(True))), dims, keepdim)), peak(keepdim))
-
-
-@symbolic("cumsum.default")
-def cumsum(g: Builder, x: Value, dim: int) -> Value:
-    x = g.cast(x, g.dtype)
-    return x if x.shape == () else g.CumSum(widened(g, x), dim)
