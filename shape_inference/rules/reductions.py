@@ -8,6 +8,7 @@ from typing import Any
 from shape_inference.algebra import maximum
 from shape_inference.registry import shape_rule
 from shape_inference.rules.elementwise import pointwise, same_shape
+from shape_inference.rules.movement import full
 from shape_inference.types import Unranked
 
 Dims = int | Sequence[int] | None
@@ -67,3 +68,10 @@ shape_rule(
     "rsub floor_divide max.other min.other masked_fill isfinite __and__ __or__ __xor__ where.ScalarSelf "
     "where.ScalarOther where.Scalar hardtanh relu6 leaky_relu hardsigmoid softplus gelu silu square"
 )(pointwise)
+shape_rule("rand_like randn_like fake_quantize_per_tensor_affine fake_quantize_per_channel_affine")(same_shape)
+shape_rule("rand randn")(full)
+
+
+@shape_rule("_fused_moving_avg_obs_fq_helper_functional")
+def observed(x: Any, observing: Any, enabled: Any, *rest: Any) -> list[Any]:
+    return [x, x, *rest[:4]]
