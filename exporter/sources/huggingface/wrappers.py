@@ -70,6 +70,17 @@ class MergedDecoder(Decoder):
         return {"logits": logits, **dict(_present(caches))}
 
 
+class _PastLayer(DynamicLayer):
+    """A layer's cache that is given, so that its length is that of an axis even if the batch is empty."""
+
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor) -> None:
+        super().__init__()
+        self.update(keys, values)
+
+    def get_seq_length(self) -> int:
+        return self.keys.shape[-2]
+
+
 def as_past(outputs: Mapping[str, torch.Tensor]) -> Inputs:
     """The cache that one step returned, named as the next step takes it."""
     return {PAST + name.removeprefix(PRESENT): tensor for name, tensor in outputs.items() if name.startswith(PRESENT)}
@@ -93,10 +104,8 @@ def _cache_keyword(model: Any) -> str:
 def _read_cache(inputs: Mapping[str, torch.Tensor], part: str) -> Any:
     """Every layer keeps its whole past, as consumers expect; a sliding window is then applied by the mask alone."""
     cache = DynamicCache()
-    layer = 0
-    while (prefix := f"{PAST}.{layer}.{part}") + "key" in inputs:
-        cache.update(inputs[prefix + "key"], inputs[prefix + "value"], layer)
-        layer += 1
+    while (prefix := f"{PAST}.{len(cache.layers)}.{part}") + "key" in inputs:
+        cache.layers.append(_PastLayer(inputs[prefix + "key"], inputs[prefix + "value"]))
     return cache
 
 

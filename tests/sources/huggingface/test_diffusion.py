@@ -13,7 +13,7 @@ from tests.support.hub import TINY_TEXT, OnnxFile, build, convert, drop_weights,
 def pipeline(tmp_path):
     text_encoder = build("CLIPTextModel", **TINY_TEXT)
     unet = diffusers.UNet2DConditionModel(
-        sample_size=4,
+        sample_size=8,
         block_out_channels=[8],
         down_block_types=["CrossAttnDownBlock2D"],
         up_block_types=["UpBlock2D"],
