@@ -86,7 +86,7 @@ def _unfold(shape: Shape, strides: Shape, dim: int, size: Size, step: Size) -> L
     return Layout((*movement.replaced(strides, dim, strides[dim] * step), strides[dim]) if shape else (1,))
 
 
-VIEWS: dict[str, Callable[..., Layout]] = {
+_VIEWS: dict[str, Callable[..., Layout]] = {
     "permute": lambda shape, strides, dims: Layout(movement.permute(strides, dims)),
     "transpose": lambda shape, strides, first, second: Layout(movement.transpose(strides, first, second)),
     "select": _select,
@@ -97,11 +97,19 @@ VIEWS: dict[str, Callable[..., Layout]] = {
     "expand": _expand,
     "diagonal": _diagonal,
     "unfold": _unfold,
+    "_conj": lambda shape, strides: Layout(strides),
 }
 
 
 @functools.lru_cache(maxsize=1024)
-def viewed(name: str, shape: Shape, layout: Layout, args: tuple[Any, ...]) -> Layout:
-    """The layout after the view op `name`."""
-    strides, shift = VIEWS[name](shape, layout.strides, *args)
+def viewed(name: str, shape: Shape, layout: Layout, args: tuple[Any, ...]) -> Layout | None:
+    """The layout after the view op `name`, if that is known."""
+    if name in ("real", "imag", "view_as_real"):  # these count in parts, two to a complex number
+        inner = (1,) if name == "view_as_real" else ()
+        return Layout((*(2 * stride for stride in layout.strides), *inner), 2 * layout.offset + int(name == "imag"))
+    if name == "view_as_complex":
+        return Layout(tuple(stride // 2 for stride in layout.strides[:-1]), layout.offset // 2)
+    if name not in _VIEWS:
+        return None
+    strides, shift = _VIEWS[name](shape, layout.strides, *args)
     return Layout(strides, layout.offset + shift)

@@ -50,9 +50,15 @@ def in_schema_order(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | Non
 def invoke(function: Any, op: Any, args: tuple[Any, ...] | list[Any]) -> Any:
     """Call `function`, which has the operator's signature, with arguments in schema order."""
     names, _, _, positional = signature(op)
+    if function is torch.ops.aten.view_as_complex.default and args[0].dim() and not _is_paired(args[0]):
+        args = [args[0].clone(memory_format=torch.contiguous_format)]  # the IR keeps no `contiguous`
     if positional == len(args):
         return function(*args)
     return function(*args[:positional], **dict(zip(names[positional:], args[positional:])))
+
+
+def _is_paired(x: torch.Tensor) -> bool:
+    return x.stride(-1) == 1 and not any(step % 2 for step in (x.storage_offset(), *x.stride()[:-1]))
 
 
 def tensors_of(result: Any) -> list[torch.Tensor]:

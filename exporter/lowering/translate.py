@@ -16,7 +16,11 @@ from symbolic.scalars import KIND_DTYPES
 from symbolic.values import Wire
 
 CHECK_PREFIX = "check failed"
-COMPLEX_VIEWS = (torch.ops.aten.view_as_real.default, torch.ops.aten.view_as_complex.default)
+COMPLEX_PRIMITIVES = frozenset(
+    getattr(torch.ops.aten, name).default
+    for name in ("view_as_real", "view_as_complex", "real", "imag", "complex", "_fft_r2c", "_fft_c2c")
+)
+"""The only operators whose nodes may take or give a complex tensor."""
 
 
 def stored_type(value: Value) -> TensorType:
@@ -34,7 +38,7 @@ def apply_symbolic(g: symbolic.Builder, node: Node, args: tuple[Any, ...]) -> li
     rule = find_symbolic(node.op)
     if rule is None:
         raise symbolic.Unsupported("it has neither a symbolic function nor a decomposition")
-    if node.op not in COMPLEX_VIEWS and any(
+    if node.op not in COMPLEX_PRIMITIVES and any(
         isinstance(leaf, Value) and leaf.dtype.is_complex for leaf in (*leaves(node.args), *node.outputs)
     ):
         raise symbolic.Unsupported("it is not supported on complex tensors")

@@ -10,7 +10,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.operators import invoke, signature, tensors_of
-from exporter.lowering.translate import COMPLEX_VIEWS, needs_rank
+from exporter.lowering.translate import COMPLEX_PRIMITIVES, needs_rank
 from exporter.tracer import frames, numbers, regions, sequences, views, writes
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.recorder import SMALL_CONSTANT
@@ -70,12 +70,16 @@ def _fresh_constant(tracer: Tracer, tensor: torch.Tensor) -> Slot:
 
 
 def route(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
-    is_complex = tracer.has_complex and op not in COMPLEX_VIEWS and _involves_complex(args)
-    for step in _COMPLEX_STEPS if is_complex else _STEPS:
+    for step in _COMPLEX_STEPS if _needs_parts(tracer, op, args) else _STEPS:
         result = step(tracer, op, args)
         if result is not NotImplemented:
             return result
     return record(tracer, op, args)  # lowering reports all such nodes together
+
+
+def _needs_parts(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the call must be taken apart into operators on real tensors."""
+    return tracer.has_complex and op not in COMPLEX_PRIMITIVES and _involves_complex(args)
 
 
 def _involves_complex(args: tuple[Any, ...]) -> bool:
@@ -103,8 +107,15 @@ def _by_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
     return _by_rule(tracer, op, args, registry.find_decomposition(op))
 
 
-def _by_complex_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
-    return _by_rule(tracer, op, args, registry.find_complex_decomposition(op))
+def _by_complex_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...], links: bool = True) -> Any:
+    result = _by_rule(tracer, op, args, registry.find_complex_decomposition(op))
+    if type(result) is not Slot or not traits(op).is_view:
+        return result
+    # Its value was put together from parts, but to the model it is a view like any other.
+    view = Slot(Content(tracer.memory.read(result).value, _Call(tracer, op, args).result()))
+    if links:
+        views.link(tracer, op, args, 0, view)
+    return view
 
 
 def _by_symbolic_function(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
@@ -162,7 +173,7 @@ def _by_pytorch(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
 
 
 _STEPS = (_handled, _by_decomposition, _by_symbolic_function, _by_pytorch)
-_COMPLEX_STEPS = (_by_complex_decomposition, _handled, _by_decomposition, _by_pytorch)
+_COMPLEX_STEPS = (_handled, _by_complex_decomposition, _by_decomposition, _by_pytorch)
 
 
 def _resume(tracer: Tracer, function: Callable[[], Any], native: bool) -> Any:
@@ -195,8 +206,11 @@ def decompose(tracer: Tracer, op: Any, args: tuple[Any, ...], function: Callable
 
 def record(tracer: Tracer, op: Any, args: tuple[Any, ...], links: bool = True) -> Any:
     """Run the op for real, and make it a node or, if it depends on no input, a constant."""
+    needs_parts = _needs_parts(tracer, op, args)
+    if needs_parts and (result := _by_complex_decomposition(tracer, op, args, links)) is not NotImplemented:
+        return result
     call, about = _Call(tracer, op, args), traits(op)
-    if call.is_fixed and (call.is_small() or registry.find_symbolic(op) is None or tracer.has_complex):
+    if call.is_fixed and (call.is_small() or registry.find_symbolic(op) is None or needs_parts):
         result = call.constants()
     elif not call.reals():
         raise UnsupportedError(f"{op} at {tracer.recorder.origin()} gives no tensor, and cannot be exported.")
@@ -257,6 +271,8 @@ class _Call:
             except Exception as error:
                 self._pin_if_caught(type(error))
                 raise
+            if self.tracer.has_complex:  # a lazy conjugate has no real view, and no node of its own
+                self._result = torch_private.tree_map(_resolved, self._result)
         return self._result
 
     def _pin_if_caught(self, error: type[Exception]) -> None:
@@ -328,6 +344,10 @@ class _Call:
                 slot = self._slot(value, real if own.shape == real.shape else own)
             slots.append(slot)
         return self._structured(slots)
+
+
+def _resolved(x: Any) -> Any:
+    return x.resolve_conj() if isinstance(x, torch.Tensor) else x
 
 
 def _to_copy(tracer: Tracer, x: Slot, dtype: Any, layout: Any, device: Any, *rest: Any) -> Any:

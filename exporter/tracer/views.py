@@ -72,7 +72,7 @@ def link(tracer: Tracer, op: Any, args: tuple[Any, ...], position: int, result: 
     undo = functools.partial(scatter, tracer, *rest) if scatter else functools.partial(_scatter_anywhere, tracer, view)
     own, shape = tracer.memory.layout(base), result.held.value.shape
     known = own is not None and shape is not None
-    layout = layouts.viewed(name, base.held.value.shape, own, rest) if known and name in layouts.VIEWS else None
+    layout = layouts.viewed(name, base.held.value.shape, own, rest) if known else None
     if base.layout is DENSE and name in _RESHAPES:
         layout = DENSE
     _attach(result, Link(base, view, undo), layout)
@@ -117,6 +117,9 @@ _SCATTERS: dict[str, Callable[..., Slot]] = {
     "transpose": lambda tracer, a, b, base, new: tracer.call(aten.transpose.int, new, a, b),
     "select": lambda tracer, dim, i, base, new: tracer.call(aten.select_scatter.default, base, new, dim, i),
     "slice": lambda tracer, *args: tracer.call(aten.slice_scatter.default, *args[-2:], *args[:-2]),
+    "real": lambda tracer, base, new: tracer.call(aten.complex.default, new, tracer.call(aten.imag.default, base)),
+    "imag": lambda tracer, base, new: tracer.call(aten.complex.default, tracer.call(aten.real.default, base), new),
+    "_conj": lambda tracer, base, new: tracer.call(aten._conj.default, new),
     "view_as_real": lambda tracer, base, new: tracer.call(aten.view_as_complex.default, contiguous(tracer, new)),
     "view_as_complex": lambda tracer, base, new: tracer.call(aten.view_as_real.default, new),
 }
@@ -135,13 +138,12 @@ def _reshaped_layout(tracer: Tracer, x: Slot, target: Any) -> tuple[Truth | None
 
 
 def reshape(tracer: Tracer, x: Slot, sizes: Sequence[Any], always_view: bool = False) -> Slot:
-    before = tracer.memory.read(x)
-    if before.value.shape == tuple(sizes):
+    if tracer.memory.read(x).value.shape == tuple(sizes):
         return alias(tracer, x)
     result = tracer.record(aten.reshape.default, x, tuple(sizes))
     condition, layout = _reshaped_layout(tracer, x, result.held.value.shape)
     if always_view and condition is not None and not tracer.conditions.expects(condition, RuntimeError):
-        before.real.view(result.held.real.shape)  # raises PyTorch's own error
+        raise RuntimeError("view size is not compatible with input tensor's size and stride. Use .reshape(...) instead.")
     to = Link(x, lambda base: reshape(tracer, base, sizes), functools.partial(_scatter_reshaped, tracer))
     return _attach(result, to if always_view else to._replace(condition=condition), layout)
 

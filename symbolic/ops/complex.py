@@ -1,0 +1,77 @@
+"""The few operators that take or give a complex tensor in the file, where it is real with a last axis of 2."""
+
+from __future__ import annotations
+
+import torch
+
+from shape_inference import Shape, Size, algebra
+from symbolic.builder import Builder
+from symbolic.registry import symbolic
+from symbolic.values import Unsupported, Value
+
+
+@symbolic("view_as_real view_as_complex")
+def reinterpret(g: Builder, x: Value) -> Value:
+    return x
+
+
+@symbolic("complex.default")
+def complex_(g: Builder, real: Value, imag: Value) -> Value:
+    if real.shape is None or real.shape != imag.shape:
+        real, imag = g.Expand(real, g.shape(imag)), g.Expand(imag, g.shape(real))
+    return g.Concat(g.Unsqueeze(real, [-1]), g.Unsqueeze(imag, [-1]), axis=-1)
+
+
+def _part(g: Builder, z: Value, index: int) -> Value:
+    """Looks through `complex`, so that a chain of operators keeps the parts apart and joins them only at its end."""
+    joined = z.wire.node
+    if joined and joined.op == "Concat" and joined.attributes["axis"] == -1 and len(joined.inputs) == 2:
+        wire, last = joined.inputs[index], g.numbers([-1]).wire
+        if wire and wire.node and wire.node.op == "Unsqueeze" and wire.node.inputs[1] is last and wire.node.inputs[0]:
+            return Value(wire.node.inputs[0], z.dtype)
+    return g.Gather(z, index, axis=-1)
+
+
+@symbolic("real")
+def real(g: Builder, z: Value) -> Value:
+    return _part(g, z, 0)
+
+
+@symbolic("imag")
+def imag(g: Builder, z: Value) -> Value:
+    return _part(g, z, 1)
+
+
+def _dft(g: Builder, signal: Value, shape: Shape, onesided: bool = False, inverse: bool = False) -> Value:
+    """The unscaled transform along the axis before the last, which holds one part or two."""
+    *batch, length, parts = shape
+    rows, bins = algebra.prod(batch), length // 2 + 1 if onesided else length
+    signal = g.reshape(signal, (rows, length, parts))
+    # For other lengths than powers of two, ONNX Runtime is off by 3e-5 at 400 and 5e-3 at 48,000 in float32.
+    if not isinstance(length, int) or length & (length - 1):
+        signal = g.cast(signal, torch.float64)
+    spare: Size = algebra.to_int(algebra.eq(rows, 0))  # with no rows it divides by zero, which ends the process
+    if spare != 0:
+        signal = g.Pad(signal, [0, 0, 0, spare, 0, 0])
+    axis = {"axis": 1} if g.opset < 20 else {}
+    spectrum = g.DFT(signal, onesided=int(onesided), inverse=int(inverse), **axis)
+    if spare != 0:
+        spectrum = g.Slice(spectrum, [0], [rows], [0])
+    return g.reshape(g.Mul(spectrum, length) if inverse else spectrum, (*batch, bins, 2))
+
+
+@symbolic("_fft_r2c.default")
+def real_fft(g: Builder, x: Value, dims: list[int], normalization: int, onesided: bool) -> Value:
+    _require_plain(x.rank, dims, normalization)
+    return _dft(g, x, (*x.sizes, 1), onesided=onesided)
+
+
+@symbolic("_fft_c2c.default")
+def complex_fft(g: Builder, z: Value, dims: list[int], normalization: int, forward: bool) -> Value:
+    _require_plain(z.rank - 1, dims, normalization)
+    return _dft(g, z, z.sizes, inverse=not forward)
+
+
+def _require_plain(rank: int, dims: list[int], normalization: int) -> None:
+    if list(dims) != [rank - 1] or normalization:
+        raise Unsupported("it is PyTorch's internal transform; call the functions of torch.fft")
