@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,13 +21,13 @@ try:
     TensorBase = _C.TensorBase
     make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
     no_torch_function = _C._disabled_torch_function_impl
+    forbid_storage_access = _C._set_storage_access_error_msg
     shares_storage = _C._is_alias_of
     any_autocast_enabled = _C._is_any_autocast_enabled
     below_autograd = _C._AutoDispatchBelowADInplaceOrView
     dispatch_off = _C._DisableTorchDispatch
     torch_function_off = _C.DisableTorchFunction
     MODULE_CALL = torch.nn.Module._call_impl.__code__
-    _EXPORT_FLAGS = {name: getattr(torch.compiler, name) for name in ("_is_compiling_flag", "_is_exporting_flag")}
 except (ImportError, AttributeError) as error:
     raise ImportError(
         f"torch {torch.__version__} has moved a private name that onnx-exporter relies on ({error}). "
@@ -125,25 +124,6 @@ class Interception(NamedTuple):
                     _C._pop_torch_function_stack()
                 if dispatch_popped:
                     _C._pop_torch_dispatch_stack(None)
-
-
-class _TrueInThisThread:
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def __bool__(self) -> bool:
-        return threading.get_ident() == self._thread
-
-
-@contextlib.contextmanager
-def exporting() -> Iterator[None]:
-    """Make `torch.compiler.is_exporting()` and `is_compiling()` true in this thread."""
-    before = {name: getattr(torch.compiler, name) for name in _EXPORT_FLAGS}
-    vars(torch.compiler).update(dict.fromkeys(before, _TrueInThisThread()))
-    try:
-        yield
-    finally:
-        vars(torch.compiler).update(before)
 
 
 def uncompiled() -> Any:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from exporter.tracer.regions import Decision, Region
 
 
+_DEEPEST_NESTING = 24
+"""Protobuf readers stop at 100 levels, and each subgraph takes three."""
+
+
 def merge_sides(region: Region, decision: Decision, taken: Side, other: Side) -> Side:
     return _Merge(region, decision, (taken, other)).side()
 
@@ -128,6 +132,8 @@ class _Merge:
         nodes = [[node for node in side.nodes if node in self.own] for side in self.sides]
         outputs: dict[tuple[Value, Value], Value] = {}
         needed = bool(reals) or any(has_check(node) for own in nodes for node in own)
+        if needed and max((_nesting(node) for own in nodes for node in own), default=0) >= _DEEPEST_NESTING:
+            raise Conflict(f"branches would nest over {_DEEPEST_NESTING} deep")
         if needed:
             blocks = [Block([], own, [pair[index] for pair in reals]) for index, own in enumerate(nodes)]
             then, otherwise = blocks if decision.truth else blocks[::-1]
@@ -166,6 +172,10 @@ class _Merge:
             return None
         *strides, offset = map(self._either, (*first.strides, first.offset), (*second.strides, second.offset))
         return None if offset is None or None in strides else Layout(tuple(strides), offset)
+
+
+def _nesting(node: Node) -> int:
+    return max((1 + max(map(_nesting, block.nodes), default=0) for block in node.blocks), default=0)
 
 
 def _is_stale(held: Any) -> bool:

@@ -62,12 +62,12 @@ class Conditions:
         return bool(self._recorder.number(condition)) or not self._recorder.genuine
 
     def assumed(self, condition: Any, origin: Origin) -> None:
-        if not self._fixes_axis(condition, origin):
+        if not self._fixes_axis(condition, origin, "the model raises otherwise"):
             self.log.append(Condition(str(condition), origin, "precondition"))
 
     def checker(self, condition: Any, origin: Origin, why: str) -> Node:
         """A node that makes the file fail unless the condition holds."""
-        if not self._fixes_axis(condition, origin):
+        if not self._fixes_axis(condition, origin, why):
             self.log.append(Condition(str(condition), origin, "check", why))
         args = (condition, f"{origin} assumes {condition}: {why}")
         return self._recorder.find((Control.CHECK, condition), lambda: Node(Control.CHECK, args, (), origin))
@@ -78,7 +78,7 @@ class Conditions:
             recorder.add(self.checker(condition, recorder.origin(), why))
             recorder.assume(condition, True)
 
-    def _fixes_axis(self, condition: Any, origin: Origin) -> bool:
+    def _fixes_axis(self, condition: Any, origin: Origin, why: str) -> bool:
         """An input's size that must have one value on every path belongs in the signature."""
         unconditional = not self.loops and not any(region.is_open for region in self.regions)
         if not unconditional or self._lessons.scouting or not isinstance(condition, Expr) or condition.op != "eq":
@@ -86,7 +86,7 @@ class Conditions:
         symbol, size = condition.args
         if symbol not in self._lessons.axes or self._recorder.numbers[symbol] != size:
             return False
-        self._lessons.fix_axis(symbol, size, Condition(str(condition), origin, "pinned"))
+        self._lessons.fix_axis(symbol, size, Condition(str(condition), origin, "pinned", why))
         return True
 
     def pin(self, x: Number, why: str, liftable: bool = False) -> Any:

@@ -42,6 +42,8 @@ def has_traced_parts(data: Any) -> bool:
 def _natural_dtype(x: Any) -> torch.dtype:
     if isinstance(x, torch.Tensor):
         return x.dtype
+    if isinstance(x, numbers.NumpyFloat):
+        return torch.float64
     return torch.tensor(kind_of(numbers.expression(x))(0) if numbers.is_symbolic(x) else x).dtype
 
 

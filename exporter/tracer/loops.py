@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from exporter.tracer import numbers, state
 from exporter.tracer.branches import common_list
 from exporter.tracer.checkpoint import Checkpoint, Side
 from exporter.tracer.lists import Form, GrowingList
-from exporter.tracer.memory import DENSE, Content, Slot, entangle
+from exporter.tracer.memory import DENSE, Content, Slot, entangle, make_rivals
 from exporter.tracer.pairing import Conflict, Pairing
 from exporter.tracer.regions import Decision, Region, summary
 from exporter.tracer.sequences import placeholder
@@ -44,7 +45,6 @@ class _Carried:
     variable: Any = None
     """The object that a variable holds; None for a tensor that is written in place."""
     next: Any = None
-    next_number: Any = None
 
     @property
     def is_number(self) -> bool:
@@ -108,7 +108,12 @@ class _Loop:
     ) -> None:
         self.tracer, self.recorder, self.memory = tracer, tracer.recorder, tracer.memory
         self.site, self.rounds, self.going, self.body, self.roots, self.dead = site, rounds, going, body, roots, dead
-        self.index = Symbol(self.recorder.name("i"), limit=None if rounds is None else algebra.maximum(rounds - 1, 0))
+        self.key = (site, rounds, going, tracer.conditions.loops)
+        last = None if rounds is None else algebra.maximum(rounds - 1, 0)
+        self.index, self.index_param = self.recorder.once(
+            self.key, lambda: (Symbol(self.recorder.name("i"), limit=last), Value(torch.int64, ()))
+        )
+        self.params_made = itertools.count()
         self.carried: dict[int, _Carried] = {}
         self.captured: dict[Value, Any] = {}
         self.on_conflict = functools.partial(tracer.lessons.unroll, site, "tensors that it carries share memory")
@@ -117,7 +122,7 @@ class _Loop:
     def run(self) -> None:
         conditions, lessons = self.tracer.conditions, self.tracer.lessons
         logged = len(conditions.log)
-        self.recorder.numbers[self.index] = 0
+        self.recorder.set_numbers({self.index: 0})
         for _ in range(_MOST_TRIES):
             del conditions.log[logged:]
             try:
@@ -147,6 +152,7 @@ class _Loop:
                     self.going, True if self.rounds is None else algebra.lt(self.index, self.rounds)
                 )
                 recorder.assume(inside, True)
+                tracer.handle(lambda _: self._fit_first_round())
                 index = numbers.wrap(self.index)
                 again = _Round(tracer, self.site, lambda: self.body(index), self.roots, self.dead, final=True).run()
                 if tracer.lessons.scouting:
@@ -164,8 +170,14 @@ class _Loop:
         recorder.draws = side.draws
         carried = list(self.carried.values())
         binds = [(self.index, 0, "item"), *((s, i, what) for i, c in enumerate(carried, 1) for s, _, what in c.binds)]
-        params = [Value(torch.int64, ()), *(each.param for each in carried)]
-        return Block(params, side.nodes, [ending.again, *(each.next.value for each in carried)], tuple(binds))  # type: ignore[arg-type]
+        params = [self.index_param, *(each.param for each in carried)]
+        return Block(params, side.nodes, [ending.again, *(each.next.content.value for each in carried)], tuple(binds))  # type: ignore[arg-type]
+
+    def _fit_first_round(self) -> None:
+        """If sizes were changed to get into the loop, those of what it carries follow."""
+        for each in () if self.recorder.genuine else self.carried.values():
+            if each.first_number is not ABSENT:
+                self.recorder.bind(each.binds, [self.recorder.fitted(each.initial.value, each.initial.real)])
 
     def _pair_up(self, start: Checkpoint, changes: state.Changes, combine: Callable[[Any, Any], Any]) -> state.Changes:
         pairing = Pairing(combine, lambda _: False, share_leaves=False)
@@ -191,7 +203,8 @@ class _Loop:
             if not isinstance(holder, Slot):
                 raise Conflict("a tensor is reshaped in place")
             if holder.held.stale:
-                ending.stale.append((holder, holder.held.stale))
+                if not self._is_variable(holder):
+                    ending.stale.append((holder, holder.held.stale))
             elif (holder.link is None or holder.link.condition is not True) and id(holder) not in self.carried:
                 ending.written.append(self._seen(holder))
         moved = {id(self._holder(a)) for a, _ in ending.moves}
@@ -201,6 +214,9 @@ class _Loop:
     def _seen(self, item: Any) -> _Seen:
         slot = self.tracer.slot(item)
         return _Seen(item, slot, self.memory.read(slot), numbers.expression(item))
+
+    def _is_variable(self, slot: Slot) -> bool:
+        return id(slot) in self.carried and self.carried[id(slot)].variable is not None
 
     def _holder(self, item: Any) -> Any:
         return self.tracer.slot(item) if isinstance(item, torch.Tensor) else item
@@ -213,9 +229,8 @@ class _Loop:
         for seen in ending.kept:
             self._cover(self.carried[id(self._holder(seen.item))], seen)
         moves = iter(ending.moves)
-        state.apply(
-            self._pair_up(start, ending.changes, lambda a, b: a if b is ABSENT else self._move(start, *next(moves)))
-        )
+        state.apply(self._pair_up(start, ending.changes, lambda a, b: a if b is ABSENT else self._move(*next(moves))))
+        self._entangle_variables(start.journal.born)
         # Until the variables have slots of their own, a write through one looks like a write to what it first held.
         for seen in ending.written if self.is_stable else ():
             self._carry(seen.slot, self.memory.read(seen.slot), seen)
@@ -223,29 +238,45 @@ class _Loop:
             self.is_stable &= slot.held.stale is not None
             self.memory.put(slot, slot.held._replace(stale=stale))
 
-    def _move(self, start: Checkpoint, before: Any, seen: _Seen) -> Any:
+    def _move(self, before: Any, seen: _Seen) -> Any:
         """The variable that held `before` holds something else after the round."""
         carried = self.carried.get(id(self._holder(before)))
         if carried is not None and carried.variable is before:
             self._cover(carried, seen)
         else:
             first = self.tracer.filler(seen.item) if before is ABSENT else self.tracer.slot(before)
+            if any(id(owner) in self.carried for owner in first.owners()):
+                self.on_conflict()
             initial = self.memory.read(first)
             sample = seen.content if before is ABSENT else initial
             is_tensor = isinstance(seen.item, torch.Tensor)
             holder = (
                 Slot(sample, first.layout) if is_tensor else numbers.wrap(Symbol("unset", kind=kind_of(seen.number)))
             )
-            carried = self._carry(holder, initial, seen, 0 if before is ABSENT else numbers.expression(before))
+            carried = self._carry(holder, initial, seen, numbers.expression(before))
             carried.variable = self.tracer.tensor(holder) if is_tensor else holder
             if is_tensor:
                 entangle(holder, [first], self.on_conflict)
-        if not carried.is_number:
-            known = set(carried.holder.rivals or ())
-            entangle(carried.holder, [seen.slot], self.on_conflict)
-            news = [rival for rival in carried.holder.rivals if rival not in known and rival.born < start.journal.born]
-            self.is_stable &= not news
         return carried.variable
+
+    def _entangle_variables(self, round_began: int) -> None:
+        """In the next round, each variable shares memory with whatever it was given in this one."""
+        variables = [each for each in self.carried.values() if each.variable is not None and not each.is_number]
+        memory: dict[_Carried, set[Slot]] = {}
+        for each in variables:
+            owners = set(each.next.slot.owners())
+            merged = (rival for owner in owners if owner.born > round_began for rival in owner.rivals or ())
+            memory[each] = owners | {rival for rival in merged if rival.born > round_began or self._is_variable(rival)}
+            for slot in {slot for owner in owners for slot in (owner, *(owner.rivals or ()))}:
+                if slot.born < round_began and not self._is_variable(slot):
+                    self.is_stable &= not make_rivals(each.holder, slot, self.on_conflict)
+        for a, b in itertools.combinations(variables, 2):
+            if any(
+                x is y or (self._is_variable(x) and y in (x.rivals or ()) and self._is_variable(y))
+                for x in memory[a]
+                for y in memory[b]
+            ):
+                self.is_stable &= not make_rivals(a.holder, b.holder, self.on_conflict)
 
     def _carry(self, holder: Any, initial: Content, seen: _Seen, number: Any = None) -> _Carried:
         carried = self.carried[id(holder)] = _Carried(holder, initial, initial.value, number)
@@ -256,15 +287,20 @@ class _Loop:
     def _cover(self, carried: _Carried, seen: _Seen, is_new: bool = False) -> None:
         """Make the parameter general enough for the value that the round ends with."""
         recorder, holder, old, new = self.recorder, carried.holder, carried.param, seen.content.value
-        carried.next, carried.next_number = seen.content, seen.number
+        carried.next = seen
         if old.dtype != new.dtype:
             raise Conflict(f"a tensor turns from {old.dtype} to {new.dtype}")
         if carried.is_number:
-            signed = min(bounds(seen.number)[0], bounds(carried.first_number)[0]) < 0
+            signed = min(bounds(seen.number)[0], bounds(_or_zero(carried.first_number))[0]) < 0
             if is_new or (signed and holder.node.expr.lower == 0):
-                kind, name = kind_of(seen.number), recorder.name("n")
-                holder.node.expr = Symbol(name) if kind is int and not signed else Symbol.unbounded(name, kind)
-                self._set(carried, Value(old.dtype, ()), ((holder.node.expr, 0, "item"),), carried.initial.real)
+
+                def make_number() -> Any:
+                    kind, name = kind_of(seen.number), recorder.name("n")
+                    symbol = Symbol(name) if kind is int and not signed else Symbol.unbounded(name, kind)
+                    return [Value(old.dtype, ())], ((symbol, 0, "item"),)
+
+                self._set(carried, signed, make_number, carried.initial.real)
+                holder.node.expr = carried.binds[0][0]
             return
         if (
             carried.variable is not None
@@ -284,14 +320,16 @@ class _Loop:
             shape = tuple(a if a == b and a not in own else None for a, b in zip(old.shape, new.shape))
             covers = all(a == b or a in own for a, b in zip(old.shape, new.shape))
         if is_new or not covers:
-            (param,), binds = recorder.values([(old.dtype, shape)])
-            real = holder.held.real
-            self._set(carried, param, binds, real)
-            self.memory.put(holder, Content(param, real, holder.link and holder.link.base.held.value))
+            real, described = holder.held.real, shape.shape if old.is_list else getattr(shape, "rank", shape)
+            self._set(carried, (type(shape), described), lambda: recorder.values([(old.dtype, shape)]), real)
+            self.memory.put(holder, Content(carried.param, real, holder.link and holder.link.base.held.value))
 
-    def _set(self, carried: _Carried, param: Value, binds: tuple[Binding, ...], real: Any) -> None:
-        carried.param, carried.binds, self.is_stable = param, binds, False
-        self.recorder.bind(binds, [real])
+    def _set(self, carried: _Carried, described: Hashable, make: Callable[[], Any], real: Any) -> None:
+        """A replay gets the same parameters, and so the same body and the same `Loop`."""
+        key = (self.key, next(self.params_made), carried.initial.value, described)
+        (carried.param,), carried.binds = self.recorder.once(key, make)
+        self.recorder.bind(carried.binds, [real])
+        self.is_stable = False
 
     def _replace_list(self, snapshot: state.Snapshot, plain: list[Any], form: Form, types: list[Value]) -> None:
         grown = GrowingList(self.tracer, form, [common_list(value, value, self.recorder.knows) for value in types])
@@ -309,7 +347,9 @@ class _Loop:
         tracer, recorder, carried = self.tracer, self.recorder, list(self.carried.values())
         args = (self.rounds, self.going, tuple(each.initial.value for each in carried))
         types = [(each.param.dtype, _after(each)) for each in carried]
-        node = recorder.find(body, lambda: recorder.typed(Control.LOOP, args, types, (body,)))
+        node = recorder.find(
+            (args, *body.params, *body.nodes, *body.results), lambda: recorder.typed(Control.LOOP, args, types, (body,))
+        )
         outer = [value for value in self.captured if value.node is None or value.node in recorder.visible]
         tensors = {value: recorder.fitted(value, self.captured[value]) for value in outer}
         most_rounds = None if recorder.genuine else _ROUNDS_ON_MADE_UP_PATHS
@@ -321,7 +361,7 @@ class _Loop:
             if not each.is_number:
                 self.memory.put(holder, Content(value, real, holder.link and holder.link.base.held.value))
             elif runs_to_the_end and self.rounds is not None and (step := self._step(each)) is not None:
-                holder.node.expr = each.first_number + step * self.rounds
+                holder.node.expr = _or_zero(each.first_number) + step * self.rounds
             else:
                 count = tracer.item(Slot(Content(value, real)))
                 holder.node.expr = (
@@ -334,8 +374,12 @@ class _Loop:
     def _step(self, counter: _Carried) -> Size | None:
         """What an integer grows by in each round, if that is always the same."""
         own = counter.holder.node.expr
-        step = algebra.sub(counter.next_number, own) if own.kind is int else own
+        step = algebra.sub(counter.next.number, own) if own.kind is int else own
         return step if self.recorder.knows(step) else None
+
+
+def _or_zero(number: Any) -> Any:
+    return 0 if number is ABSENT else number
 
 
 def _after(carried: _Carried) -> Any:

@@ -67,16 +67,21 @@ class Slot:
         yield slot
 
 
-def entangle(slot: Slot, others: list[Slot], on_conflict: Callable[[], NoReturn]) -> bool:
-    """Note that `slot` shares memory with `others` on some paths only. Returns whether that is news."""
-    owners = [owner for other in others for owner in other.owners()]
-    news = [rival for owner in owners for rival in (owner, *(owner.rivals or ())) if rival is not slot]
-    news = [rival for rival in news if rival not in (slot.rivals or ())]
-    for rival in news:
-        for a, b in ((slot, rival), (rival, slot)):
-            a.rivals = weakref.WeakKeyDictionary() if a.rivals is None else a.rivals
-            a.rivals[b] = on_conflict
-    return bool(news)
+def entangle(slot: Slot, others: list[Slot], on_conflict: Callable[[], NoReturn]) -> None:
+    """Note that `slot` shares memory with `others` on some paths only."""
+    for owner in [owner for other in others for owner in other.owners()]:
+        for rival in (owner, *(owner.rivals or ())):
+            make_rivals(slot, rival, on_conflict)
+
+
+def make_rivals(first: Slot, second: Slot, on_conflict: Callable[[], NoReturn]) -> bool:
+    """Returns whether that is news."""
+    if first is second or second in (first.rivals or ()):
+        return False
+    for a, b in ((first, second), (second, first)):
+        a.rivals = weakref.WeakKeyDictionary() if a.rivals is None else a.rivals
+        a.rivals[b] = on_conflict
+    return True
 
 
 class Journal(NamedTuple):

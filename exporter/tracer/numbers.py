@@ -29,8 +29,10 @@ def expression(x: Any) -> Any:
     return x.item() if isinstance(x, numpy.generic) else x
 
 
-def wrap(x: Any) -> Any:
-    return _CLASSES[x.kind](Node(x)) if isinstance(x, Expr) else x
+def wrap(x: Any, by_numpy: bool = False) -> Any:
+    if not isinstance(x, Expr):
+        return x
+    return (NumpyFloat if by_numpy and x.kind is float else _CLASSES[x.kind])(Node(x))
 
 
 def _bitwise(logical: Callable[..., Any], plain: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
@@ -215,16 +217,16 @@ class _Methods:
             and not options
             and all(isinstance(x, Expr | int | float) for x in operands)
         ):
-            return wrap(function(*operands))
+            return wrap(function(*operands), by_numpy=True)
         return getattr(ufunc, method)(*(_pin(x, "NumPy") for x in operands), **options)
 
     def item(self) -> Any:
         """With `astype`, what code expects of the result of a NumPy function."""
-        return self
+        return wrap(self.node.current())
 
     def astype(self, dtype: Any) -> Any:
         convert = {"f": algebra.to_float, "b": algebra.to_bool}.get(numpy.dtype(dtype).kind, algebra.to_int)
-        return wrap(convert(self.node.current()))
+        return wrap(convert(self.node.current()), by_numpy=numpy.dtype(dtype) == numpy.float64)
 
     def is_integer(self) -> Any:
         return self == math.floor(self)  # type: ignore[call-overload]
@@ -234,7 +236,8 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Cal
     def method(self: Any, other: Any) -> Any:
         a, b = self.node.current(), expression(other)
         if isinstance(b, Expr) or type(b) in (int, float, bool):
-            return wrap(function(b, a) if reflected else function(a, b))
+            by_numpy = isinstance(self, NumpyFloat) or isinstance(other, NumpyFloat | numpy.float64)
+            return wrap(function(b, a) if reflected else function(a, b), by_numpy)
         if function is algebra.mul and type(b) is list and len(b) == 1 and isinstance(a, Expr):
             return current().repeated(b[0], a)
         return NotImplemented
@@ -247,7 +250,11 @@ for _name, _function in (ARITHMETIC | COMPARISONS).items():
     if _name in ARITHMETIC:
         setattr(_Methods, f"__r{_name}__", _binary(_function, reflected=True))
 for _name, _unary in UNARY.items():
-    setattr(_Methods, f"__{_name}__", lambda self, function=_unary: wrap(function(self.node.current())))
+    setattr(
+        _Methods,
+        f"__{_name}__",
+        lambda self, function=_unary: wrap(function(self.node.current()), isinstance(self, NumpyFloat)),
+    )
 
 
 def _as_float(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -281,6 +288,10 @@ class Int(_Methods, torch.SymInt):  # type: ignore[misc]
 
 class Float(_Methods, torch.SymFloat):  # type: ignore[misc]
     __class__ = property(lambda self: float)  # type: ignore[assignment]
+
+
+class NumpyFloat(Float):
+    """What NumPy would make a `float64`, which `torch.tensor` does not narrow as it does a Python float."""
 
 
 class Bool(_Methods, torch.SymBool):  # type: ignore[misc]

@@ -52,7 +52,7 @@ class Recorder:
         self.fixed: set[Value] = set()
         """The outputs of nodes that depend on no input."""
         self._module_paths = module_paths
-        self._interned: dict[Hashable, Node] = {}
+        self._interned: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Value] = {}
         self._names = collections.Counter(symbol.name for symbol in numbers)
 
@@ -83,6 +83,12 @@ class Recorder:
         """Whether every symbol in `x` is defined on this path."""
         return all(self.definers[s] in self.visible if s in self.definers else s in self.inputs for s in symbols(x))
 
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """The same object in every replay."""
+        if key not in self._interned:
+            self._interned[key] = make()
+        return self._interned[key]
+
     def find(self, key: Hashable, make: Callable[[], Node]) -> Node:
         node = self._interned.get(key)
         if node is None:
@@ -94,11 +100,14 @@ class Recorder:
         if node not in self.visible:
             self.visible.add(node)
             self.nodes.append(node)
-            self.bind(node.binds, reals)
+            if node.binds:
+                self.bind(node.binds, reals)
         return node
 
     def bind(self, binds: tuple[Binding, ...], reals: Sequence[Any]) -> None:
-        found = {symbol: read(reals[position], what) for symbol, position, what in binds}
+        self.set_numbers({symbol: read(reals[position], what) for symbol, position, what in binds})
+
+    def set_numbers(self, found: dict[Symbol, Any]) -> None:
         if any(self.numbers.get(symbol, number) != number for symbol, number in found.items()):
             self.change_numbers(found)
         else:

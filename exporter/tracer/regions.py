@@ -139,7 +139,7 @@ class Region(Checkpoint):
             )
         for resize in (True, False):
             other = self._follow([*before, decision._replace(truth=not decision.truth, resize=resize)])
-            if other.error is None or frames.is_deliberate(other.error):
+            if other.error is None or _is_precondition(other.error):
                 break
         return self._complete(other, len(before) + 1)
 

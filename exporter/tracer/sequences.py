@@ -55,8 +55,9 @@ class Sequence(list[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         tracer = current()
-        if (targets := frames.is_unpacking(tracer.recorder.root_frame)) is not None:
-            tracer.conditions.require(algebra.eq(numbers.expression(self.length), targets))
+        targets = frames.is_unpacking(tracer.recorder.root_frame)
+        if targets is not None and tracer.conditions.require(algebra.eq(numbers.expression(self.length), targets)):
+            return map(self.item, range(targets))
         why = "this iteration is not a `for` loop or comprehension whose source is at hand"
         return map(self.item, range(tracer.pin(numbers.expression(self.length), why, liftable=True)))
 

@@ -135,6 +135,8 @@ class Snapshot:
         if issubclass(kind, torch.Tensor):
             self.tensors.append(item)
             return ()
+        if issubclass(kind, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return ()
         if kind is types.FunctionType:
             return [*(item.__closure__ or ()), item.__defaults__, *self._globals_of(item)]
         if kind is types.MethodType:

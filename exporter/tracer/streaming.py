@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+import torch
+
 from exporter.errors import UnsupportedError
-from exporter.ir.graph import Value
-from exporter.ir.liveness import reads
+from exporter.ir.graph import Block, Graph, Value, input_bindings
+from exporter.ir.interpret import run
+from exporter.ir.liveness import prune, reads
 from exporter.tracer import state
 from exporter.tracer.memory import Content, Slot
 from shape_inference import Symbol
@@ -56,7 +59,11 @@ def sources(tracer: Tracer, values: Iterable[Value | Symbol]) -> set[Value | Sym
 
 
 def refuse_carried_state(
-    tracer: Tracer, params: list[Value], call: Callable[[], list[Slot]], kept: Callable[[], list[Kept]]
+    tracer: Tracer,
+    params: list[Value],
+    examples: list[torch.Tensor],
+    call: Callable[[], list[Slot]],
+    kept: Callable[[], list[Kept]],
 ) -> None:
     """Call the model twice. State is carried if the second call reads it, and it holds input data or moves on again."""
     call()
@@ -66,16 +73,34 @@ def refuse_carried_state(
         tracer.memory.put(slot, Content(value, content.real, slot.held.seen))
     known = set(tracer.recorder.definers)
     outputs = [tracer.memory.read(slot).value for slot in call()]
-    used = sources(tracer, [*outputs, *(tracer.recorder.definers.keys() - known)])
+    asked = sources(tracer, tracer.recorder.definers.keys() - known)
     second = {name: tracer.memory.read(slot).value for name, slot in kept()}
+    reals = [content.real for _, _, content in first]
+
+    def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:
+        block = Block([*params, *opaque], tracer.recorder.nodes, outputs, input_bindings(params))
+        with state.random_state_kept():
+            return run(Graph(prune(block)), [*examples, *held])
+
+    def is_read(position: int) -> bool:
+        """A scratch buffer that is overwritten piece by piece is an input of the graph, but changes nothing."""
+        if opaque[position] in asked or opaque[position] not in sources(tracer, outputs):
+            return opaque[position] in asked
+        real = reals[position]
+        other = [*reals[:position], ~real if real.dtype == torch.bool else real + 1, *reals[position + 1 :]]
+        try:
+            return not all(map(torch.equal, outputs_with(reals), outputs_with(other)))
+        except (RuntimeError, IndexError):
+            return True
+
+    def moves_on(name: str, value: Value) -> bool:
+        return second.get(name, value) not in opaque and value in sources(tracer, [second[name]])
+
     carried = [
         name
-        for value, (name, _, content) in zip(opaque, first)
-        if value in used
-        and (
-            not sources(tracer, [content.value]).isdisjoint(params)
-            or (second.get(name, value) not in opaque and value in sources(tracer, [second[name]]))
-        )
+        for position, (name, _, content) in enumerate(first)
+        if (moves_on(name, opaque[position]) or not sources(tracer, [content.value]).isdisjoint(params))
+        and is_read(position)
     ]
     if carried:
         names = list(dict.fromkeys(carried))

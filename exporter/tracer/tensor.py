@@ -32,6 +32,7 @@ class Traced(torch.Tensor):
         made = torch_private.make_wrapper_subclass(
             cls, (0,), dtype=value.dtype, device=device, dispatch_sizes_strides_policy="sizes"
         )
+        torch_private.forbid_storage_access(made, "its kernel reads a tensor's memory, which cannot be traced")
         made.held, made.token = slot, token
         return made
 
@@ -107,9 +108,10 @@ def _untraced(x: Any) -> Any:
     if not isinstance(x, Traced):
         return numbers.expression(x)
     if x.token.is_tracing:
-        raise UnsupportedError(
+        x.token.refusal = UnsupportedError(
             "The model hands tensors to another thread, where they cannot be traced. Do that work in the calling one."
         )
+        raise x.token.refusal
     return x.held.held.real
 
 

@@ -31,6 +31,8 @@ class Token:
     """Tells one export's tensors and numbers from those that an earlier one left in some cache."""
 
     is_tracing = True
+    refusal: UnsupportedError | None = None
+    """Raised in another thread, where it may have gone unheard."""
 
 
 class Tracer:

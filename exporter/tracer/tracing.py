@@ -19,7 +19,7 @@ from exporter.tracer.memory import Content, Slot
 from exporter.tracer.recorder import Recorder
 from exporter.tracer.regions import Region
 from exporter.tracer.rewriting import rewrite
-from exporter.tracer.session import Restart
+from exporter.tracer.session import Restart, active
 from exporter.tracer.tracer import Token, Tracer
 from shape_inference import Shape, Symbol, algebra, symbols, torch_private
 
@@ -44,7 +44,7 @@ def trace(call: Callable[..., Sequence[Any]], inputs: Sequence[Input], model: An
 
     Whatever `model` can reach is put back afterwards, and its modules and tensors lend their names.
     """
-    with _one_at_a_time, higher_order.as_plain_python(), torch_private.exporting(), torch_private.uncompiled():
+    with _one_at_a_time, higher_order.as_plain_python(), _announced(), torch_private.uncompiled():
         job = _Job(call, inputs, model, opset)
         try:
             return job.graph()
@@ -58,6 +58,26 @@ def trace(call: Callable[..., Sequence[Any]], inputs: Sequence[Input], model: An
             job.token.is_tracing = False
             job.lessons.undo()
             job.snapshot.restore()
+
+
+def _ask_constant() -> bool:
+    ask: Any = "<question>"
+    return bool(ask())
+
+
+@contextlib.contextmanager
+def _announced() -> Iterator[None]:
+    """Make `torch.compiler.is_exporting()` and `is_compiling()` true in this thread, however they were imported."""
+    code = _ask_constant.__code__
+    constants = tuple((lambda: active.tracer) if c == "<question>" else c for c in code.co_consts)
+    before = {function: function.__code__ for function in (torch.compiler.is_exporting, torch.compiler.is_compiling)}
+    try:
+        for function in before:
+            function.__code__ = code.replace(co_consts=constants)
+        yield
+    finally:
+        for function, original in before.items():
+            function.__code__ = original
 
 
 class _Job:
@@ -79,7 +99,7 @@ class _Job:
     def _name_parts(self, root: torch.nn.Module) -> None:
         for path, module in root.named_modules():
             self.paths.setdefault(id(module), path)
-            for table in (vars(module), *torch_private.tensor_tables(module)):
+            for table in (*torch_private.tensor_tables(module), vars(module)):
                 self.owners.setdefault(id(table), path)
                 for key, item in table.items():
                     if isinstance(item, torch.Tensor):
@@ -132,6 +152,8 @@ class _Job:
         tracer.recorder.root_frame = sys._getframe()
         outputs = self.call(*(tracer.handle(given, param, each.example) for param, each in zip(params, self.inputs)))
         tracer.require_stand_ins_used()
+        if self.token.refusal:
+            raise self.token.refusal
         return [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in outputs]
 
     def _kept(self, tracer: Tracer) -> list[streaming.Kept]:
@@ -170,7 +192,8 @@ class _Job:
 
             def twice() -> None:
                 with self._undisturbed():
-                    tracer.handle(streaming.refuse_carried_state, params, call, lambda: self._kept(tracer))
+                    examples = [each.example for each in self.inputs]
+                    tracer.handle(streaming.refuse_carried_state, params, examples, call, lambda: self._kept(tracer))
 
             # A second call that fails shows nothing about the first, which is all that is exported.
             with contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError, TypeError, Restart):

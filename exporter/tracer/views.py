@@ -143,7 +143,9 @@ def reshape(tracer: Tracer, x: Slot, sizes: Sequence[Any], always_view: bool = F
     result = tracer.record(aten.reshape.default, x, tuple(sizes))
     condition, layout = _reshaped_layout(tracer, x, result.held.value.shape)
     if always_view and condition is not None and not tracer.conditions.expects(condition, RuntimeError):
-        raise RuntimeError("view size is not compatible with input tensor's size and stride. Use .reshape(...) instead.")
+        raise RuntimeError(
+            "view size is not compatible with input tensor's size and stride. Use .reshape(...) instead."
+        )
     to = Link(x, lambda base: reshape(tracer, base, sizes), functools.partial(_scatter_reshaped, tracer))
     return _attach(result, to if always_view else to._replace(condition=condition), layout)
 

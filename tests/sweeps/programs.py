@@ -1,7 +1,7 @@
 """Export random small programs without verification, and compare each file with eager PyTorch.
 
-    python -m tests.sweeps.programs --count 5000 [--first SEED]
-    python -m tests.sweeps.programs --show SEED
+python -m tests.sweeps.programs --count 5000 [--first SEED]
+python -m tests.sweeps.programs --show SEED
 """
 
 import argparse
@@ -31,7 +31,15 @@ MATRICES = [
     "{M}.masked_fill({M} < 0, 3)", "torch.cat([{M}[1:], {M}[:1]])", "{M} + torch.arange(n)[:, None]",
     "torch.zeros(n, m) + v", "{M}.t().reshape(n, m)", "{M}.tril()", "{M}[torch.arange(n).flip(0)]", "{M}.contiguous()",
 ]  # fmt: skip
-VECTORS = ["{M}.sum(0) % 5", "v + 1", "-v", "v.flip(0)", "{M}[:k].sum(0)", "v * ({I} % 3)", "torch.full((m,), 1.0 * {I})"]
+VECTORS = [
+    "{M}.sum(0) % 5",
+    "v + 1",
+    "-v",
+    "v.flip(0)",
+    "{M}[:k].sum(0)",
+    "v * ({I} % 3)",
+    "torch.full((m,), 1.0 * {I})",
+]
 RAGGED = [
     "{M}[{M} > 0]", "{W}.flatten()", "torch.cat([e, v])[:12]", "e[e != 1]", "e[: {I}]", "torch.arange({I} % 6).float()",
     "{M}.nonzero()[:, 1].float()", "e.unique()", "torch.tensor([n, {I}]).float()", "e.repeat(2)[:9]",
@@ -142,7 +150,7 @@ def verdict(seed):
         return "refused", str(error)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    pinned = [each.text for each in exported.ir.conditions if each.outcome == "pinned"]
+    pinned = [f"{each.text} {each.detail}" for each in exported.ir.conditions if each.outcome == "pinned"]
     found = "right", ""
     try:
         session = onnxruntime.InferenceSession(exported.model_proto.SerializeToString(), options)
@@ -154,7 +162,7 @@ def verdict(seed):
         except Exception as error:
             if "check failed" not in str(error) and not (pinned and "invalid dimensions" in str(error)):
                 return "broken", f"at {list(x.shape)}: {error}"
-            found = "checked", f"{pinned or str(error).partition('check failed')[2]}"
+            found = "checked", "; ".join(pinned) or str(error).partition("check failed")[2].partition("' Status")[0]
             continue
         for position, (want, got) in enumerate(zip(wanted, map(torch.from_numpy, outputs), strict=True)):
             if want.dtype != got.dtype or not torch.equal(want, got):

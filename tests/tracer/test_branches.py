@@ -1,0 +1,262 @@
+import functools
+
+import pytest
+import torch
+from torch import nn, ones, rand, randn, tensor
+
+import exporter
+from exporter.ir import Control
+from tests.support.ops import check, count
+
+SIGNS = [(rand(3, 4),), (-rand(3, 4),), (rand(1, 4),), (-rand(0, 4),)]
+
+
+def outcomes(program):
+    return [condition.outcome for condition in program.ir.conditions]
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.quick, self.deep = nn.Linear(4, 2), nn.Linear(4, 3)
+
+    def forward(self, x):
+        if x.sum() > 0:
+            return self.quick(x)
+        return self.deep(x.tanh()).sum(0)
+
+
+def test_sides_have_their_own_weights_shapes_and_ranks():
+    assert count(check(Heads(), "n, 4", others=SIGNS), Control.IF) == 1
+
+
+def test_equal_sides_leave_no_if():
+    def same(x):
+        scale = 2 if x.shape[0] > 1 and x.dim() == 3 else 3
+        return x * scale
+
+    program = check(same, "n, 4")
+    assert count(program, Control.IF) == 0
+    assert outcomes(program) == ["merged"]
+
+
+def test_bounds_prove_a_condition():
+    program = check(lambda x: x + 1 if x.shape[0] < 9 else x - 1, "n<=8, 4")
+    assert outcomes(program) == []
+
+
+def test_a_side_that_raises_is_a_precondition():
+    def strict(x, y):
+        assert x.shape[0] % 2 == 0, f"{x.shape[0]} is odd"
+        if x.shape[0] != y.shape[0] and x.shape[0] > 1:
+            raise ValueError(f"{x.shape} and {y.shape} differ")
+        return x.reshape(-1, 2)
+
+    program = check(strict, "n=4", "m=4")
+    assert set(outcomes(program)) <= {"precondition", "merged"}
+    assert count(program, Control.IF) == 0
+
+
+def test_a_raise_that_is_caught_is_a_branch():
+    def inner(x):
+        if x.shape[0] > 2:
+            raise ValueError
+        return x + 1
+
+    def outer(x):
+        try:
+            return inner(x)
+        except ValueError:
+            return x - 1
+
+    for example in ("n=2", "n=3"):
+        assert count(check(outer, example, others=[(ones(1),), (ones(5),)]), Control.IF) == 1
+
+
+def test_a_caught_operator_error_is_a_condition():
+    def flat(x):
+        try:
+            return x.t().view(-1) + 1
+        except RuntimeError:
+            return x.reshape(-1)
+
+    for example in ("n=1, 4", "n=3, 4"):
+        check(flat, example, others=[(randn(1, 4),), (randn(2, 4),)])
+
+
+def test_an_assertion_on_one_size_fixes_the_axis():
+    def fixed(x):
+        assert x.shape[1] == 4
+        return x * 2
+
+    program = check(fixed, "n, m=4", plain=False)
+    assert program.inputs[0].shape[1] == 4
+    (pinned,) = program.ir.conditions
+    assert (pinned.outcome, pinned.origin.line) == ("pinned", fixed.__code__.co_firstlineno + 1)
+
+
+def test_a_side_that_cannot_be_exported_is_a_check_that_names_its_line():
+    def half(x):
+        if x.sum() > 0:
+            return x + 1
+        return torch.from_numpy(x.numpy() * 2)
+
+    program = exporter.export(half, (rand(3),))
+    assert torch.equal(program(ones(3)), ones(3) + 1)
+    with pytest.raises(exporter.ExportError, match=rf"test_branches.py:{half.__code__.co_firstlineno + 1} assumes"):
+        program(-ones(3))
+
+
+def test_a_check_inside_a_branch_fails_only_there():
+    def keyed(x):
+        if x.sum() > 0:
+            return x * len(str(x.shape[0]))
+        return x
+
+    program = exporter.export(keyed, (rand(3),), dynamic_axes={"x": [0]})
+    assert torch.equal(program(-ones(12)), -ones(12))
+    with pytest.raises(exporter.ExportError, match="assumes"):
+        program(ones(12))
+
+
+def test_a_flag_is_explored_where_it_is_read():
+    def flagged(x):
+        odd = False
+        for size in x.shape:
+            if size % 2:
+                odd = True
+                break
+        y = x.sin()
+        return y + 1 if odd is True else y[:1]
+
+    check(flagged, "n=2, m=4", others=[(randn(3, 4),), (randn(2, 5),)])
+
+
+def test_an_empty_example_still_gives_the_other_side():
+    def largest(x):
+        kept = x[x > 0]
+        return kept.max() if kept.numel() else x.new_zeros(())
+
+    check(largest, (-ones(3), "n"), others=[(tensor([1.0, 5.0, -2.0]),)])
+
+
+def test_writes_on_one_side_reach_every_view():
+    def writes(x):
+        y = x.clone()
+        row = y.t()[0]
+        if x.sum() > 0:
+            y[:, :2] *= 2
+        return row, y
+
+    check(writes, "n, 4", others=SIGNS)
+
+
+def test_a_write_after_a_branch_reaches_what_one_side_aliases():
+    def aliasing(x):
+        y = x.clone()
+        z = y if x.sum() > 0 else y * 2
+        z += 1
+        return y, z
+
+    check(aliasing, "n, 4", others=SIGNS)
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+        self.calls = []
+
+    def forward(self, x):
+        GATE_CALLS()
+        x = self.linear(x)
+        return x.tanh() if x.sum() > 0 else x.sin()
+
+
+def GATE_CALLS():
+    next(GATE_CALLS.counter)
+
+
+def test_cost_is_linear_in_depth():
+    GATE_CALLS.counter = iter(range(10**6))
+    program = exporter.export(nn.Sequential(*(Gate() for _ in range(48))), (randn(2, 4),), verify=False)
+    assert count(program, Control.IF) == 48
+    assert next(GATE_CALLS.counter) < 2.2 * 48
+
+
+def test_early_exits_from_a_stack_of_layers():
+    class EarlyExit(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(20))
+
+        def forward(self, x):
+            for depth, layer in enumerate(self.layers):
+                x = layer(x) + 0.1
+                if x.mean() < 0:
+                    continue
+                if x.sum() > 1:
+                    return x, depth
+            return -x, -1
+
+    check(EarlyExit(), "n, 4", others=SIGNS)
+
+
+def test_a_module_list_is_indexed_by_a_tensor():
+    experts = nn.ModuleList(nn.Linear(4, 2) for _ in range(5))
+    others = [(randn(2, 4), tensor(i)) for i in range(-5, 5)]
+    check(lambda x, i: experts[i](x), "n, 4", tensor(1), others=others)
+
+
+def test_cond():
+    def either(x):
+        return torch.cond(x.sum() > 0, lambda t: (t[:, :2] * 2,), lambda t: (t.exp(),), (x,))
+
+    check(either, "n, 4", others=SIGNS)
+
+
+def test_branches_on_rank():
+    def batched(x):
+        x = x[None] if x.dim() == 1 else x
+        return x * x.shape[-1]
+
+    check(batched, (ones(3), "..."), others=[(ones(2, 3),), (ones(2, 2, 5),)])
+
+
+def test_branches_without_source():
+    namespace = {}
+    exec("def f(x):\n return x[: len(x) // 2] if x.sum() > 0 else x * int(x.shape[0] / 2)", namespace)
+    check(namespace["f"], "n, 4", others=SIGNS)
+
+
+def test_closures_decorators_and_private_names_survive_rewriting():
+    def doubled(function):
+        @functools.wraps(function)
+        def wrapper(*args):
+            return function(*args) * 2
+
+        return wrapper
+
+    class Base(nn.Module):
+        def forward(self, x):
+            return x + 1
+
+    class Child(Base):
+        __shift = 3
+
+        @doubled
+        def forward(self, x):
+            total: int = 0
+
+            def add(amount):
+                nonlocal total
+                if x.shape[0] > amount:
+                    total += amount
+
+            add(1)
+            add(2)
+            return super().forward(x) + total + self.__shift if x.sum() > 0 else x
+
+    before = Child.forward.__wrapped__.__code__
+    check(Child(), "n, 4", others=SIGNS)
+    assert Child.forward.__wrapped__.__code__ is before
