@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from exporter.cli.arguments import build_parser
 from exporter.errors import ExportError, ParityError, UsageError
 
+_BAD_USAGE = (UsageError, FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _INTERRUPTED = 130
 
 
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal(as_json=arguments.json)
     try:
         # Whatever the user's model prints must not end up in our JSON.
-        with terminal.working(), contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), terminal.working():
             result = importlib.import_module(f"exporter.cli.{arguments.command}").run(arguments, terminal)
     except KeyboardInterrupt:
         terminal.fail("Interrupted.", {})
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         report = error.report if isinstance(error, ParityError) else None
         terminal.fail(_explain(error), {} if report is None else {"parity": report.to_dict()})
-        return 2 if isinstance(error, UsageError | FileNotFoundError | IsADirectoryError | NotADirectoryError) else 1
+        return 2 if isinstance(error, _BAD_USAGE) else 1
     terminal.show(result)
     return 0 if result.ok else 1
 

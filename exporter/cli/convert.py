@@ -30,19 +30,22 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     output = Path(arguments.output).expanduser()
     bundle, description = load_bundle(arguments, terminal)
     targets = files_of(bundle, output, is_folder)
+    if arguments.output_names and (bundle.verify or len(targets) > 1):
+        raise UsageError("--output-names does not apply to this model: its consumers look for the usual names.")
     for target in targets.values():
         target.parent.mkdir(parents=True, exist_ok=True)
         saving.check_destination(target)
 
     job = _Job(arguments, terminal, bundle, description, targets)
     with contextlib.ExitStack() as scratch:
+        side_files = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
         if is_folder and bundle.save_side_files:
-            side_files = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
             bundle.save_side_files(side_files)
-            job.write(scratch)
-            shutil.copytree(side_files, output, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        else:
-            job.write(scratch)
+        job.write(scratch)
+        for file in filter(Path.is_file, side_files.rglob("*")):
+            target = output / file.relative_to(side_files)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
 
     outcomes = [job.outcome(name) for name in targets]
     if arguments.report:
@@ -52,10 +55,10 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
 
 def _names_folder(output: str) -> bool:
     path = Path(output).expanduser()
-    if output.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists()):
+    if output and (output.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists())):
         return True
     if path.suffix.lower() != ".onnx":
-        raise UsageError(f"-o {output} must end in .onnx, or in a slash for a folder.")
+        raise UsageError(f"-o {output!r} must end in .onnx, or in a slash for a folder.")
     return False
 
 
@@ -72,7 +75,7 @@ class _Job:
 
     def write(self, scratch: contextlib.ExitStack) -> None:
         """No file reaches its target until all of them have passed every test."""
-        verify_task = self.bundle.verify if self.arguments.verify else None
+        verify_task = self.bundle.verify and self.arguments.verify
         smaller = self.arguments.quantize or self.arguments.dtype != "float32"
         staging = verify_task or smaller or len(self.targets) > 1
         for component in self.bundle.components:
@@ -86,13 +89,22 @@ class _Job:
             self.terminal.progress("writing")
             drafts = {name: self.stage(scratch, name, program) for name, program in self.programs.items()}
         if verify_task:
-            self.terminal.progress(f"verifying {self.bundle.task}")
-            self.task_result = verify_task({name: Path(str(draft.model)) for name, draft in drafts.items()})
+            self.task_result = self.test_task(drafts)
         if smaller:
-            self.task_result = self.task_result and f"in float32: {self.task_result}"
             drafts = {name: self.shrink(scratch, name, program) for name, program in self.programs.items()}
+        if smaller and verify_task:
+            try:
+                result = self.test_task(drafts)
+            except ParityError as error:  # expected of a lossy file, but worth knowing
+                result = str(error)
+            self.task_result = f"float32: {self.task_result}\nsmaller: {result}"
         for draft in drafts.values():
             draft.commit()
+
+    def test_task(self, drafts: dict[str, saving.Draft]) -> str:
+        assert self.bundle.verify
+        self.terminal.progress(f"verifying {self.bundle.task}")
+        return self.bundle.verify({name: Path(str(draft.model)) for name, draft in drafts.items()})
 
     def export(self, component: Component, target: Path | None) -> Program:
         arguments = self.arguments
@@ -143,12 +155,13 @@ class _Job:
         session = Session(draft.model, program.provider)
         names = [port.name for port in program.outputs]
         runs = [compare_all(names, [*flat.eager([*feeds.values()]).values()], session.run(feeds)) for feeds in examples]
-        differences = [max(each, key=lambda difference: difference.error) for each in zip(*runs)]
-        for port, difference in zip(program.outputs, differences):
-            if port.dtype.is_floating_point and not difference.problem and not math.isfinite(difference.error):
-                raise ParityError(f"In {method}, {port.name} has NaN or infinity where PyTorch has none. Use float32.")
+        differences = [difference for run in runs for difference in run]
+        floats = {port.name for port in program.outputs if port.dtype.is_floating_point}
+        for each in differences:
+            if each.name in floats and not each.problem and not math.isfinite(each.error):
+                raise ParityError(f"In {method}, {each.name} has NaN or infinity where PyTorch has none. Use float32.")
         size = program.proto.ByteSize() + wire.size_of([*program.weights.values()])
-        self.shrinkages[name] = Shrinkage(method, size, differences, kept)
+        self.shrinkages[name] = Shrinkage(method, size, runs[0], max(differences, key=lambda each: each.error), kept)
         return draft
 
     def outcome(self, name: str, file: Path | None = None) -> Outcome:

@@ -52,6 +52,7 @@ class Facts:
     opsets: dict[str, int]
     inputs: list[Tensor]
     outputs: list[Tensor]
+    unused_inputs: list[str]
     bounds: dict[str, tuple[int, int | None]]
     conditions: list[Condition]
     checks: list[str]
@@ -68,6 +69,7 @@ class Facts:
         rows = [Row("file", f"{self.path}  {self.headline}")]
         for label, tensors in (("inputs", self.inputs), ("outputs", self.outputs)):
             rows += labelled(label, [f"{tensor.name}: {tensor.type}" for tensor in tensors], most)
+        rows += labelled("unused", self.unused_inputs, most)
         rows += labelled("bounds", self.bound_lines(), most)
         labels = {"pinned": "pinned", "branch": "branches", "loop": "loops", "precondition": "requires"}
         for outcome, label in labels.items():
@@ -100,6 +102,7 @@ def _describe(model: onnx.ModelProto, path: Path) -> Facts:
     nodes = [node for graph in graphs for node in graph.node]
     constants = [tensor for graph in graphs for tensor in graph.initializer]
     constant_names = {tensor.name for tensor in constants}
+    read = {name for node in nodes for name in node.input} | {value.name for value in model.graph.output}
     data_sizes = _external_data(constants, path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     bounds = json.loads(metadata.get("onnx_exporter.bounds", "{}"))
@@ -113,6 +116,7 @@ def _describe(model: onnx.ModelProto, path: Path) -> Facts:
         opsets={str(opset.domain): opset.version for opset in model.opset_import},
         inputs=[_port(value) for value in model.graph.input if value.name not in constant_names],
         outputs=[_port(value) for value in model.graph.output],
+        unused_inputs=[str(value.name) for value in model.graph.input if value.name not in read],
         bounds={axis: (lower, upper) for axis, (lower, upper) in bounds.items()},
         conditions=[Condition(**entry) for entry in json.loads(metadata.get("onnx_exporter.conditions", "[]"))],
         checks=[node.name for node in nodes if node.op_type == "Reshape" and node.name.startswith(_CHECK)],

@@ -30,6 +30,7 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
 
     terminal.progress(f"loading {source}")
     if from_library := is_library_source(source):
+        terminal.stop_progress()  # the libraries draw their own
         options = {"task": arguments.task, "trust": arguments.trust}
         bundle = load_library_source(source, pretrained=not weights, infer_inputs=inputs is None, **options)
     else:
@@ -44,7 +45,7 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
 
     first = bundle.components[0]
     if inputs:
-        bound = dataclasses.replace(bind_inputs(first.model, inputs), output_names=first.output_names)
+        bound = dataclasses.replace(bind_inputs(first.model, inputs, bundle.model), output_names=first.output_names)
         bundle = dataclasses.replace(bundle, components=[bound])
     elif not from_library:
         bundle = dataclasses.replace(bundle, components=[infer_example(first.model)])

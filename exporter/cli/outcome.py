@@ -19,21 +19,26 @@ class Shrinkage:
     method: str
     float32_bytes: int
     differences: list[Difference]
-    """For each output, the worst over the examples."""
+    """Of each output, on the first example."""
+    worst: Difference
+    """Over all examples."""
     kept_in_float32: list[str]
 
     def describe(self, size: int) -> str:
         lines = [
             f"{self.method}: {byte_size(self.float32_bytes)} to {byte_size(size)} ({size / self.float32_bytes:.0%})"
         ]
-        worst = max(self.differences, key=lambda difference: difference.error)
-        for each in dict.fromkeys([self.differences[0], worst]):
-            lines.append(
-                f"{each.name} " + (each.problem or f"is off by up to {each.absolute:.2g} (error {each.error:.1e})")
-            )
+        lines.append(f"on the example, {_off_by(self.differences[0])}")
+        if self.worst != self.differences[0]:
+            lines.append(f"at worst (all outputs and examples, padding included), {_off_by(self.worst)}")
         if self.kept_in_float32:
             lines.append(f"{len(self.kept_in_float32)} ops stay in float32 for the range of their values")
         return "\n".join(lines)
+
+
+def _off_by(difference: Difference) -> str:
+    measure = f"is off by up to {difference.absolute:.2g} (error {difference.error:.1e})"
+    return f"{difference.name} {difference.problem or measure}"
 
 
 @dataclasses.dataclass(frozen=True)

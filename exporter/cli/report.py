@@ -53,7 +53,7 @@ def _section(outcome: Outcome) -> Iterator[Element]:
         yield _tag("p", outcome.shrinkage.describe(facts.bytes), kind="verdict open")
     if not outcome.ok:
         yield from _divergence(outcome)
-    yield from _errors_along_graph(outcome.steps)
+    yield from _errors_along_graph(outcome)
 
     ports = [("input", tensor) for tensor in facts.inputs] + [("output", tensor) for tensor in facts.outputs]
     rows = [(kind, tensor.name, tensor.type) for kind, tensor in ports]
@@ -96,9 +96,9 @@ def _divergence(outcome: Outcome) -> Iterator[Element]:
         yield _tag("pre", *spans)
 
 
-def _errors_along_graph(steps: Sequence[NodeError]) -> Iterator[Element]:
-    measured = [step for step in steps if step.error is not None]
-    yield _tag("h2", "Error along the graph")
+def _errors_along_graph(outcome: Outcome) -> Iterator[Element]:
+    measured = [step for step in outcome.steps if step.error is not None]
+    yield _tag("h2", f"Error along the {'float32 ' if outcome.shrinkage else ''}graph")
     if not measured:
         yield _tag("p", "No step could be measured.", kind="quiet")
         return
@@ -134,7 +134,8 @@ def _place(op: str, origin: Origin) -> str:
 
 
 def _number(error: float | None) -> str:
-    return "" if error is None else f"{error:.1e}" if error else "0"
+    """With a true minus sign, since a line may break at a hyphen."""
+    return "" if error is None else f"{error:.1e}".replace("-", "\u2212") if error else "0"
 
 
 def _table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Element]:

@@ -35,22 +35,29 @@ class Terminal:
         self.warnings: list[str] = []
         self._out = Console(file=sys.stdout)
         self._err = Console(file=sys.stderr, soft_wrap=True)
-        self._status = self._err.status("starting")
+        self._status = self._err.status("")
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         # With a handler in place, libraries that call `logging.basicConfig` on import change nothing.
         handler = logging.StreamHandler(sys.stderr)
         logging.getLogger().addHandler(handler)
+        self.progress("starting")
         try:
-            with self._status if self._err.is_terminal else contextlib.nullcontext(), warnings.catch_warnings():
+            with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: self.warn(str(message))  # type: ignore[assignment]
                 yield
         finally:
+            self.stop_progress()
             logging.getLogger().removeHandler(handler)
 
     def progress(self, stage: str) -> None:
-        self._status.update(Text(printable(stage)))
+        if self._err.is_terminal:
+            self._status.update(Text(printable(stage)))
+            self._status.start()
+
+    def stop_progress(self) -> None:
+        self._status.stop()
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -21,6 +21,7 @@ _DOMAIN = "com.microsoft"
 _BLOCK_SIZE = 32
 _INT8_ARITHMETIC = 4  # MatMulNBits's accuracy_level
 _NEGLIGIBLE_SHARE = 0.03
+_FILLER = 1e4
 _KERNEL_READERS = {"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum", "MatMul", "Gemm"}
 
 
@@ -40,7 +41,8 @@ class _Quantization:
     def __init__(self, model: Model, bits: int) -> None:
         self.model = model
         self.bits = bits
-        self.weights = {name: array for name, array in model.float_constants().items() if is_weight(array)}
+        constants = model.float_constants().items()
+        self.weights = {name: array for name, array in constants if is_weight(array) and _holds_no_filler(array)}
         for name in _negligible_kernels(self.weights):
             del self.weights[name]
         nodes = model.nodes()
@@ -132,6 +134,11 @@ class _Quantization:
         output = f"{inputs[0]}/{op}"
         self.preamble.append(helper.make_node(op, inputs, [output], name=output, **options))
         return output
+
+
+def _holds_no_filler(array: np.ndarray) -> bool:
+    """The -inf or -10000 of a mask would set the scale, and round all else to zero."""
+    return bool(array.min() > -_FILLER and array.max() < _FILLER)
 
 
 def _negligible_kernels(weights: dict[str, np.ndarray]) -> list[str]:

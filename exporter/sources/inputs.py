@@ -49,8 +49,11 @@ def _conform(tensor: torch.Tensor, spec: InputSpec, file: Path) -> torch.Tensor:
     return tensor.to(spec.dtype or tensor.dtype)
 
 
-def bind_inputs(model: torch.nn.Module, inputs: Inputs) -> Component:
-    """Names of parameters go by keyword. If no name is one, they go by position, and only name the file's inputs."""
+def bind_inputs(model: torch.nn.Module, inputs: Inputs, wrapped: torch.nn.Module | None = None) -> Component:
+    """Names of parameters go by keyword. If no name is one, they go by position, and only name the file's inputs.
+
+    `wrapped` is the model to which `model` hands its keywords.
+    """
     names = list(inputs.examples[0])
     parameters = inspect.signature(model.forward).parameters.values()
     by_name = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -60,10 +63,11 @@ def bind_inputs(model: torch.nn.Module, inputs: Inputs) -> Component:
 
     unknown = [name for name in names if name not in by_name]
     positional = unknown == names and bool(by_position or inspect.Parameter.VAR_POSITIONAL in kinds)
+    spellings = list(by_name if by_name or wrapped is None else inspect.signature(wrapped.forward).parameters)
     for name in unknown:
-        misspelt = difflib.get_close_matches(name, by_name, cutoff=0.8) and len(by_name) > 1
-        if misspelt or not (positional or takes_more):
-            raise UsageError(f"The model's forward has no parameter {name!r}. {suggest(name, by_name)}")
+        misspelt = name not in spellings and difflib.get_close_matches(name, spellings, cutoff=0.8)
+        if (misspelt and len(spellings) > 1) or not (positional or takes_more):
+            raise UsageError(f"The model's forward has no parameter {name!r}. {suggest(name, spellings)}")
     if positional and len(names) > len(by_position) and inspect.Parameter.VAR_POSITIONAL not in kinds:
         raise UsageError(f"{len(names)} inputs were given, but the model's forward takes only {', '.join(by_position)}")
     given = by_position[: len(names)] if positional else names

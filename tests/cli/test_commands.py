@@ -59,6 +59,12 @@ def test_inspect(cli, foreign):
         assert expected in out
 
 
+def test_inspect_lists_inputs_that_nothing_reads(cli, foreign):
+    foreign.graph.input.append(onnx.helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, [2]))
+    onnx.save(foreign, "foreign.onnx")
+    assert cli("inspect foreign.onnx --json").json["unused_inputs"] == ["mask"]
+
+
 def test_inspect_notices_missing_weights(cli):
     cli(f"convert {NET} -o m.onnx --external-data")
     assert cli("inspect m.onnx --json").json["data_files"] == ["m.onnx.data"]
@@ -74,9 +80,7 @@ def test_bad_onnx_files(cli, command, file, message):
     assert (run.status, message in run.err) == (2, True)
 
 
-@settings(
-    max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, 150), st.integers(0, 3) | st.just(999), st.binary(max_size=3), st.sampled_from(["", "--json"]))
 def test_a_damaged_file_is_described_or_refused(cli, foreign, start, length, junk, flag):
     data = foreign.SerializeToString()

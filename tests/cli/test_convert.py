@@ -126,9 +126,11 @@ def written(folder):
 def test_several_files(cli, pipeline):
     pipeline(lambda files: f"ran {run_file(files['encoder.onnx'], torch.ones(1, 64)).numel()}")
     run = cli("convert hf:any -o out --external-data --quantize int8")
-    assert "ran 64" in run.out
+    assert "float32: ran 64" in run.out
+    assert "smaller: ran 64" in run.out
     models = ["decoder/model.onnx", "decoder/model.onnx_data", "encoder.onnx", "encoder.onnx_data"]
     assert written("out") == ["config.json", *models]
+    assert os.stat("out").st_mode == os.stat("out/decoder").st_mode
     assert "name a folder" in cli("convert hf:any -o one.onnx").err
 
 
@@ -153,6 +155,7 @@ def test_nothing_is_written_unless_every_file_passes(cli, pipeline):
         ("nets.py:Net --opset 99", 2, "99"),
         ("nets.py:Net --task text-generation", 2, "--task"),
         ("nets.py:Net -o nets.py", 2, "must end in .onnx"),
+        ("nets.py:Net -o ''", 2, "must end in .onnx"),
         ("nets.py:Net --report nets.py", 2, "must end in .html"),
         ("nets.py:Unsupported --input x:2,2", 1, "nets.py:27"),
         ("nets.py:Interrupted --input x:2", 130, "Interrupted"),

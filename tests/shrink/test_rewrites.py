@@ -112,3 +112,17 @@ def test_a_mask_constant_and_softmax_stay_in_float32():
     model = build("p = MatMul(x, square)  m = Add(p, bias)  y = Softmax(m)", bias=torch.full((64,), -1e9))
     assert to_float16(model, [{"x": torch.randn(2, 64)}]) == ["Add"]
     assert run(model, torch.randn(2, 64)).isfinite().all()
+
+
+def test_a_table_of_masks_is_not_quantised():
+    masks = torch.full((64, 64), -torch.inf).triu(1)
+    model = build("i = ArgMax<axis = 1, keepdims = 0>(x)  y = Gather(masks, i)", masks=masks)
+    quantize(model, 8)
+    assert torch.equal(run(model, torch.eye(64)), masks)
+
+
+def test_the_smallest_kernels_are_spared():
+    body = GRAPHS["convolution"].replace("y =", "c =") + "  y = Conv(c, large)"
+    model = build(body, large=torch.randn(8192, 32, 1))
+    quantize(model, 8)
+    assert (model.weights["kernel"].dtype, model.weights["large.int8"].dtype) == (torch.float32, torch.int8)

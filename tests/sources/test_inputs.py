@@ -54,6 +54,15 @@ def test_wrong_names(shapes, message):
         bind(*shapes)
 
 
+def test_a_wrapper_that_takes_any_keyword_does_not_hide_a_misspelling():
+    class Wrapper(torch.nn.Module):
+        def forward(self, **inputs):
+            return inputs
+
+    with pytest.raises(UsageError, match="Did you mean 'mask'"):
+        bind_inputs(Wrapper(), read_inputs(["tokens:2", "masks:2"], []), Pair())
+
+
 def test_files_give_values_and_shapes_name_their_axes(tmp_path):
     for count in (3, 4):
         np.savez(tmp_path / f"{count}.npz", tokens=np.arange(count, dtype=">i8"), mask=np.ones(count))
