@@ -95,8 +95,8 @@ class _Job:
         if smaller and verify_task:
             try:
                 result = self.test_task(drafts)
-            except ParityError as error:  # expected of a lossy file, but worth knowing
-                result = str(error)
+            except ParityError as error:  # expected of a lossy file, so the finding needs no remedy
+                result = str(error).partition(". ")[0]
             self.task_result = f"float32: {self.task_result}\nsmaller: {result}"
         for draft in drafts.values():
             draft.commit()

@@ -45,7 +45,7 @@ class Terminal:
         self.progress("starting")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: self.warn(str(message))  # type: ignore[assignment]
+                warnings.showwarning = lambda message, *_: self.warn(str(message))
                 yield
         finally:
             self.stop_progress()
