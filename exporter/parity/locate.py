@@ -140,6 +140,8 @@ def assess(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], got: lis
             return NodeError(op, node.origin, None, "draws random numbers", "random")
         if is_tie(node, args, want, got):
             return NodeError(op, node.origin, None, "orders equal values differently", "tie")
+        if is_other_basis(node, want, got):
+            return NodeError(op, node.origin, None, "chooses other signs for its vectors", "tie")
         if is_unstable(node, args, differences, want, got):
             return NodeError(op, node.origin, error, "magnifies rounding", "unstable")
     return NodeError(op, node.origin, error, str(wrong[0]), "fault")
@@ -170,6 +172,18 @@ def is_tie(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], got: lis
         return False
     pairs = [*zip(want[:-1], got[:-1]), (source.gather(dim, first), source.gather(dim, second))]
     return all(compare("", *pair, tolerance=0).ok for pair in pairs)
+
+
+def is_other_basis(node: Node, want: list[torch.Tensor], got: list[torch.Tensor]) -> bool:
+    """Whether the vectors of `svd` or `eigh` differ, yet make up the same matrix with the same values."""
+
+    def meaning(results: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        left, values, right = results if len(results) == 3 else (results[1], results[0], results[1].mT)
+        kept = values.shape[-1]
+        return values, left[..., :kept] * values.unsqueeze(-2) @ right[..., :kept, :]
+
+    has_vectors = str(node.op).split(".")[1].endswith(("linalg_svd", "linalg_eigh")) and all(map(torch.numel, want))
+    return has_vectors and all(compare("", *pair).ok for pair in zip(meaning(want), meaning(got)))
 
 
 def is_unstable(
