@@ -29,7 +29,21 @@ def _parts(tracer: Tracer, index: Any, device: torch.device) -> list[Any]:
     # PyTorch reads a short list as a tuple if it holds anything but numbers.
     nested = torch.Tensor | list | tuple | slice | type(None) | type(Ellipsis)
     as_tuple = type(index) is list and len(index) < _LONGEST_LIST_AS_TUPLE and any(isinstance(i, nested) for i in index)
-    return [_part(tracer, part, device) for part in (index if as_tuple or isinstance(index, tuple) else (index,))]
+    given = index if as_tuple or isinstance(index, tuple) else (index,)
+    if sum(isinstance(part, torch.Tensor | list) for part in given) > 1:
+        # A scalar among several indices counts as an integer, which decides where the others' axes go.
+        for part in given:
+            if isinstance(part, torch.Tensor):
+                tracer.sizes(tracer.slot(part))
+    return [_part(tracer, part, device) for part in given]
+
+
+def _is_unranked_mask_of(tracer: Tracer, x: Slot, index: Any) -> bool:
+    """`x[x > 0]` picks single elements whatever the rank is."""
+    if not isinstance(index, torch.Tensor):
+        return False
+    mask = tracer.memory.read(tracer.slot(index)).value
+    return mask.dtype == torch.bool and mask.shape is None and mask.rank == tracer.memory.read(x).value.rank
 
 
 def _bound(tracer: Tracer, bound: Any) -> Any:
@@ -124,6 +138,8 @@ def _naming_axes(tracer: Tracer, x: Slot, parts: list[Any]) -> Iterator[None]:
 @method("__getitem__")
 def get_item(tracer: Tracer, tensor: torch.Tensor, index: Any) -> torch.Tensor:
     x = tracer.slot(tensor)
+    if _is_unranked_mask_of(tracer, x, index):
+        return tracer.tensor(tracer.call(aten.masked_select.default, x, tracer.slot(index)))
     parts = _parts(tracer, index, x.held.real.device)
     with _naming_axes(tracer, x, parts):
         view, indices = _apply_basic(tracer, x, parts)
@@ -136,17 +152,23 @@ def get_item(tracer: Tracer, tensor: torch.Tensor, index: Any) -> torch.Tensor:
 def set_item(tracer: Tracer, tensor: torch.Tensor, index: Any, new: Any) -> None:
     x = tracer.slot(tensor)
     dtype, device = x.held.value.dtype, x.held.real.device
-    parts = _parts(tracer, index, device)
     source = tracer.slot(new) if isinstance(new, torch.Tensor) else functions.from_data(tracer, new, dtype, device)
+    if _is_unranked_mask_of(tracer, x, index):
+        mask = tracer.slot(index)
+        values = tracer.call(aten.expand_as.default, source, tracer.call(aten.masked_select.default, x, mask))
+        return tracer.memory.write(x, tracer.call(aten.masked_scatter.default, x, mask, values))
+    parts = _parts(tracer, index, device)
     with _naming_axes(tracer, x, parts):
         view, indices = _apply_basic(tracer, x, parts)
         if indices:
+            if tracer.memory.read(source).real.shape[:1] == (1,):
+                source = _without_leading_ones(tracer, source, tracer.call(aten.index.Tensor, view, indices))
             result = tracer.call(aten.index_put.default, view, indices, source)
         elif _is_same_view(tracer, view, source):
-            return  # the second half of `x[i] += y`, whose first has already written through the view
+            return None  # the second half of `x[i] += y`, whose first has already written through the view
         else:
             result = tracer.call(aten.copy.default, view, _without_leading_ones(tracer, source, view))
-    tracer.memory.write(view, result)
+    return tracer.memory.write(view, result)
 
 
 def _is_same_view(tracer: Tracer, a: Slot, b: Slot) -> bool:

@@ -10,9 +10,11 @@ from shape_inference.expr import Size
 from shape_inference.registry import AtMost, shape_rule
 from shape_inference.rules.elementwise import broadcast_shapes, same_shape
 from shape_inference.rules.movement import replaced
+from shape_inference.rules.reductions import reduced_with_indices
 from shape_inference.types import Shape, Unranked
 
 shape_rule("index_put put scatter scatter_add scatter_reduce tril triu flip roll")(same_shape)
+shape_rule("median.dim nanmedian.dim mode")(reduced_with_indices)
 
 
 def indexed_axes(indices: Sequence[Any]) -> list[int]:
@@ -65,6 +67,11 @@ def repeated_positions(repeats: Shape, output_size: Size | None) -> tuple[Any, .
 @shape_rule("topk")
 def topk(x: Any, k: Size, dim: int) -> list[Any]:
     return [x if isinstance(x, Unranked) else replaced(x, dim, k)] * 2
+
+
+@shape_rule("kthvalue")
+def kthvalue(x: Any, k: Size, dim: int, keepdim: bool) -> list[Any]:
+    return reduced_with_indices(x, dim, keepdim)
 
 
 @shape_rule("sort")

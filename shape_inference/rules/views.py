@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from shape_inference.algebra import maximum, minimum
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
@@ -14,6 +16,12 @@ def diagonal(x: Shape, offset: Size, first: int, second: int) -> Shape:
     others = [size for axis, size in enumerate(x) if axis not in (first % len(x), second % len(x))]
     length = minimum(x[first] + minimum(offset, 0), x[second] - maximum(offset, 0))
     return (*others, maximum(length, 0))
+
+
+@shape_rule("view.dtype")
+def reinterpreted(x: Shape) -> tuple[Any, ...] | None:
+    """The last size depends on the dtypes, which a rule does not see; fixed sizes are taken from PyTorch's result."""
+    return None if all(isinstance(size, int) for size in x) else replaced(x, -1, None)
 
 
 @shape_rule("unfold.default")

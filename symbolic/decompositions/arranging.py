@@ -75,8 +75,8 @@ def rot90(x: Tensor, turns: int, dims: Sequence[int]) -> Tensor:
 
 @decomposition("kron.default")
 def kron(a: Tensor, b: Tensor) -> Tensor:
-    rank = max(a.dim(), b.dim())
-    outer, inner = ((1,) * (rank - x.dim()) + tuple(x.shape) for x in (a, b))
+    rank = max(len(a.shape), len(b.shape))
+    outer, inner = ((1,) * (rank - len(x.shape)) + tuple(x.shape) for x in (a, b))
     product = a.reshape([n for size in outer for n in (size, 1)]) * b.reshape([n for size in inner for n in (1, size)])
     return product.reshape([n * m for n, m in zip(outer, inner)])
 
@@ -131,6 +131,21 @@ def split_by_tensor(x: Tensor, cuts: Tensor, dim: int) -> list[Tensor]:
     return split_at(x, [cuts[i].item() for i in range(int(cuts.shape[0]))], dim)
 
 
+def _split_along(axis: int, x: Tensor, cuts: Any) -> Sequence[Tensor]:
+    return x.tensor_split(cuts, axis if len(x.shape) > 1 else 0)
+
+
+for _axis, _name in enumerate(("vsplit", "hsplit", "dsplit")):
+    decomposition(_name)(functools.partial(_split_along, _axis))
+
+
+@decomposition("sum_to_size")
+def sum_to_size(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    padded: list[int] = [*[1] * (len(x.shape) - len(sizes)), *sizes]
+    axes = [axis for axis, size in enumerate(padded) if (size == 1 if type(size) is int else size != x.shape[axis])]
+    return x.sum(axes, keepdim=True).reshape(sizes) if axes else x
+
+
 @decomposition("narrow.Tensor")
 def narrow_from_tensor(x: Tensor, dim: int, start: Tensor, length: Any) -> Tensor:
     return aten.narrow.default(x, dim, start.item(), length)
@@ -142,7 +157,7 @@ def chunk_cat(tensors: Sequence[Tensor], dim: int, chunks: int) -> Tensor:
         padding = x.new_zeros(*x.shape[:axis], -x.shape[axis] % chunks, *x.shape[axis + 1 :])
         return torch.cat([x, padding], axis).unflatten(axis, (chunks, -1)).flatten(axis + 1)
 
-    axis = dim % tensors[0].dim()
+    axis = dim % len(tensors[0].shape)
     return torch.cat([chunked(x) for x in tensors], -1)
 
 

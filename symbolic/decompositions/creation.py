@@ -34,6 +34,11 @@ def new_empty_strided(x: Tensor, sizes: Sequence[int], strides: Any, dtype: Any,
     return x.new_zeros(sizes, dtype=dtype, device=device)
 
 
+@decomposition("range.step")
+def inclusive_range(start: Any, end: Any, step: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+    return start + step * torch.arange(math.floor((end - start) / step) + 1, dtype=torch.float64, device=device)
+
+
 def _ramp(start: Any, end: Any, steps: int, ends: torch.dtype, device: Any) -> Tensor:
     """Each half counts from its own end, as in PyTorch, so both ends are exact. They are rounded to `ends` first."""
     working = working_dtype(ends) if ends.is_floating_point else torch.float64

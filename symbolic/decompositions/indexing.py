@@ -30,7 +30,7 @@ def _without_masks(x: Tensor, indices: Indices) -> tuple[Tensor, list[Tensor | N
     plain: list[Tensor | None] = []
     for index in indices:
         if index is not None and _is_mask(index):
-            axis, rank = len(plain), index.dim()
+            axis, rank = len(plain), len(index.shape)
             x = x if rank == 1 else x.flatten(axis, axis + rank - 1) if rank else x.unsqueeze(axis)
             index = true_positions(index)
         plain.append(index)
@@ -48,7 +48,7 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> 
         return NotImplemented
     *skipped, mask = indices
     if mask is not None and all(index is None for index in skipped):
-        trailing = x.dim() - len(skipped) - mask.dim()
+        trailing = len(x.shape) - len(skipped) - len(mask.shape)
         if values.dim() <= trailing:  # every chosen position gets the same values
             chosen = mask.bool()[(..., *[None] * trailing)]
             return torch.where(chosen, x + values if accumulate else values.to(x.dtype), x)
@@ -89,7 +89,7 @@ def masked_index_add(x: Tensor, mask: Tensor, indices: Indices, values: Tensor) 
 
 @decomposition("where.default nonzero_numpy")
 def nonzero_columns(x: Tensor) -> Sequence[Tensor]:
-    return (x if x.dim() else x[None]).nonzero().unbind(1)
+    return (x if x.shape else x[None]).nonzero().unbind(1)
 
 
 @decomposition("nonzero_static.default")
@@ -102,7 +102,7 @@ def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
 def take_along_dim(x: Tensor, index: Tensor, dim: int | None) -> Tensor:
     if dim is None:
         return x.take(index.flatten())
-    dim %= x.dim()
+    dim %= len(x.shape)
     others = (each.new_zeros(*each.shape[:dim], 1, *each.shape[dim + 1 :]) for each in (x, index))
     common = list(torch.broadcast_tensors(*others)[0].shape)
     common[dim] = -1
@@ -124,7 +124,9 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 def _put_along(x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
     rows = x if x.dim() else x[None]
-    return aten.index_put(rows, [*[None] * (dim % rows.dim()), index.flatten()], values, accumulate).reshape(x.shape)
+    return aten.index_put(rows, [*[None] * (dim % len(rows.shape)), index.flatten()], values, accumulate).reshape(
+        x.shape
+    )
 
 
 @decomposition("index_copy.default")
@@ -145,8 +147,8 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
 
 @decomposition("index_reduce.default")
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool) -> Tensor:
-    trailing = x.dim() - 1 - dim % x.dim() if x.dim() else 0
     source = source if source.dim() else source[None]
+    trailing = (-1 - dim) % len(source.shape)
     spread = index.long().flatten()[(..., *[None] * trailing)].expand_as(source)
     return x.scatter_reduce(dim, spread, source, reduce, include_self=include_self)
 
@@ -175,7 +177,7 @@ def segment_reduce(
     x: Tensor, reduce: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, initial: Any
 ) -> Tensor:
     """Rows before the first segment and after the last go to two more segments, which are cut off."""
-    axis %= x.dim()
+    axis %= len(x.shape)
     if offsets is None:
         offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
     count, spread = offsets.shape[-1] - 1, (..., *[None] * (x.dim() - 1 - axis))
@@ -189,7 +191,7 @@ def segment_reduce(
 
 @decomposition("repeat_interleave.self_int")
 def repeat_each(x: Tensor, repeats: int, dim: int | None) -> Tensor:
-    x, dim = (x.flatten(), 0) if dim is None else (x, dim % x.dim())
+    x, dim = (x.flatten(), 0) if dim is None else (x, dim % len(x.shape))
     return x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], repeats, *x.shape[dim + 1 :]).flatten(dim, dim + 1)
 
 

@@ -11,16 +11,11 @@ from symbolic.registry import decomposition
 Distinct = tuple[Tensor, Tensor, Tensor]
 
 
-def run_starts(rows: Tensor) -> Tensor:
-    """Which rows of these matrices differ from the row before."""
-    differs = rows != rows.roll(1, -2)
-    differs = differs.squeeze(-1) if type(rows.size(-1)) is int and rows.size(-1) == 1 else differs.any(-1)
-    return differs | (torch.arange(rows.size(-2), device=rows.device) == 0)
-
-
 def _runs(rows: Tensor, order: Tensor | None = None) -> Distinct:
     """The first row of each run once in this order, the run that each row is in, and the runs' lengths."""
-    is_start = run_starts(rows if order is None else rows[order])
+    ordered = rows if order is None else rows[order]
+    differs = ordered != ordered.roll(1, 0)
+    is_start = (differs if rows.dim() == 1 else differs.any(1)) | (torch.arange(rows.shape[0], device=rows.device) == 0)
     starts, run = true_positions(is_start), is_start.cumsum(0) - 1
     lengths = torch.cat([starts, starts.new_full((1,), rows.shape[0])])[1:] - starts
     return (starts, run, lengths) if order is None else (order[starts], run.scatter(0, order, run), lengths)
@@ -36,7 +31,7 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
 def _distinct(x: Tensor, dim: int | None, consecutive: bool, return_inverse: bool, return_counts: bool) -> Distinct:
     if dim is None:
         elements = x.flatten()
-        first, inverse, counts = _runs(elements[:, None], None if consecutive else elements.argsort())
+        first, inverse, counts = _runs(elements, None if consecutive else elements.argsort())
         values, inverse = elements[first], inverse.reshape_as(x)
     else:
         rows = x.movedim(dim, 0)[..., None].flatten(1)

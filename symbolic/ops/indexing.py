@@ -80,8 +80,11 @@ def index_put(g: Builder, x: Value, indices: Sequence[Value | None], values: Val
         order = _to_front(axes, x.rank)
         written = index_put(g, permute(g, x, order), given, values, accumulate)
         return permute(g, written, sorted(range(x.rank), key=order.__getitem__))
-    common = broadcast_shapes(*(index.sizes for index in given))
     before, after = x.sizes[: axes[0]], x.sizes[axes[-1] + 1 :]
+    if len(given) == 1 and given[0].shape is None:
+        count, sizes = g.numel(given[0]), g.Concat(g.numbers(before), g.shape(given[0]), g.numbers(after), axis=0)
+        values, given = g.reshape(g.Expand(values, sizes), (*before, count, *after)), [g.reshape(given[0], (count,))]
+    common = broadcast_shapes(*(index.sizes for index in given))
     if 0 in (*common, *x.sizes):
         return x
     values = _expanded(g, g.cast(values, x.dtype), (*before, *common, *after))

@@ -1,12 +1,16 @@
-"""Sorting, reversing and rotating along axes, and triangles."""
+"""Sorting and order statistics, reversing and rotating along axes, and triangles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import torch
 
 from shape_inference import Size, algebra
 from symbolic.builder import INT64_MAX, INT64_MIN, Builder
 from symbolic.ops.indexing import at_least_1d, flat, shaped_like
+from symbolic.ops.movement import expand_as
+from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -29,6 +33,56 @@ def sort(g: Builder, x: Value, dim: int, descending: bool) -> Sequence[Value]:
 @symbolic("sort.stable")
 def stable_sort(g: Builder, x: Value, stable: bool | None, dim: int, descending: bool) -> Sequence[Value]:
     return sort(g, x, dim, descending)
+
+
+@symbolic("kthvalue.default")
+def kthvalue(g: Builder, x: Value, k: Size, dim: int, keepdim: bool) -> Sequence[Value]:
+    found = topk(g, x, k, dim, largest=False)
+    return [g.Gather(each, [-1] if keepdim else -1, axis=dim) for each in found] if x.rank else found
+
+
+def _statistic(name: str) -> Callable[[Callable[[Builder, Value, int], Value]], object]:
+    """Registers an op by a function that says where along the sorted axis its result stands."""
+
+    def register(locate: Callable[[Builder, Value, int], Value]) -> object:
+        @symbolic(name)
+        def pick(g: Builder, x: Value, dim: int, keepdim: bool) -> Sequence[Value]:
+            found = sort(g, x, dim, descending=False)
+            if not x.rank:
+                return found
+            place = locate(g, found[0].shaped(x.shape), dim % x.rank)
+            found = [g.GatherElements(each, place, axis=dim) for each in found]
+            return found if keepdim else [g.Squeeze(each, [dim]) for each in found]
+
+        return pick
+
+    return register
+
+
+def _count_numbers(g: Builder, ordered: Value, dim: int) -> Value:
+    """How many elements come before the NaNs."""
+    return reduce(g, "ReduceSum", g.cast(g.Equal(ordered, ordered), torch.int64), dim, keepdim=True)
+
+
+@_statistic("median.dim")
+def median(g: Builder, ordered: Value, dim: int) -> Value:
+    length, numbers = ordered.sizes[dim], _count_numbers(g, ordered, dim)
+    return g.Where(g.Less(numbers, length), numbers, (length - 1) // 2)
+
+
+@_statistic("nanmedian.dim")
+def nanmedian(g: Builder, ordered: Value, dim: int) -> Value:
+    return g.Div(g.Sub(_count_numbers(g, ordered, dim), 1), 2)  # truncates, so all NaN gives 0
+
+
+@_statistic("mode.default")
+def mode(g: Builder, ordered: Value, dim: int) -> Value:
+    """The end of the first of the longest runs."""
+    is_end = g.Not(g.Equal(ordered, roll(g, ordered, [-1], [dim])))
+    run = g.CumSum(g.cast(is_end, torch.int64), dim, exclusive=1)
+    zeros, ones = (expand_as(g, g.const(number), ordered) for number in (0, 1))
+    lengths = g.ScatterElements(zeros, run, ones, axis=dim, reduction="add")
+    return g.Sub(g.GatherElements(g.CumSum(lengths, dim), g.ArgMax(lengths, axis=dim), axis=dim), 1)
 
 
 @symbolic("flip.default")
