@@ -363,7 +363,11 @@ def _to_dtype(tracer: Tracer, x: Slot, dtype: Any, non_blocking: bool, copy: boo
 
 
 def _parts(cut: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda tracer, x, *args: tracer.inward(list(cut(tracer, tracer.tensor(x), *map(numbers.wrap, args))))
+    def handler(tracer: Tracer, x: Slot, *args: Any) -> Any:
+        parts = cut(tracer, tracer.tensor(x), *map(numbers.wrap, args))
+        return tracer.inward(tracer.resume(lambda: list(parts)))
+
+    return handler
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {

@@ -120,6 +120,9 @@ _SCATTERS: dict[str, Callable[..., Slot]] = {
     "real": lambda tracer, base, new: tracer.call(aten.complex.default, new, tracer.call(aten.imag.default, base)),
     "imag": lambda tracer, base, new: tracer.call(aten.complex.default, tracer.call(aten.real.default, base), new),
     "_conj": lambda tracer, base, new: tracer.call(aten._conj.default, new),
+    "view": lambda tracer, dtype, base, new: tracer.call(
+        aten.view.dtype, contiguous(tracer, new), base.held.value.dtype
+    ),
     "view_as_real": lambda tracer, base, new: tracer.call(aten.view_as_complex.default, contiguous(tracer, new)),
     "view_as_complex": lambda tracer, base, new: tracer.call(aten.view_as_real.default, new),
 }
