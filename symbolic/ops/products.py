@@ -22,6 +22,8 @@ def matmul(g: Builder, a: Value, b: Value) -> Value:
     if b.shape is None:
         return g.MatMul(g.reshape(a, g.Shape(a)), b)
     shape = None if a.shape is None else shapes.matmul(a.shape, b.shape)
+    if shape is not None and a.sizes[-1] == 0:  # with a Transpose fused in, the result would be left unset
+        return broadcast_to(g, g.const(0, g.dtype), shape).shaped(shape)
     if b.rank == 1:
         return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=shape)
     return g.MatMul(a, b, shape=shape)
