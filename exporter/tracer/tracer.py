@@ -113,7 +113,7 @@ class Tracer:
                 f"{name or 'A tensor'} at {self.recorder.origin()} is sparse, nested, quantised or on the meta device. "
                 "Load the weights into ordinary dense tensors before the export."
             )
-        real = real.detach()
+        real = real.detach().resolve_conj()
         slot = Slot(
             Content(Value.of(real, name) if name else self.recorder.constant(real), real), views.real_layout(real)
         )
