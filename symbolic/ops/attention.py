@@ -30,10 +30,10 @@ def attention(
     if scale is None:
         scale = algebra.truediv(1, algebra.float_function("sqrt", algebra.maximum(query.sizes[-1], 1)))
     scores = product(g, query if scale == 1 else g.Mul(query, scale), transpose(g, key, -1, -2))
-    bias = None if mask is None else _as_bias(g, mask)
+    bias = None if mask is None else as_bias(g, mask)
     if causal:
         rows, columns = (g.Range(0, x.sizes[-2], 1) for x in (query, key))
-        past = _as_bias(g, g.LessOrEqual(columns, g.Unsqueeze(rows, [1])))
+        past = as_bias(g, g.LessOrEqual(columns, g.Unsqueeze(rows, [1])))
         bias = past if bias is None else g.Add(bias, past)
     weights = g.Softmax(scores if bias is None else g.Add(scores, bias), axis=-1)
     if dropout:
@@ -45,7 +45,7 @@ def attention(
     return g.Where(hidden, 0.0, result)  # the softmax of a fully masked row is NaN
 
 
-def _as_bias(g: Builder, mask: Value) -> Value:
+def as_bias(g: Builder, mask: Value) -> Value:
     return g.Where(mask, g.const(0.0, g.dtype), -math.inf) if mask.dtype == torch.bool else g.cast(mask, g.dtype)
 
 
