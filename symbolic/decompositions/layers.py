@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
 
 _SUM, _MEAN, _MAX = range(3)
@@ -17,12 +18,27 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return NotImplemented if train and p else x
 
 
+def _follow(mean: Tensor | None, variance: Tensor | None, samples: Tensor, momentum: float) -> None:
+    """Update running statistics, as PyTorch does without declaring it. `samples` is batch by channel by values."""
+    for running, statistic in ((mean, torch.mean), (variance, torch.var)):
+        if running is not None:
+            moved = running.lerp(statistic(samples, 2).mean(0).to(running.dtype), momentum)
+            running.copy_(torch.where(torch.tensor(samples.numel() > 0, device=running.device), moved, running))
+
+
 @decomposition("batch_norm")
-def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: Any) -> Tensor:
-    """In training, the whole batch is normalised as one instance."""
+def batch_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
+) -> Tensor:
+    if x.dim() < 2:  # PyTorch lets an empty vector through
+        return x.clone()
     if not training:
         return NotImplemented
-    return instance_norm(x.transpose(0, 1)[None], weight, bias, mean, variance, True, *rest[:2])[0].transpose(0, 1)
+    wide = x.to(working_dtype(x.dtype))
+    samples = wide.transpose(0, 1).flatten(1)
+    _follow(mean, variance, samples[None], momentum)
+    weight, bias = (None if parameter is None else parameter.to(wide.dtype) for parameter in (weight, bias))
+    return torch.batch_norm(wide, weight, bias, samples.mean(1), samples.var(1, correction=0), False, 0, eps, False)
 
 
 @decomposition("instance_norm")
@@ -31,16 +47,14 @@ def instance_norm(
 ) -> Tensor:
     if not own_statistics:
         return torch.batch_norm(x, weight, bias, mean, variance, False, momentum, eps, False)
-    for running, statistic in ((mean, torch.mean), (variance, torch.var)):
-        if running is not None:
-            running.lerp_(statistic(x.flatten(2), 2).mean(0).to(running.dtype), momentum)
+    _follow(mean, variance, x.flatten(2), momentum)
     return torch.group_norm(x, x.shape[1], weight, bias, eps)
 
 
 @decomposition("_weight_norm")
 def weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
     others = [axis for axis in range(direction.dim()) if axis != dim]
-    squares = direction.to(torch.promote_types(direction.dtype, torch.float32)).square()
+    squares = direction.to(working_dtype(direction.dtype)).square()
     return direction * (length / (squares.sum(others, keepdim=True) if others else squares).sqrt())
 
 
@@ -51,7 +65,13 @@ def embedding_renorm(weight: Tensor, indices: Tensor, limit: float, order: float
     return torch.where(used & (norms > limit), weight * (limit / (norms + 1e-7)), weight)
 
 
-@decomposition("embedding_bag _embedding_bag _embedding_bag_forward_only")
+@decomposition("embedding_bag.padding_idx")
+def embedding_bag_with_padding(weight: Tensor, *arguments: Any) -> tuple[Tensor, None, None, None]:
+    *rest, padding = arguments
+    return embedding_bag(weight, *rest, -1 if padding is None else padding % weight.shape[0])
+
+
+@decomposition("embedding_bag.default _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -61,13 +81,13 @@ def embedding_bag(
     sparse: bool,
     factors: Tensor | None,
     has_last_offset: bool,
-    padding: int | None = None,
+    padding: int = -1,
 ) -> tuple[Tensor, None, None, None]:
     """The other results serve only the gradient. One more bag takes the rows that belong in none."""
     count, offsets = offsets.shape[0] - has_last_offset, offsets.long()
     openings = offsets.new_zeros(indices.shape[0] + 1).scatter_add(0, offsets, torch.ones_like(offsets))
     bags = openings[:-1].cumsum(0) - 1
-    if padding is not None:
+    if padding >= 0:
         bags = torch.where(indices == padding, count, bags)
     rows = torch.embedding(weight, indices)
     rows = rows if factors is None else rows * factors[:, None]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
 
 
@@ -46,3 +49,20 @@ def addr(added: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
 def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     product = torch.einsum("...i,oij,...j->...o", a, weight, b)
     return product if bias is None else product + bias
+
+
+@decomposition("_scaled_dot_product_flash_attention_for_cpu")
+def attention_with_normaliser(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, causal: bool, mask: Tensor | None, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    result = functional.scaled_dot_product_attention(
+        query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True
+    )
+    query, key = (
+        x.to(working_dtype(x.dtype)) for x in (query, key.repeat_interleave(query.shape[1] // key.shape[1], 1))
+    )
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale) + (0 if mask is None else mask)
+    if causal:
+        scores = torch.where(torch.ones_like(scores, dtype=torch.bool).tril(), scores, -math.inf)
+    normaliser = scores.logsumexp(-1)
+    return result, torch.where(normaliser.isneginf(), 0, normaliser)

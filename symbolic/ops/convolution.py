@@ -88,7 +88,11 @@ def transposed_convolution(
     groups: Size,
     dilation: Sequence[int],
 ) -> Value:
-    along, amounts = _separate_padding(convolution_windows(weight.sizes, stride, padding, dilation))
-    attributes = window_attributes(along) | {"output_padding": per_axis(extra, len(along)) if any(extra) else None}
+    along = convolution_windows(weight.sizes, stride, padding, dilation)
+    # ONNX Runtime adds less than a stride to the result, so whole strides are added to the input as zeros.
+    strides, rests = zip(*map(divmod, per_axis(extra, len(along)), per_axis(stride, len(along))))
+    x = pad(g, x, [amount for count in reversed(strides) for amount in (0, count)])
+    along, amounts = _separate_padding(along)
+    attributes = window_attributes(along) | {"output_padding": list(rests) if any(rests) else None}
     result = batched(g, x, len(along), lambda x: _in_groups(g, "ConvTranspose", x, weight, bias, groups, attributes))
     return pad(g, result, [-amount for amount in amounts])

@@ -27,8 +27,6 @@ def nms(g: Builder, boxes: Value, scores: Value, threshold: float) -> Value:
 def roi_align(
     g: Builder, x: Value, rois: Value, scale: float, height: int, width: int, samples: int, aligned: bool
 ) -> Value:
-    if g.opset >= 22:
-        raise Unsupported("ONNX Runtime has no RoiAlign at this opset; pass opset_version=21 or lower")
     return g.RoiAlign(
         x,
         g.Slice(g.cast(rois, x.dtype), [1], [5], [1]),

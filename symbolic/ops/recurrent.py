@@ -11,6 +11,7 @@ import torch
 from shape_inference import Number, Size, algebra
 from symbolic.builder import INT64_MIN, Builder
 from symbolic.ops.movement import slice_, transpose
+from symbolic.ops.padding import pad
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -141,6 +142,9 @@ def _layers(
     fields = [name for name in _Weights._fields if biased or "bias" not in name]
     weights = [_Weights(**dict(zip(fields, params[i : i + each]))) for i in range(0, len(params), each)]
     is_native = weights[0].projection is None and x.dtype != torch.float64 and isinstance(state[0].sizes[-1], int)
+    # ONNX Runtime ends the process if it meets an empty batch, so that gets a row of zeros.
+    filler = algebra.maximum(1 - x.sizes[1], 0) if is_native and lengths is None else 0
+    x, *state = (pad(g, part, [0, 0, 0, filler]) for part in (x, *state))
     for first in range(0, count * ways, ways):
         own = [slice_(g, part, 0, first, first + ways, 1).shaped((ways, *part.sizes[1:])) for part in state]
         given = g.Dropout(x, dropout, True, shape=x.shape) if first and train and dropout else x
@@ -148,7 +152,8 @@ def _layers(
         output, *final = layer(g, cell, given, lengths, own, weights[first : first + ways])
         x = output.shaped((*x.sizes[:2], ways * state[0].sizes[-1]))
         finals.append(final)
-    return [x, *(g.Concat(*parts, axis=0) if count > 1 else parts[0] for parts in zip(*finals))]
+    stacked = [g.Concat(*parts, axis=0) if count > 1 else parts[0] for parts in zip(*finals)]
+    return [pad(g, part.shaped(like.shape), [0, 0, 0, -filler]) for part, like in zip((x, *stacked), (x, *state))]
 
 
 def _parts(state: Value | State) -> State:

@@ -17,6 +17,8 @@ from symbolic.registry import symbolic
 from symbolic.values import Value
 
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
+_SMALL_IMAGE = 128
+"""Up to this height plus width, PyTorch's nearest mode ignores a factor that turns out to keep or double a size."""
 
 
 class _Axis(NamedTuple):
@@ -64,10 +66,15 @@ def _nearest(offset: float, g: Builder, x: Value, sizes: Sequence[Size] | None, 
     if all(factor and factor.is_integer() for factor in factors):
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return g.Resize(x, None, [1.0, 1.0, *factors], mode="nearest", **modes)
+    is_small = len(axes) == 2 and not offset and algebra.le(axes[0].new_size + axes[1].new_size, _SMALL_IMAGE)
     for axis in reversed(axes):
+        step = _step(g, axis, torch.float32)
+        for multiple in (1, 2) if axis.factor is not None and is_small is not False else ():
+            step = g.Where(
+                algebra.all_of(is_small, algebra.eq(axis.new_size, multiple * axis.size)), 1 / multiple, step
+            )
         centres = g.Add(g.cast(g.Range(0, axis.new_size, 1), torch.float32), offset)
-        positions = g.cast(g.Mul(centres, _step(g, axis, torch.float32)), torch.int64)
-        x = g.Gather(x, g.Min(positions, axis.size - 1), axis=axis.position)
+        x = g.Gather(x, g.Min(g.cast(g.Mul(centres, step), torch.int64), axis.size - 1), axis=axis.position)
     return x
 
 
