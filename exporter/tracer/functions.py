@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -119,6 +120,14 @@ def _join(stack: bool) -> Callable[..., Any]:
     return handler
 
 
+def _unravel_index(tracer: Tracer, indices: torch.Tensor, shape: Any) -> Any:
+    """PyTorch's own makes a tensor of the sizes where the function mode cannot see it."""
+    sizes = [torch.sym_max(size, 1) for size in (shape if isinstance(shape, list | tuple) else [shape])]
+    if not any(map(numbers.is_symbolic, sizes)):
+        return NotImplemented
+    return tracer.resume(lambda: tuple(indices.long() // math.prod(sizes[i + 1 :]) % n for i, n in enumerate(sizes)))
+
+
 def _no_gradients(tracer: Tracer, *_: Any, **__: Any) -> NoReturn:
     raise UnsupportedError(
         f"{tracer.recorder.origin()} computes gradients, which are not exported. Write the derivative out in forward."
@@ -158,6 +167,7 @@ def handlers() -> dict[Any, Callable[..., Any]]:
         torch.as_tensor: _as_tensor,
         torch.asarray: _as_tensor,
         torch.numel: lambda tracer, input: metadata.numel(tracer, input),
+        torch.unravel_index: _unravel_index,
         torch.unbind: sequences.unbind,
         torch.split: sequences.split,
         torch.chunk: sequences.chunk,
