@@ -50,8 +50,8 @@ def apply_reflectors(factors: Shape, scales: Shape, x: Shape) -> Shape:
     return x
 
 
-@shape_rule("_linalg_eigh")
-def eigh(a: Shape, triangle: str, with_vectors: bool) -> list[Shape]:
+@shape_rule("_linalg_eigh linalg_eigh")
+def eigh(a: Shape, triangle: str, with_vectors: bool = True) -> list[Shape]:
     return [a[:-1], a if with_vectors else _NOTHING]
 
 
@@ -62,3 +62,6 @@ def svd(a: Shape, full: bool, with_vectors: bool) -> list[Shape]:
         return [_NOTHING, values, _NOTHING]
     left, right = a[-2:] if full else (values[-1],) * 2
     return [(*a[:-1], left), values, (*a[:-2], right, a[-1])]
+
+
+shape_rule("linalg_svd")(lambda a, full: svd(a, full, True))

@@ -123,6 +123,7 @@ def log_determinant(a: Tensor) -> Tensor:
 
 @decomposition("linalg_householder_product")
 def householder_product(factors: Tensor, scales: Tensor) -> Tensor:
+    scales = torch.nn.functional.pad(scales, (0, factors.shape[-1] - scales.shape[-1]))
     return torch.ormqr(factors, scales, identity_like(factors))
 
 

@@ -12,6 +12,18 @@ from torch import Tensor, linalg
 from symbolic.decompositions.linalg import is_vector
 from symbolic.registry import decomposition
 
+aten = torch.ops.aten
+
+
+@decomposition("linalg_svdvals")
+def singular_values(a: Tensor) -> Tensor:
+    return aten._linalg_svd(a, compute_uv=False)[1]
+
+
+@decomposition("linalg_eigvalsh")
+def eigenvalues(a: Tensor, triangle: str) -> Tensor:
+    return aten._linalg_eigh(a, triangle, compute_v=False)[0]
+
 
 def _significant(a: Tensor, values: Tensor, absolute: Any, relative: Any) -> Tensor:
     """Which singular values or eigenvalues of `a` count. A tolerance is None, a number, or one for each matrix."""
@@ -47,10 +59,10 @@ def matrix_rank_above(a: Tensor, tolerance: Any, hermitian: bool) -> Tensor:
 @decomposition("linalg_pinv.atol_rtol_float linalg_pinv.atol_rtol_tensor")
 def pseudo_inverse(a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> Tensor:
     if hermitian:
-        values, u = linalg.eigh(a)
+        values, u = aten._linalg_eigh(a)
         vh = u.mH
     else:
-        u, values, vh = linalg.svd(a, full_matrices=False)
+        u, values, vh = aten._linalg_svd(a)
     return vh.mH * torch.where(_significant(a, values, absolute, relative), 1 / values, 0).unsqueeze(-2) @ u.mH
 
 
@@ -76,13 +88,13 @@ def least_squares(a: Tensor, b: Tensor, relative: float | None, driver: str | No
 
 @decomposition("linalg_polar")
 def polar(a: Tensor) -> Any:
-    u, values, vh = linalg.svd(a, full_matrices=False)
+    u, values, vh = aten._linalg_svd(a)
     return u @ vh, vh.mH * values.unsqueeze(-2) @ vh
 
 
 @decomposition("linalg_matrix_sqrth")
 def square_root(a: Tensor) -> Tensor:
-    values, vectors = linalg.eigh(a)
+    values, vectors = aten._linalg_eigh(a)
     return vectors * values.clamp_min(0).sqrt().unsqueeze(-2) @ vectors.mH
 
 

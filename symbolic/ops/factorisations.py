@@ -87,11 +87,12 @@ def cholesky(g: Builder, a: Value, upper: bool) -> Sequence[Value]:
     rank, (rows, columns) = a.rank, grid(g, side, side)
 
     def eliminate(k: Size, a: Value, info: Value) -> list[Value]:
-        corner = row(g, column(g, a, k), k)
-        info = _first_failure(g, info, g.Not(g.Greater(corner, 0)), k)
-        scaled = g.Div(column(g, a, k), g.Sqrt(corner))
-        rest = g.Where(g.Equal(columns, k), scaled, g.Sub(a, g.Mul(scaled, transposed(g, scaled, rank))))
-        return [g.Where(g.And(g.Equal(info, 0), g.GreaterOrEqual(columns, k)), rest, a), info]
+        given, finished = column(g, a, k), g.Slice(a, [0], [k], [-1])
+        rest = g.Sub(given, total(g, g.Mul(finished, row(g, finished, k)), rank - 1))
+        corner = row(g, rest, k)
+        failed = g.Not(g.Greater(corner, 0))
+        new = g.Where(failed, g.Where(g.Equal(rows, k), rest, given), g.Div(rest, g.Sqrt(corner)))
+        return [g.Where(g.And(g.Equal(info, 0), g.Equal(columns, k)), new, a), _first_failure(g, info, failed, k)]
 
     state = [transposed(g, a, rank) if upper else a, zeros(g, (*batch, 1, 1), torch.int64)]
     factor, info = steps(g, side, state, eliminate)

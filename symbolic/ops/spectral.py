@@ -22,11 +22,16 @@ _NEGLIGIBLE = 1e-60
 _TAYLOR_TERMS = 18
 """Enough for float64 at a norm of 1."""
 _MOST_SQUARINGS = 1100
+_SIGNS = (
+    "The vectors of {} are defined only up to their signs, and up to a rotation where values repeat. "
+    "The file may choose otherwise than PyTorch, as another device may."
+)
+"""Only for the model's own calls: a pseudo-inverse or a norm does not depend on the choice."""
 
 
 def _norm(g: Builder, a: Value, rank: int) -> Value:
     """The sum of all magnitudes, which bounds every eigenvalue and singular value; never quite 0."""
-    return g.Add(total(g, total(g, g.Abs(a), rank - 1), rank - 2), torch.finfo(torch.float64).tiny)
+    return g.Max(total(g, total(g, g.Abs(a), rank - 1), rank - 2), torch.finfo(torch.float64).tiny)
 
 
 def _orthogonalised(g: Builder, a: Value) -> tuple[Value, Value]:
@@ -38,7 +43,7 @@ def _orthogonalised(g: Builder, a: Value) -> tuple[Value, Value]:
     last, own, norm = a.rank - 1, positions(g, count), _norm(g, a, a.rank)
 
     def rotate(index: Value, x: Value, turned: Value, quiet: Value) -> list[Value]:
-        partner = g.Mod(g.Sub(index, own), count)
+        partner = g.Mod(g.Sub(index, own), algebra.maximum(count, 1))
 
         def partners(of: Value) -> Value:
             return g.Gather(of, partner, axis=-2)
@@ -46,7 +51,7 @@ def _orthogonalised(g: Builder, a: Value) -> tuple[Value, Value]:
         square, dot = total(g, g.Mul(x, x), last), total(g, g.Mul(x, partners(x)), last)
         dot = g.Add(dot, partners(dot))  # so that both rows of a pair decide alike, to the last bit
         gap, order = g.Sub(partners(square), square), g.Unsqueeze(g.cast(g.Sub(partner, own), torch.float64), [1])
-        least = g.Add(g.Mul(g.Sqrt(g.Mul(square, partners(square))), _ORTHOGONAL), _NEGLIGIBLE)
+        least = g.Max(g.Mul(g.Sqrt(g.Mul(square, partners(square))), _ORTHOGONAL), _NEGLIGIBLE)
         active = g.And(g.Greater(g.Abs(dot), least), g.Not(g.Equal(order, 0)))
         radius = g.Sqrt(g.Add(g.Mul(gap, gap), g.Mul(dot, dot)))
         signed = g.Mul(g.Sign(g.Where(g.Equal(gap, 0), order, gap)), dot)
@@ -69,13 +74,6 @@ def _sorted(g: Builder, keys: Value, largest: bool, *matrices: Value) -> list[Va
     return [g.Squeeze(values, [-1]), *ordered]
 
 
-def _note_signs(g: Builder, name: str) -> None:
-    g.notes.append(
-        f"The vectors of {name} are defined only up to their signs, and up to a rotation where values repeat. "
-        "The file may choose otherwise than PyTorch, as another device may."
-    )
-
-
 @symbolic("_linalg_eigh")
 def eigh(g: Builder, a: Value, triangle: str, with_vectors: bool) -> Sequence[Value]:
     """Shifted until it is positive definite, a symmetric matrix has its eigenvectors as singular vectors."""
@@ -86,10 +84,7 @@ def eigh(g: Builder, a: Value, triangle: str, with_vectors: bool) -> Sequence[Va
     shift = g.Mul(g.Sqrt(total(g, total(g, g.Mul(symmetric, symmetric), rank - 1), rank - 2)), 2)
     vectors, _ = _orthogonalised(g, g.Where(g.Equal(rows, columns), g.Add(a, shift), symmetric).shaped(a.shape))
     values, vectors = _sorted(g, total(g, g.Mul(g.MatMul(vectors, symmetric), vectors), rank - 1), False, vectors)
-    if not with_vectors:
-        return values, g.const([], g.dtype)
-    _note_signs(g, "eigh")
-    return values, transposed(g, vectors, rank)
+    return values, transposed(g, vectors, rank) if with_vectors else g.const([], g.dtype)
 
 
 def _wide_svd(g: Builder, a: Value, full: bool, with_vectors: bool) -> list[Value]:
@@ -120,10 +115,20 @@ def svd(g: Builder, a: Value, full: bool, with_vectors: bool) -> Sequence[Value]
         return [values, *vectors[::-1]]
 
     values, *vectors = g.branch(algebra.le(*a.sizes[-2:]), wide, tall)
-    if with_vectors:
-        _note_signs(g, "svd")
     u, vh = vectors or [g.const([], g.dtype)] * 2
     return u, values, vh
+
+
+@symbolic("linalg_eigh")
+def eigh_for_the_model(g: Builder, a: Value, triangle: str) -> Sequence[Value]:
+    g.notes.append(_SIGNS.format("eigh"))
+    return eigh(g, a, triangle, True)
+
+
+@symbolic("linalg_svd")
+def svd_for_the_model(g: Builder, a: Value, full: bool) -> Sequence[Value]:
+    g.notes.append(_SIGNS.format("svd"))
+    return svd(g, a, full, True)
 
 
 @symbolic("linalg_matrix_exp")
