@@ -65,11 +65,6 @@ def copysign(x: Tensor, sign: Tensor) -> Tensor:
     return x.abs() * (1 - 2 * signbit(sign).to(x.dtype))
 
 
-@formula("angle")
-def angle(x: Tensor) -> Tensor:
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
-
-
 @formula("atan2.default")
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     height, width = y.abs(), x.abs()
