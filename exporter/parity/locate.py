@@ -162,7 +162,8 @@ def is_random(node: Node, args: tuple[Any, ...], want: list[torch.Tensor]) -> bo
 def is_tie(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], got: list[torch.Tensor]) -> bool:
     """Whether the indices differ, yet point at the same values."""
     named = dict(zip(signature(node.op).names, args))
-    if not ORDERING.fullmatch(str(node.op).split(".")[1]) or named.get("stable"):
+    name = str(node.op).split(".")[1]
+    if not (ORDERING.fullmatch(name) or name in ("mode", "median", "nanmedian")) or named.get("stable"):
         return False
     source, dim = args[0].cpu(), named["dim"]
     first, second = (
