@@ -83,6 +83,9 @@ class Shaken(TorchFunctionMode):
         result = func(*args, **kwargs)
         if SATURATING.fullmatch(name) and isinstance(result, torch.Tensor):
             return self.shake(result, exact=False).where(result != 0, result)
+        if name in ("interpolate", "grid_sample") and args and result.dtype == torch.float32:
+            # The place of a sample is a float, which is the coarser the larger the image.
+            return result + (self.shake(result) - result).nan_to_num(0) * max(max(args[0].shape[2:]) // 8, 1)
         if SUMMING.fullmatch(name):
             return self.shake(result)
         narrow = (
