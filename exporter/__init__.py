@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from exporter.api import export
     from exporter.axes import ANY_RANK
     from exporter.checking import check
+    from exporter.custom import decomposition, shape_rule, symbolic_function
     from exporter.parity import ParityReport
     from exporter.program import Program
 
@@ -23,7 +24,10 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "check",
+    "decomposition",
     "export",
+    "shape_rule",
+    "symbolic_function",
     "testing",
 ]
 
@@ -33,7 +37,10 @@ _HOMES = {
     "ParityReport": "exporter.parity",
     "Program": "exporter.program",
     "check": "exporter.checking",
+    "decomposition": "exporter.custom",
     "export": "exporter.api",
+    "shape_rule": "exporter.custom",
+    "symbolic_function": "exporter.custom",
 }
 
 

@@ -86,8 +86,7 @@ def export(
     opset = options.choose_opset(opset_version, notes)
     options.check_target(target)
     providers = choose_providers(providers, target, notes if verify else [])
-    if f is not None:
-        saving.check_destination(f, external_data)
+    saving.check_destination(f, external_data, data_suffix)
     stages = Stages(progress)
     with evaluating(root):
         request = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples).completed()
@@ -170,7 +169,8 @@ def caveats(program: Program) -> Iterator[str]:
     for condition in program.ir.conditions:
         if condition.outcome == "pinned":
             yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
-    doubtful = [] if program.parity is None else program.parity.trials
-    for verdict in ("rounding", "random", "limit"):
-        if trial := next((each for each in doubtful if each.verdict == verdict), None):
+    trials = [] if program.parity is None else program.parity.trials
+    given = trials[: len(program.model.examples)]
+    for verdict, among in (("rounding", given), ("random", given), ("limit", trials)):
+        if trial := next((each for each in among if each.verdict == verdict), None):
             yield f"Parity: {trial}"

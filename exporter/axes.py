@@ -48,7 +48,26 @@ def input_shapes(
     shapes = Axes(notes).resolve(model.input_names, declared, model.examples[0])
     for example in model.examples:
         sizes_of(model.input_names, shapes, example)
+    dynamic = {
+        path: {actual for size, actual in zip(shape or (), tensor.shape) if isinstance(size, Expr) and actual > 1}
+        for path, shape, tensor in zip(model.signature.paths, shapes, model.examples[0])
+    }
+    notes += [*frozen_sizes(model.signature.tree, (), dynamic)][:1]
     return shapes, others
+
+
+def frozen_sizes(tree: trees.Tree, path: trees.Path, dynamic: dict[trees.Path, set[int]]) -> Iterator[str]:
+    """An object may count the length of its tensors, as some caches do. No derived input would show that."""
+    if not isinstance(tree, trees.Branch):
+        return
+    sizes = {size for key in tree.children for size in dynamic.get((*path, key), ())}
+    for key, child in tree.children.items():
+        if path and isinstance(child, trees.Constant) and type(child.value) is int and child.value in sizes:
+            yield (
+                f"`{trees.dotted((*path, key))}` is fixed at {child.value} in the file. If it is the size of a dynamic "
+                "axis beside it, the file is right only at that size: pass tensors and build the object in `forward`."
+            )
+        yield from frozen_sizes(child, (*path, key), dynamic)
 
 
 def listed_axes(spec: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +32,8 @@ class Request(NamedTuple):
     def completed(self) -> Request:
         """With example arguments, which are worked out from the model if there are none."""
         examples = check_examples(self.examples)
+        if isinstance(self.args, str | os.PathLike) and str(self.args).endswith(".onnx"):
+            raise UsageError(f"The second argument is the example input. Pass the path as f={str(self.args)!r}.")
         if self.args is not None or self.kwargs:
             return self._replace(args=() if self.args is None else self.args, examples=examples)
         if examples:
@@ -102,7 +105,12 @@ class FlatModel:
         last = first + len(self.state.names)
         args, kwargs = self.signature.arguments(tensors[:first])
         with self.state.set_to(tensors[first:last]), self.weights.set_to(tensors[last:]):
-            result = self.function(*args, **kwargs)
+            try:
+                result = self.function(*args, **kwargs)
+            except TypeError as error:  # not checked beforehand, since hooks and decorators may take other arguments
+                if self.signature.accepts(args, kwargs):
+                    raise
+                raise UsageError(f"The arguments do not fit {self.signature}: {error}") from None
             known = set(trees.paths(self.result)) if self.result else ()
             return *trees.flatten(result, numbers=True, also=known), self.state.leaves()
 

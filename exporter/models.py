@@ -26,6 +26,8 @@ def unwrap(model: Any) -> tuple[Callable[..., Any], nn.Module]:
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
     if isinstance(model, nn.Module):
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise UsageError("The model has lazy layers without weights. Call the model once before the export.")
         compiled = dict(model.named_children()).get("_orig_mod")
         return (model, model) if compiled is None else unwrap(compiled)
     if type(model).__name__ == "ExportedProgram":

@@ -21,8 +21,12 @@ from exporter.runtime.tensors import TORCH_TYPES
 Destination = str | os.PathLike[str] | IO[bytes]
 
 
-def check_destination(f: Any, external_data: bool | None = None) -> None:
+def check_destination(f: Any, external_data: bool | None, data_suffix: str) -> None:
     """Refuses a place that cannot be written, before any time is spent on the model."""
+    if not data_suffix or os.path.basename(data_suffix) != data_suffix:
+        raise UsageError(f"data_suffix must be the end of a file name, such as '.data', not {data_suffix!r}.")
+    if f is None:
+        return
     if not isinstance(f, str | os.PathLike):
         if isinstance(f, io.TextIOBase) or not hasattr(f, "write"):
             raise UsageError(f"f must be a path or a file opened for binary writing, not {type(f).__name__}.")
@@ -86,7 +90,7 @@ def save(
     data_suffix: str = ".data",
 ) -> list[Path]:
     """Writes `proto` with `weights` as further initializers, and returns the files that make up the model."""
-    check_destination(f, external_data)
+    check_destination(f, external_data, data_suffix)
     with staged(proto, weights, f, external_data=external_data, data_suffix=data_suffix) as draft:
         return draft.commit()
 

@@ -49,6 +49,9 @@ class Signature:
             leaves, self.tree = trees.flatten(arguments, numbers=True)
         self.paths = list(leaves)
 
+    def __str__(self) -> str:
+        return f"the model's parameters ({', '.join(self.parameters.parameters)})"
+
     def split(self, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Reads `args` as torch.onnx.export does: one bare argument, or a tuple that may end in the keywords."""
         if kwargs is not None and not isinstance(kwargs, Mapping):
@@ -56,15 +59,15 @@ class Signature:
         positional = args if type(args) is tuple else (args,)
         if not kwargs and positional and isinstance(positional[-1], Mapping):
             *rest, last = positional
-            if self.accepts(*rest, last, keywords=True) or not self.accepts(*positional):
+            if self.accepts(rest, last) or not self.accepts(positional, {}):
                 return tuple(rest), dict(last)
-        elif type(args) is list and not self.accepts(args, kwargs or {}, keywords=True):
+        elif type(args) is list and not self.accepts([args], kwargs or {}):
             positional = tuple(args)
         return positional, dict(kwargs or {})
 
-    def accepts(self, *args: Any, keywords: bool = False) -> bool:
+    def accepts(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         try:
-            self.parameters.bind(*args[:-1], **args[-1]) if keywords else self.parameters.bind(*args)
+            self.parameters.bind(*args, **kwargs)
         except TypeError:
             return False
         return True

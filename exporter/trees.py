@@ -9,7 +9,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, MappingView, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,6 +81,8 @@ def flatten(value: Any, *, numbers: bool = False, also: Collection[Path] = ()) -
                 f"`{dotted(path) or 'The result'}` is a NumPy array, but only tensors can enter or leave the file. "
                 "Use torch.from_numpy for inputs, and return tensors."
             )
+        if numbers and not in_object and isinstance(item, Iterator | Set | MappingView):
+            raise UnsupportedError(f"`{dotted(path) or 'The result'}` is a {type(item).__name__}. Return a list.")
         if id(item) in entered or (opened := open_up(item)) is None:
             return Constant(item)
         parts, build = opened

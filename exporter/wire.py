@@ -70,10 +70,11 @@ def memory(tensor: torch.Tensor) -> Iterator[memoryview]:
     size = size_of([tensor])
     if size > COPY_LIMIT and not (tensor.is_cpu and tensor.is_contiguous()):
         rows = max(1, COPY_LIMIT * len(tensor) // size)
-        for part in tensor.split(rows) if len(tensor) > 1 else tensor.unbind():
-            yield from memory(part)
+        for part in tensor.detach().split(rows) if len(tensor) > 1 else tensor.unbind():
+            # PyTorch transposes several times faster from a dense tensor than from a slice.
+            yield from memory(part if size_of([part]) > COPY_LIMIT else part.clone())
     elif size:
-        dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        dense = tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
         # Unlike `Tensor.numpy`, this does not stop the storage from ever being resized.
         yield np.from_dlpack(dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)).data
 

@@ -88,6 +88,11 @@ def test_a_dict_that_fits_no_keywords_is_an_argument(x):
     assert names(exporter.export(lambda batch: batch["image"] + 1, ({"image": x},)).inputs) == ["batch.image"]
 
 
+def test_a_path_in_the_place_of_the_arguments_is_noticed():
+    with pytest.raises(UsageError, match=r"f='m\.onnx'"):
+        exporter.export(Net(), "m.onnx")
+
+
 def test_with_no_arguments_they_come_from_the_model():
     program = exporter.export(nn.Sequential(nn.Linear(3, 2), nn.ReLU()), input_names=["rows"])
     assert program(torch.ones(5, 3)).shape == (5, 2)
@@ -149,6 +154,7 @@ def test_weights_as_inputs(x, option, stored):
         ({"opset_version": 99}, UsageError, "from 17 to 24"),
         ({"opset_version": "17"}, UsageError, "from 17 to 24"),
         ({"target": "onnxruntime_cpu"}, UsageError, "Did you mean 'onnxruntime-cpu'"),
+        ({"data_suffix": ""}, UsageError, "data_suffix"),
         ({"input_names": ["a", "b"]}, UsageError, "only 1"),
         ({"output_names": ["a", "b"]}, UsageError, "only 1"),
         ({"output_names": ["x"]}, UsageError, "both an input and an output"),
@@ -168,9 +174,16 @@ def test_bad_options_are_named(x, options, error, message):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(Net, "the class Net"), ({}, "Load the state dict"), (lambda x: None, "no tensor"), (lambda x: "a", "no tensor")],
+    [
+        (Net, "the class Net"),
+        ({}, "Load the state dict"),
+        (nn.LazyLinear(2), "Call the model once"),
+        (lambda x, y: x, r"do not fit .*\(x, y\)"),
+        (lambda x: None, "no tensor"),
+        (lambda x: (x, {"a": -x}.values()), "Return a list"),
+    ],
 )
-def test_what_is_no_model_is_refused(x, model, message):
+def test_a_model_that_cannot_be_exported_says_why(x, model, message):
     with pytest.raises(ExportError, match=message):
         exporter.export(model, x)
 
@@ -196,7 +209,7 @@ def test_a_function_has_its_modules_in_eval_mode_for_the_while(x):
 
 def test_inputs_that_give_a_result_of_another_structure_are_refused(x):
     program = exporter.export(lambda x: (x, x) if len(x) > 1 else (x, None), x, dynamic_axes={"x": [0]})
-    with pytest.raises(ExportError, match="one fixed list of outputs"):
+    with pytest.raises(ExportError, match="check failed: .* assumes x_dim0 > 1"):
         program(x[:1])
 
 

@@ -110,6 +110,12 @@ def test_a_malformed_declaration_is_named(options, message):
         shapes(two, (X, Y), **options)
 
 
+def test_a_size_that_an_object_keeps_as_a_number_gets_a_note():
+    notes = []
+    shapes(two, (Both(Y, 5), 5), {"x.first": [0]}, notes=notes)
+    assert [note[:24] for note in notes] == ["`x.second` is fixed at 5"]
+
+
 def test_a_number_cannot_be_dynamic():
     with pytest.raises(UsageError, match="Pass it as a tensor"):
         shapes(two, (X, 3), dims=(None, Dim.DYNAMIC))

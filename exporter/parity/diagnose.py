@@ -123,7 +123,7 @@ class Diagnosis:
         names = [""] * len(self.want)
         return outputs is not None and all(each.ok for each in compare_all(names, self.want, outputs, self.tolerance))
 
-    def fault(self) -> Fault:
+    def fault(self, runs: bool) -> Fault:
         if self.build and not self.agrees(replay(self.build.graph, self.tensors)):
             if not self.agrees(replay(self.build.traced, self.tensors)):
                 return self.capture_fault(self.build)
@@ -137,7 +137,7 @@ class Diagnosis:
         if self.optimiser_is_at_fault():
             remedy = "Set graph_optimization_level to ORT_DISABLE_ALL, or use another version of it."
             return Fault("runtime", f"The file is right, but ONNX Runtime's optimiser breaks it. {remedy}")
-        if self.build and self.nodes_in_file:
+        if runs and self.nodes_in_file:
             node = max(self.nodes_in_file, key=lambda each: each.error or 0)
             message = f"Errors within the tolerance add up; the largest is that of {node.op} at {node.origin}."
             return Fault("operator", message, node.op, node.origin)

@@ -66,7 +66,8 @@ class Planner:
         self.any_rank = any(shape is None for shape in shapes)
         self.leading = {shape[0] for shape in shapes if shape and shape[0] in example}
         self.styles = list(STYLES)
-        self.varied: set[Symbol] = set()
+        self.compared: list[Sizes] = []
+        """Filled by the caller, as it goes."""
 
     def goals(
         self, effort: Effort, witnesses: Sequence[Mapping[Symbol, int]], reads_values: bool
@@ -78,16 +79,19 @@ class Planner:
         second.update(dict.fromkeys(others, "larger"))
         yield self.probes(first, "close", added_axes=1)
         yield itertools.chain(self.probes(second, "mirrored", added_axes=-1), self.probes(second, "close"))
-        yield self.probes(dict.fromkeys(self.example, "one"), "close")
+        ones: dict[Symbol, Direction] = dict.fromkeys(self.example, "one")
+        if self.resize(ones, STYLES[0]) not in self.compared:
+            yield self.probes(ones, "close")
         for witness in witnesses:
             sizes = {axis: witness.get(axis, size) for axis, size in self.example.items()}
-            yield iter([Probe(sizes, "close", extreme=True)])
+            if effort >= Effort.THOROUGH or not any(witness.items() <= seen.items() for seen in self.compared):
+                yield iter([Probe(sizes, "close", extreme=True)])
         if reads_values or effort >= Effort.THOROUGH:
             yield iter([Probe(self.example, "mirrored")])
             yield iter([Probe(self.example, "magnified")])
             yield iter([Probe(self.example, "shrunk")])
         for axis in self.example:
-            if axis not in self.varied:
+            if axis in self.unvaried():
                 yield itertools.chain(self.probes({axis: "smaller"}, "close"), self.probes({axis: "larger"}, "close"))
         directions: list[Direction] = ["larger", "one"] if effort >= Effort.THOROUGH else []
         if effort >= Effort.EMPTY:
@@ -132,8 +136,8 @@ class Planner:
                 return chosen[first] + chosen[second]
         return next((chosen[other] + 1 for other in alike if self.example[other] + 1 == size), None)
 
-    def compared(self, sizes: Sizes) -> None:
-        self.varied |= {axis for axis, size in sizes.items() if size != self.example[axis]}
+    def unvaried(self) -> list[Symbol]:
+        return [axis for axis, size in self.example.items() if all(seen[axis] == size for seen in self.compared)]
 
     def growth(self, sizes: Sizes) -> float:
         return math.prod(max(size, 1) / max(self.example[axis], 1) for axis, size in sizes.items())

@@ -18,6 +18,8 @@ def derive(example: torch.Tensor, shape: Sequence[int], values: Values, generato
         return (made if source.is_floating_point() or source.is_complex() else made * 0).to(example)
     if source.dtype in (torch.uint16, torch.uint32, torch.uint64):  # PyTorch can do little more than convert them
         return derive(source.long(), shape, values, generator).to(example)
+    if source.is_floating_point() and source.element_size() == 1:
+        return derive(source.float(), shape, "close", generator).to(example)
     tensor = crop_and_tile(source, shape)
     constant = bool((source == source.reshape(-1)[0]).all())
     if source.is_complex() or (source.is_floating_point() and not is_discrete(source)):

@@ -15,6 +15,7 @@ import torch
 from exporter.axes import sizes_of
 from exporter.errors import ExportError, UsageError
 from exporter.flat import FlatModel
+from exporter.ir.graph import Graph
 from exporter.parity.compare import compare_all
 from exporter.parity.diagnose import Diagnosis, Tensors
 from exporter.parity.locate import Build
@@ -82,13 +83,12 @@ class Comparison:
         self.report.trials += [self.judge(label, tensors, want, provider, None) for provider in providers]
 
     def derived(self, shapes: Sequence[Shape | None], providers: Sequence[str]) -> None:
-        model, graph = self.model, self.build and self.build.graph
+        model, graph = self.model, self.build.graph if self.build else None
         planner = Planner(shapes, sizes_of(model.input_names, shapes, model.examples[0]))
-        for example in model.examples[1:]:
-            planner.compared(sizes_of(model.input_names, shapes, example))
-        reads_values = bool(graph) and any(each.outcome in ("branch", "loop") for each in graph.conditions)
+        planner.compared += [sizes_of(model.input_names, shapes, example) for example in model.examples[1:]]
+        witnesses = graph.witnesses[:MOST_WITNESSES] if graph else []
         tried: dict[Any, bool] = {}
-        for goal in planner.goals(self.effort, graph.witnesses[:MOST_WITNESSES] if graph else (), reads_values):
+        for goal in planner.goals(self.effort, witnesses, graph is not None and branches_on_values(graph)):
             fallback: list[Trial] = []
             for probe in goal:
                 key = (*probe.sizes.values(), probe.values, probe.added_axes)
@@ -98,12 +98,12 @@ class Comparison:
                     if tried[key] or not any(trial.verdict == "check" for trial in fallback):
                         fallback = trials + [trial for trial in fallback if trial.verdict == "check"]
                 if tried[key]:
-                    planner.compared(probe.sizes)
+                    planner.compared.append(probe.sizes)
                     break
             self.report.trials += fallback
             if not self.report.ok:
                 return
-        self.report.unvaried = [axis.name for axis in planner.example if axis not in planner.varied]
+        self.report.unvaried = [axis.name for axis in planner.unvaried()]
 
     def probe(
         self, probe: Probe, shapes: Sequence[Shape | None], providers: Sequence[str], growth: float
@@ -151,7 +151,7 @@ class Comparison:
             if probe and (verdict := self.refusal(error, probe, tensors)):
                 return trial(verdict, str(error))
             if not error.failed_check and self.report.fault is None and self.build:
-                self.report.fault = self.diagnosis(feeds, results, names, provider).fault()
+                self.report.fault = self.diagnosis(feeds, results, names, provider).fault(runs=False)
             return trial("mismatch", str(error))
         declared = [output.name for output in self.sessions[provider].outputs]
         if not self.build and set(declared) <= set(names):  # another exporter may have chosen and ordered them
@@ -172,7 +172,7 @@ class Comparison:
         examined = any(each.verdict == "random" for each in self.report.trials)
         if excuse := diagnosis.excuse(got, differences, derived=probe is not None, examined=examined):
             return trial(*excuse, differences)
-        self.report.fault = self.report.fault or diagnosis.fault()
+        self.report.fault = self.report.fault or diagnosis.fault(runs=True)
         return trial("mismatch", "; ".join([str(each) for each in differences if not each.ok][:3]), differences)
 
     def refusal(self, error: RunError, probe: Probe, tensors: Tensors) -> Verdict | None:
@@ -204,6 +204,11 @@ class Comparison:
 
         want = [results[name] for name in names]
         return Diagnosis(tensors, want, eager, unoptimised, self.build, provider, self.tolerance)
+
+
+def branches_on_values(graph: Graph) -> bool:
+    nodes = list(graph.block.walk())
+    return any(node.blocks for node in nodes) and any(what == "item" for node in nodes for *_, what in node.binds)
 
 
 def shape_for(probe: Probe, shape: Shape | None, example: torch.Tensor) -> tuple[int, ...]:

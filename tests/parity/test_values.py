@@ -31,7 +31,9 @@ def test_placeholders_get_real_values():
     assert derived(torch.ones(2, 3).long(), (2, 3), "mirrored").tolist() == [[1, 1, 1], [1, 1, 0]]
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint16, torch.int32, torch.bfloat16, torch.complex64])
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint16, torch.int32, torch.bfloat16, torch.float8_e5m2, torch.complex64]
+)
 @pytest.mark.parametrize(("old", "new"), [((0, 2), (3, 2)), ((3, 2), (0, 2)), ((), (2,)), ((2, 3), ()), ((), ())])
 def test_any_dtype_and_shape(dtype, old, new):
     tensor = derived(torch.arange(torch.Size(old).numel()).view(old).to(dtype), new, "mirrored")
