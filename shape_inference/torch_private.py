@@ -83,6 +83,11 @@ def python_kernel(op: Any, device: str) -> Callable[..., Any] | None:
     return None
 
 
+def overload_of(op: Any) -> Any:
+    """The operator behind what `torch.library.custom_op` returns; anything else as it is."""
+    return op._opoverload if isinstance(op, custom_ops.CustomOpDef) else op
+
+
 def torch_decomposition(op: Any) -> Callable[..., Any] | None:
     return decomposition_table.get(op)
 

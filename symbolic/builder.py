@@ -41,7 +41,7 @@ class Builder:
         self.notes: list[str] = []
         self.module = ""
         self.expected: Sequence[TensorType] = ()
-        """The types that PyTorch gives the results of the operator at hand."""
+        """The types that PyTorch gives the results of the operator at hand; a size that no rule gives is None."""
         self._known: dict[Any, Any] = {}
         self._constants: dict[Any, Value] = {}
         self._sources: dict[Symbol, tuple[Value, int | str]] = {}
@@ -107,6 +107,11 @@ class Builder:
             node.outputs = self._known[key] = [Wire(node) for _ in range(count)]
             self.nodes.append(node)
         return self._known[key]
+
+    def foreign(self, domain: str, op: str, *inputs: Value | None, **attributes: Any) -> list[Value]:
+        """A node from another operator set, whose outputs are the results of the operator at hand."""
+        wires = self.emit(op, inputs, attributes, len(self.expected), domain)
+        return [Value(wire, result.dtype) for wire, result in zip(wires, self.expected)]
 
     def const(self, data: Any, dtype: torch.dtype | None = None, name: str = "") -> Value:
         """A constant from a tensor, a number or nested lists of numbers."""

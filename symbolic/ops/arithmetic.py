@@ -34,9 +34,18 @@ def _factors(g: Builder, *operands: Operand) -> list[Value]:
     return [g.cast(x, dtype) for x in operands]
 
 
+def _apply(g: Builder, op: str, a: Value, b: Value) -> Value:
+    """ONNX Runtime drops a node whose float64 constant would change nothing once rounded to float32."""
+    neutral = int(op in ("Mul", "Div"))
+    constants = (x.constant for x in (a, b) if x.dtype == torch.float64 and x.constant is not None)
+    if not any(c.numel() == 1 and c != neutral and c.float() == neutral for c in constants):
+        return g.op(op, a, b)
+    return g.op(op, g.Neg(a), g.Neg(b)) if neutral else g.Sum(a, b if op == "Add" else g.Neg(b))
+
+
 def _combine(g: Builder, op: str, a: Operand, b: Operand, alpha: Number) -> Value:
     a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
-    return g.op(op, a, b) if alpha == 1 else g.op(op, widened(g, a), g.Mul(widened(g, b), alpha))
+    return _apply(g, op, a, b) if alpha == 1 else g.op(op, widened(g, a), g.Mul(widened(g, b), alpha))
 
 
 @symbolic("add.Tensor add.Scalar")
@@ -57,7 +66,7 @@ def rsub(g: Builder, a: Operand, b: Operand, alpha: Number) -> Value:
 @symbolic("mul.Tensor mul.Scalar")
 def mul(g: Builder, a: Operand, b: Operand) -> Value:
     a, b = _factors(g, a, b)
-    return g.And(a, b) if g.dtype == torch.bool else g.Mul(as_gate(g, a, b), as_gate(g, b, a))
+    return g.And(a, b) if g.dtype == torch.bool else _apply(g, "Mul", as_gate(g, a, b), as_gate(g, b, a))
 
 
 @symbolic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
@@ -66,7 +75,7 @@ def div(g: Builder, a: Operand, b: Operand, rounding: str | None = None) -> Valu
         return floor_divide(g, a, b)
     if rounding == "trunc" and not g.dtype.is_floating_point:
         return _truncated_quotient(g, g.cast(a, g.dtype), g.cast(b, g.dtype))
-    quotient = g.Div(*_factors(g, a, b))
+    quotient = _apply(g, "Div", *_factors(g, a, b))
     return trunc(g, quotient) if rounding else quotient
 
 
