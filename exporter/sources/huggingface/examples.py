@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -50,20 +49,6 @@ class Processors:
             load("AutoImageProcessor", "pixel_values" in takes, *files),
             load("AutoFeatureExtractor", "input_values" in takes or "input_features" in takes, *files),
         )
-
-
-def tokenizer_writer(tokenizer: Any) -> Callable[[Path], None] | None:
-    """transformers.js reads only tokenizer.json, which older repositories lack."""
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        return None
-    # Taken now, as calling the tokenizer leaves its padding settings behind.
-    contents = tokenizer.backend_tokenizer.to_str()
-
-    def write(folder: Path) -> None:
-        if not (folder / "tokenizer.json").exists():
-            (folder / "tokenizer.json").write_text(contents, encoding="utf-8")
-
-    return write
 
 
 def parameters_of(model: torch.nn.Module) -> list[str]:

@@ -12,6 +12,7 @@ from exporter.sources.huggingface import greedy
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.wrappers import (
     PAST,
+    PRESENT,
     Decoder,
     Encoder,
     Forward,
@@ -53,7 +54,8 @@ def _decoder_with_cache(model: Any, tokens: Inputs, axes: DynamicAxes) -> Compon
     total = f"{_PAST_LENGTH} + {SEQUENCE}"
     if "attention_mask" in axes:
         axes["attention_mask"][1] = total
-    axes |= _cache_axes(past, _PAST_LENGTH, total)
+    axes |= {name: {0: BATCH, 2: _PAST_LENGTH} for name in past}
+    axes |= {name.replace(PAST, PRESENT): {0: BATCH, 2: total} for name in past}
     return Component(decoder, kwargs=step(_NEW_TOKENS, past), dynamic_axes=axes, examples=[prefill, decode])
 
 
@@ -78,10 +80,8 @@ def encoder_decoder_bundle(model: Any, processors: Processors) -> Bundle:
 
     decoder = MergedDecoder(model)
     past = as_past(decoder(**step(_NEW_TOKENS + 1, {}, False)))
-    own = {name: tensor for name, tensor in past.items() if ".decoder." in name}
-    axes |= _cache_axes(own, _PAST_LENGTH, f"{_PAST_LENGTH} + decoder_sequence_length")
-    # Not `_ENCODER_LENGTH`: it is 0 in the first step.
-    axes |= _cache_axes({name: past[name] for name in past.keys() - own}, "past_encoder_sequence_length", None)
+    # The encoder's part is not `_ENCODER_LENGTH` long in the first step.
+    axes |= {name: {0: BATCH, 2: _PAST_LENGTH if ".decoder." in name else f"past_{_ENCODER_LENGTH}"} for name in past}
     components = [
         Component(
             encoder, kwargs=source, dynamic_axes=encoder_axes, examples=[other_source], file_name="encoder_model.onnx"
@@ -95,13 +95,6 @@ def encoder_decoder_bundle(model: Any, processors: Processors) -> Bundle:
         ),
     ]
     return Bundle(components, verify=partial(greedy.verify_encoder_decoder, model, *components))
-
-
-def _cache_axes(past: Inputs, past_length: str, present_length: str | None) -> DynamicAxes:
-    axes = {name: {0: BATCH, 2: past_length} for name in past}
-    if present_length:
-        axes |= {name.replace(PAST, "present"): {0: BATCH, 2: present_length} for name in past}
-    return axes
 
 
 def _padded_on_the_left(input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Inputs:

@@ -12,7 +12,8 @@ import transformers
 from exporter.errors import UnsupportedError
 from exporter.sources.bundle import BATCH, Bundle, Component
 from exporter.sources.huggingface import tasks
-from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of, tokenizer_writer
+from exporter.sources.huggingface.defaults import defaults_writer
+from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.generation import decoder_bundle, encoder_decoder_bundle
 from exporter.sources.huggingface.repository import Repository, Request
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
@@ -28,12 +29,12 @@ def load_transformers_model(repository: Repository, request: Request) -> Bundle:
         model_class, repository.location, dtype=torch.float32, trust_remote_code=request.trust
     )
     processors = Processors.load(repository, model, request.trust)
-    write_tokenizer = tokenizer_writer(processors.tokenizer)
+    write_defaults = defaults_writer(processors.tokenizer, config)
     if request.pretrained:
         _accept_only_unread(missing, model, processors, request.name)
     with guessing_inputs(model), torch.no_grad():
         bundle = _bundle(model, task, processors) if request.infer_inputs else Bundle([Component(Forward(model))])
-    return replace(bundle, task=task, model=model, save_side_files=write_tokenizer)
+    return replace(bundle, task=task, model=model, save_side_files=write_defaults)
 
 
 def single_component(model: Any) -> Component:

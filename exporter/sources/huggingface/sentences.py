@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from exporter.sources.bundle import BATCH, SEQUENCE, Bundle, Component
-from exporter.sources.huggingface.examples import TEXTS, Inputs, tokenizer_writer
+from exporter.sources.huggingface.defaults import defaults_writer
+from exporter.sources.huggingface.examples import TEXTS, Inputs
 from exporter.sources.huggingface.repository import Repository, Request
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.libraries import guessing_inputs, is_instance, needs_trust
@@ -50,10 +51,10 @@ def load_sentence_model(repository: Repository, request: Request) -> Bundle:
         ):
             _, missing = load_pretrained(type(encoder), repository.location, subfolder=entry["path"])
             refuse_missing(request.name, encoder, without_pooler(missing))
-    write_tokenizer = tokenizer_writer(getattr(model, "tokenizer", None))
+    write_defaults = defaults_writer(getattr(model, "tokenizer", None))
     with guessing_inputs(model):
         component = sentence_component(model) if request.infer_inputs else Component(SentenceEncoder(model))
-    return Bundle([component], TASK, model, write_tokenizer)
+    return Bundle([component], TASK, model, write_defaults)
 
 
 def sentence_component(model: Any) -> Component:

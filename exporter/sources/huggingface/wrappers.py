@@ -45,7 +45,8 @@ class Decoder(torch.nn.Module):
         self.cache_keyword = _cache_keyword(model)
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        cache = _read_cache(inputs, "")
+        cache = DynamicCache()
+        _fill(cache, inputs, "")
         tokens = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
         logits = self.model(**tokens, **{self.cache_keyword: cache}, use_cache=True, return_dict=True).logits
         return {"logits": logits, **dict(_present({"": cache}))}
@@ -55,9 +56,13 @@ class MergedDecoder(Decoder):
     """One step of an encoder-decoder's decoder. The first has `use_cache_branch` false and ignores the past."""
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        past = inputs if inputs["use_cache_branch"] else {}
-        caches = {part: _read_cache(past, part) for part in ("decoder.", "encoder.")}
-        options = {self.cache_keyword: EncoderDecoderCache(*caches.values())}
+        caches = {"decoder.": DynamicCache(), "encoder.": DynamicCache()}
+        cache = EncoderDecoderCache(*caches.values())
+        if inputs["use_cache_branch"]:
+            for part in caches:
+                _fill(caches[part], inputs, part)
+            cache.is_updated = dict.fromkeys(range(len(cache)), True)
+        options = {self.cache_keyword: cache}
         if "encoder_attention_mask" in inputs:
             options["attention_mask"] = inputs["encoder_attention_mask"]
         logits = self.model(
@@ -101,12 +106,10 @@ def _cache_keyword(model: Any) -> str:
     return "cache" if "cache" in parameters_of(model) else PAST
 
 
-def _read_cache(inputs: Mapping[str, torch.Tensor], part: str) -> Any:
+def _fill(cache: DynamicCache, inputs: Mapping[str, torch.Tensor], part: str) -> None:
     """Every layer keeps its whole past, as consumers expect; a sliding window is then applied by the mask alone."""
-    cache = DynamicCache()
     while (prefix := f"{PAST}.{len(cache.layers)}.{part}") + "key" in inputs:
         cache.layers.append(_PastLayer(inputs[prefix + "key"], inputs[prefix + "value"]))
-    return cache
 
 
 def _present(caches: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:

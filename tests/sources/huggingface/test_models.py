@@ -98,12 +98,17 @@ def test_a_half_precision_classifier_converts_to_float32_with_its_side_files(tmp
     torch.testing.assert_close(OnnxFile(out / "model.onnx")(inputs)["logits"], model.float()(**inputs).logits)
 
 
-def test_an_old_tokenizer_gains_a_tokenizer_json_even_in_its_own_folder(tmp_path):
+def test_old_side_files_gain_the_defaults_that_only_python_knows(tmp_path):
     save(tmp_path, build("BertModel", **TINY_TEXT))
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nthe\n")
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "bert", "architectures": ["BertModel"], **TINY_TEXT})
+    )
     load_library_source(str(tmp_path)).save_side_files(tmp_path)
     written = json.loads((tmp_path / "tokenizer.json").read_text())
     assert (written["model"]["vocab"]["the"], written["padding"]) == (5, None)
+    assert json.loads((tmp_path / "tokenizer_config.json").read_text())["pad_token"] == "[PAD]"
+    assert json.loads((tmp_path / "config.json").read_text())["max_position_embeddings"] == 512
 
 
 def test_a_head_that_was_never_trained_is_refused(tmp_path):
