@@ -34,7 +34,7 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
         raise UsageError("--output-names does not apply to this model: its consumers look for the usual names.")
     for target in targets.values():
         target.parent.mkdir(parents=True, exist_ok=True)
-        saving.check_destination(target)
+        saving.check_destination(target, arguments.external_data, bundle.external_data_suffix)
 
     job = _Job(arguments, terminal, bundle, description, targets)
     with contextlib.ExitStack() as scratch:
