@@ -12,7 +12,10 @@ import torch
 from shape_inference import Expr, Size, algebra
 from shape_inference.rules.spatial import Window, per_axis, windows
 from symbolic.builder import Builder
+from symbolic.kernels import working_dtype
 from symbolic.ops.convolution import batched, window_attributes
+from symbolic.ops.padding import pad
+from symbolic.ops.reductions import amax
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -51,7 +54,7 @@ def trailing(g: Builder, x: Value, axis: int) -> Value:
 
 
 def _gathered_average(g: Builder, x: Value, taps: Sequence[_Taps], counts: Sequence[_Taps] | int) -> Value:
-    x = g.cast(x, torch.promote_types(x.dtype, torch.float32) if x.dtype.is_floating_point else x.dtype)
+    x = g.cast(x, working_dtype(x.dtype))
     for axis, (positions, counted) in enumerate(taps, -len(taps)):
         x = g.reduce("ReduceSum", g.Where(trailing(g, counted, axis), g.Gather(x, positions, axis=axis), 0), [axis])
     if isinstance(counts, int):
@@ -90,6 +93,9 @@ def _spatial_sizes(g: Builder, x: Value, count: int) -> list[Size]:
 
 def _max_with_indices(g: Builder, x: Value, along: Sequence[Window]) -> tuple[Value, Value]:
     sizes = _spatial_sizes(g, x, len(along))
+    if _is_native(x, along) and x.rank == len(along) + 2:
+        values, indices = g.MaxPool(x, outputs=2, **window_attributes(along))
+        return values, g.Mod(indices, algebra.prod(sizes))  # ONNX counts on across channels and samples
     return _gathered_max(g, x, [_sliding_taps(g, size, window) for size, window in zip(sizes, along)])
 
 
@@ -97,7 +103,7 @@ def _max(g: Builder, x: Value, along: Sequence[Window]) -> Value:
     if _is_native(x, along):
         return batched(g, x, len(along), lambda x: g.MaxPool(x, **window_attributes(along)))
     if _covers(g, x, along):
-        return g.reduce("ReduceMax", x, list(range(-len(along), 0)), keepdims=True)
+        return amax(g, x, range(-len(along), 0), keepdim=True)
     return _max_with_indices(g, x, along)[0]
 
 
@@ -107,8 +113,11 @@ def _average(g: Builder, x: Value, along: Sequence[Window], with_padding: bool, 
         if x.dtype.is_floating_point and _covers(g, x, along):
             return batched(g, x, count, g.GlobalAveragePool)
         with_padding = with_padding and any(window.before != 0 for window in along)
-        # What ceil mode adds is never counted, and AveragePool counts all padding or none.
-        if _is_native(x, along) and not (with_padding and any(window.before != window.after for window in along)):
+        if with_padding and any(window.before != window.after for window in along):
+            # What ceil mode adds is never counted, and AveragePool counts all padding or none.
+            padded = pad(g, x, [window.before for window in reversed(along) for _ in range(2)])
+            return _average(g, padded, [w._replace(before=0, after=w.after - w.before) for w in along], False)
+        if _is_native(x, along):
             attributes = window_attributes(along)
             return batched(g, x, count, lambda x: g.AveragePool(x, count_include_pad=int(with_padding), **attributes))
     axes = list(zip(_spatial_sizes(g, x, count), along))

@@ -7,16 +7,19 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 
 from shape_inference import Number, Size, algebra
 from shape_inference.rules import spatial
 from symbolic.builder import Builder
+from symbolic.ops.movement import permute
 from symbolic.ops.pooling import trailing
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
+_ANTIALIAS = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
 _SMALL_IMAGE = 128
 """Up to this height plus width, PyTorch's nearest mode ignores a factor that turns out to keep or double a size."""
 
@@ -60,35 +63,58 @@ def _step(g: Builder, axis: _Axis, dtype: torch.dtype, align: bool = False) -> V
     return g.cast(algebra.truediv(1, axis.factor), dtype)
 
 
-def _nearest(offset: float, g: Builder, x: Value, sizes: Sequence[Size] | None, *scales: Any) -> Value:
+def _has_safe_inverse(factor: float) -> bool:
+    """In float32, 41 times 1/41 is less than 1."""
+    return float(numpy.float32(1 / factor)) * factor >= 1 - 2**-25
+
+
+def _nearest(exact: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, *scales: Any) -> Value:
+    """Resize divides where PyTorch multiplies, so with other than whole factors it may round to another pixel."""
     axes = _axes(x, sizes, scales)
     factors = [axis.exact_factor for axis in axes]
-    if all(factor and factor.is_integer() for factor in factors):
+    if all(factor and factor.is_integer() and _has_safe_inverse(factor) for factor in factors):
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return g.Resize(x, None, [1.0, 1.0, *factors], mode="nearest", **modes)
-    is_small = len(axes) == 2 and not offset and algebra.le(axes[0].new_size + axes[1].new_size, _SMALL_IMAGE)
-    for axis in reversed(axes):
+    is_small = len(axes) == 2 and not exact and algebra.le(axes[0].new_size + axes[1].new_size, _SMALL_IMAGE)
+
+    def sources(axis: _Axis) -> Value:
         step = _step(g, axis, torch.float32)
-        for multiple in (1, 2) if axis.factor is not None and is_small is not False else ():
-            step = g.Where(
-                algebra.all_of(is_small, algebra.eq(axis.new_size, multiple * axis.size)), 1 / multiple, step
-            )
-        centres = g.Add(g.cast(g.Range(0, axis.new_size, 1), torch.float32), offset)
-        x = g.Gather(x, g.Min(g.cast(g.Mul(centres, step), torch.int64), axis.size - 1), axis=axis.position)
+        for times in (1, 2) if axis.factor is not None and is_small is not False else ():
+            step = g.Where(algebra.all_of(is_small, algebra.eq(axis.new_size, times * axis.size)), 1 / times, step)
+        samples = g.cast(g.Range(0, axis.new_size, 1), torch.float32)
+        return g.Min(g.cast(g.Mul(g.Add(samples, 0.5) if exact else samples, step), torch.int64), axis.size - 1)
+
+    # Gathering along the last axis takes five times as long as moving it to the front and back.
+    columns = g.Gather(permute(g, x, range(-1, x.rank - 1)), sources(axes[-1]))
+    x = permute(g, columns, [*range(1, x.rank), 0])
+    for axis in axes[:-1]:
+        x = g.Gather(x, sources(axis), axis=axis.position)
     return x
 
 
 def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, align: bool, *scales: Any) -> Value:
     axes, kernel, smooth = _axes(x, sizes, scales), mode.split()[-1], mode.startswith("smooth")
-    if not smooth and x.dtype.is_floating_point and x.dtype != torch.float64:
+    is_native = not smooth or (g.opset >= 18 and kernel != "lanczos" and not align)
+    if is_native and x.dtype.is_floating_point and x.dtype != torch.float64:
         modes = {"mode": kernel, "coordinate_transformation_mode": "align_corners" if align else "half_pixel"}
-        if all(factors := [axis.exact_factor for axis in axes]):
-            return g.Resize(x, None, [1.0, 1.0, *factors], **modes)
+        resize = functools.partial(g.Resize, x, None, **modes, **(_ANTIALIAS if smooth else {}))
+        if all(factors := [axis.exact_factor for axis in axes]) and not smooth:
+            return resize([1.0, 1.0, *factors])
         if align or all(axis.factor is None for axis in axes):
-            return g.Resize(x, None, None, [*x.sizes[:2], *(axis.new_size for axis in axes)], **modes)
-    for axis in reversed(axes):
+            return resize(None, [*x.sizes[:2], *(axis.new_size for axis in axes)])
+        if mode == "linear" and all(axis.factor is not None for axis in axes):
+            larger = resize(g.Concat([1.0, 1.0], *(_sufficient_factor(g, axis) for axis in axes), axis=0))
+            return g.Slice(larger, [0] * len(axes), [axis.new_size for axis in axes], [axis.position for axis in axes])
+    for axis in axes:
         x = _resampled(g, x, axis, kernel, smooth, align)
     return x
+
+
+def _sufficient_factor(g: Builder, axis: _Axis) -> Value:
+    """The factor in float32, raised if Resize's size would fall short. PyTorch copies an axis whose size stays."""
+    assert axis.factor is not None
+    rounded = g.numbers([algebra.where(algebra.eq(axis.size, axis.new_size), 1.0, axis.factor)], torch.float32)
+    return g.Where(g.Less(g.Mul(rounded, axis.size), axis.new_size), g.Mul(rounded, 1 + 2**-23), rounded)
 
 
 def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, align: bool) -> Value:
@@ -128,7 +154,7 @@ def _register(mode: str, names: str) -> None:
     @symbolic(names)
     def resize(g: Builder, x: Value, *arguments: Any) -> Value:
         if mode.startswith("nearest"):
-            return _nearest(0.5 if mode == "nearest-exact" else 0.0, g, x, *arguments)
+            return _nearest(mode == "nearest-exact", g, x, *arguments)
         return _interpolate(mode, g, x, *arguments)
 
 

@@ -75,3 +75,13 @@ def test_grid_sample_before_opset_20():
 @pytest.mark.filterwarnings("ignore:Since version 1.3.0")
 def test_affine_grid(specs, align):
     check(lambda theta, x: F.affine_grid(theta, x.shape, align), *specs)
+
+
+@pytest.mark.parametrize("factor", [3, 7, 41])
+def test_nearest_rounds_as_pytorch_does(factor):
+    check(lambda x: F.interpolate(x, scale_factor=factor), "1, 1, t=60")
+
+
+def test_rounding_of_places_in_a_large_image_is_no_mismatch():
+    program = check(lambda x: F.interpolate(x, 2003, mode="linear"), "1, 4, 5000", derive=False)
+    assert [trial.verdict for trial in program.parity.trials] == ["rounding"]
