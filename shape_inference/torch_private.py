@@ -44,6 +44,13 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
+def with_conjugates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Within a dispatch mode, kernels otherwise ignore that a tensor is lazily conjugated or negated."""
+    guard, keys = _C._SetExcludeDispatchKeyGuard, _C.DispatchKey
+    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+        return function(*args, **kwargs)
+
+
 def schema(op: Any) -> Any:
     return op._schema
 

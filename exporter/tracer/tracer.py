@@ -228,7 +228,7 @@ class _DispatchMode(torch_private.DispatchMode):
         with torch_private.dispatch_off(), torch_private.torch_function_off():
             if op in metadata.QUERIES:
                 return metadata.QUERIES[op](tracer, *args, **(kwargs or {}))
-            return routing.dispatch(tracer, op, in_schema_order(op, args, kwargs))
+            return torch_private.with_conjugates(routing.dispatch, tracer, op, in_schema_order(op, args, kwargs))
 
 
 class _FunctionMode(TorchFunctionMode):
