@@ -20,6 +20,14 @@ def polar(radius: Tensor, angle: Tensor) -> Tensor:
     return joined(radius * angle.cos(), radius * angle.sin())
 
 
+@decomposition("angle")
+def angle(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return torch.atan2(x.imag, x.real)
+    x = x.to(torch.result_type(x, math.pi))
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
 def _as_tensor(x: Any, other: Any) -> Tensor:
     dtype = torch.result_type(x, other)
     return x.to(dtype) if isinstance(x, Tensor) else aten.scalar_tensor(x, dtype=dtype, device=other.device)
@@ -102,7 +110,6 @@ def _running_product(z: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "abs": lambda z: torch.hypot(z.real, z.imag),
-    "angle": lambda z: torch.atan2(z.imag, z.real),
     "sgn": lambda z: torch.where(z == 0, 0, z / z.abs()),
     "square": lambda z: z * z,
     "reciprocal": lambda z: divide(1, z),
