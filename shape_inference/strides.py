@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,8 +47,7 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Sh
     new = list(target)
     conditions, result = [], []
     while old:
-        cuts = ((i, j) for i in range(1, len(old) + 1) for j in range(1, len(new) + 1))
-        cut = next(((i, j) for i, j in cuts if prod(size for size, _ in old[:i]) == prod(new[:j])), None)
+        cut = _first_group([size for size, _ in old], new)
         if cut is None:
             return None
         joins, inner = _join(old[: cut[0]])
@@ -55,6 +55,15 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Sh
         result += [mul(stride, inner) for stride in dense_strides(tuple(new[: cut[1]]))]
         old, new = old[cut[0] :], new[cut[1] :]
     return any_of(all_of(*conditions), *(eq(size, 0) for size in shape)), (*result, *[1] * len(new))
+
+
+def _first_group(old: list[Size], new: list[Size]) -> tuple[int, int] | None:
+    """How many leading axes of each shape hold the same elements."""
+    for i, j in itertools.product(range(1, len(old) + 1), range(1, len(new) + 1)):
+        if prod(old[:i]) == prod(new[:j]):
+            return i, j
+    # The totals are equal, so axes that are provably the same at the end leave equal groups before them.
+    return next(((1, j) for j in range(1, len(new) + 1) if prod(old[1:]) == prod(new[j:])), None)
 
 
 def _join(axes: list[tuple[Size, Size]]) -> tuple[Truth, Size]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shape_inference.algebra import any_of, le, lt
-from shape_inference.expr import Expr, Size, bounds
+from shape_inference.algebra import all_of, le, lt
+from shape_inference.expr import Expr, Size, Truth, bounds
 from shape_inference.types import Shape
 
 
@@ -40,12 +40,11 @@ def locate(parts: Sequence[Any], shape: Shape | None) -> list[int]:
         axes.append(axis)
         if part is Ellipsis:
             axis = (0 if shape is None else len(shape)) - sum(map(axes_used, parts[i + 1 :]))
-        elif shape is not None and isinstance(part, int | Expr):
-            require_in_range(part, axis, shape[axis])
+        elif shape is not None and isinstance(part, int | Expr) and in_range(part, shape[axis]) is False:
+            raise IndexOutOfRange(part, axis, shape[axis])
         axis += axes_used(part)
     return axes
 
 
-def require_in_range(index: Size, dimension: int, size: Size) -> None:
-    if any_of(le(size, index), lt(index, -size)) is True:
-        raise IndexOutOfRange(index, dimension, size)
+def in_range(index: Size, size: Size) -> Truth:
+    return all_of(lt(index, size), le(-size, index))

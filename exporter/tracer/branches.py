@@ -13,7 +13,7 @@ from exporter.tracer import numbers
 from exporter.tracer.memory import DENSE, Content, Slot, entangle
 from exporter.tracer.pairing import Conflict, Pairing
 from exporter.tracer.state import ABSENT, Changes
-from shape_inference import Expr, Unranked, algebra, bounds, kind_of, symbols
+from shape_inference import Expr, Unranked, algebra, bounds, kind_of, layouts, symbols
 from shape_inference.intervals import hull
 from shape_inference.strides import Layout
 
@@ -156,22 +156,25 @@ class _Merge:
             if isinstance(present, Slot):
                 memory.put(present, content._replace(seen=present.link and present.link.base.held.value))
             elif isinstance(present, torch.Tensor):
-                results.append((pair, Slot(content, self._layout(*pair.slots))))
+                results.append((pair, Slot(content, self._layout(content.value, *pair.slots))))
                 pair.merged = self.tracer.tensor(results[-1][1])
             else:
                 pair.merged = numbers.wrap(self.tracer.item(Slot(content)))
-        widen = self.tracer.lessons.widening(self.region.site)
         for pair, slot in results if self.region.site else ():
-            entangle(slot, pair.slots, widen)
+            entangle(slot, pair.slots, self.region.on_conflict)
 
-    def _layout(self, a: Slot, b: Slot) -> Layout | None:
+    def _layout(self, merged: Value, a: Slot, b: Slot) -> Layout | None:
         if a.layout is DENSE and b.layout is DENSE:
             return DENSE
         first, second = map(self.tracer.memory.layout, (a, b))
         if first is None or second is None or len(first.strides) != len(second.strides):
             return None
         *strides, offset = map(self._either, (*first.strides, first.offset), (*second.strides, second.offset))
-        return None if offset is None or None in strides else Layout(tuple(strides), offset)
+        if offset is not None and None not in strides:
+            return Layout(tuple(strides), offset)
+        order = layouts.axis_order(first.strides)
+        alike = all(own == layouts.dense(x.held.value.shape, order) for own, x in ((first, a), (second, b)))
+        return layouts.dense(merged.shape, order) if alike else None
 
 
 def _nesting(node: Node) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from exporter.ir.graph import Condition, Control, Node, Origin
 from exporter.tracer import frames
+from exporter.tracer.session import Widen
 from shape_inference import Expr, Number, Symbol, Truth, algebra
 
 if TYPE_CHECKING:
@@ -39,11 +40,20 @@ class Conditions:
         raising = asker and frames.raising_answer(asker)
         if raising is not None and not frames.may_catch(recorder.root_frame, None):
             return self.require(condition if raising is False else algebra.negate(condition)) != raising
-        if not self._lessons.scouting and not region.shallow:
-            if frames.is_for_message(recorder.root_frame):
-                return natural
-            self._lessons.find_region(region.frame, self.dormant, len(recorder.nodes))
+        if not region.shallow:
+            self._find_region(region)
         return natural if self._lessons.scouting else region.take(condition, natural)
+
+    def _find_region(self, innermost: Region) -> None:
+        """See to it that a region lies as close around the running line as one can."""
+        lessons = self._lessons
+        is_new = lessons.note(innermost.frame, outwards=not lessons.scouting)
+        is_asleep = not lessons.scouting and bool(self.dormant)
+        lessons.awake.update(self.dormant)
+        if is_asleep and not is_new and len(self.regions) > 1:
+            raise Widen
+        if is_new or is_asleep:
+            lessons.learnt(len(self._recorder.nodes))
 
     def require(self, condition: Truth) -> bool:
         """The model raises unless this holds, so the file need not care. False if the example itself breaks it."""
@@ -99,10 +109,11 @@ class Conditions:
         lower, upper = recorder.facts.bounds(x)
         if lower == upper:
             return x.kind(lower)
-        if liftable and not self._lessons.scouting:
-            if frames.is_for_message(recorder.root_frame):
+        if liftable:
+            if frames.is_for_message(recorder.root_frame, is_text=False):
                 return recorder.number(x)
-            self._lessons.lift(recorder.root_frame, len(recorder.nodes))
+            if self._lessons.note(recorder.root_frame, outwards=False):
+                self._lessons.learnt(len(recorder.nodes))
         if self._lessons.scouting:
             return recorder.number(x)
         if (choice := _constant_choice(x)) is not None:

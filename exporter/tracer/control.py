@@ -14,6 +14,7 @@ from exporter.tracer.sequences import Sequence, is_varying
 from exporter.tracer.session import active, current
 from exporter.tracer.state import ABSENT
 from shape_inference import Expr, algebra
+from shape_inference.subscripts import in_range
 
 NEXT, BREAK, RETURN = range(3)
 """How a round ends. A loop's body returns one of these and the value to return, if any."""
@@ -192,7 +193,9 @@ def subscript(container: Any, index: Any) -> Any:
     if not isinstance(at, Expr) or at.kind is float or not len(container):
         return container[index]
     tracer, count = current(), len(container)
-    if not tracer.conditions.require(algebra.all_of(algebra.lt(at, count), algebra.le(-count, at))):
+    if not tracer.conditions.expects(in_range(at, count), IndexError) or not tracer.conditions.require(
+        in_range(at, count)
+    ):
         raise IndexError(f"index {tracer.recorder.number(at)} is out of range")
     position = algebra.to_int(at)
     if tracer.recorder.facts.bounds(position)[0] < 0:

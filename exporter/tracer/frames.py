@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import builtins
 import dis
 import enum
 import functools
 import itertools
-import linecache
+import operator
 import os
 import re
 import sys
@@ -23,7 +24,11 @@ from shape_inference import torch_private
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _TORCH = os.path.dirname(torch.__file__)
-_REPORTING_CALL = re.compile(r"[\w.]*(assert|check|print|log|warn|info|debug|error|write)\w*(\.\w+)*\(", re.IGNORECASE)
+_REPORTS = re.compile(r"p?print|warnings.warn|(?i:.*log(ger|ging)?)\.(debug|info|warning|error|critical)(_once)?")
+_ASSERTS = re.compile(r"(\b|_)(assert|check)(_\w+)?$")
+_PROTOCOLS = ("__next__", "__getitem__", "__getattr__")
+"""Python itself catches what these raise, to end a loop or to answer `hasattr`."""
+_OFFSET = operator.attrgetter("offset")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
@@ -111,13 +116,14 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 
 def _from(code: CodeType, offset: int) -> Iterator[dis.Instruction]:
-    return (step for step in _instructions(code) if step.offset >= offset)
+    steps = _instructions(code)
+    return iter(steps[bisect.bisect_left(steps, offset, key=_OFFSET) :])
 
 
 def _ahead(frame: FrameType) -> list[dis.Instruction]:
     """The running instruction and all after it. `f_lasti` may point into the caches that follow an instruction."""
     steps = _instructions(frame.f_code)
-    return steps[max(sum(step.offset <= frame.f_lasti for step in steps) - 1, 0) :]
+    return steps[max(bisect.bisect_right(steps, frame.f_lasti, key=_OFFSET) - 1, 0) :]
 
 
 def _straight(steps: Iterator[dis.Instruction] | list[dis.Instruction]) -> Iterator[dis.Instruction]:
@@ -146,22 +152,25 @@ def raising_answer(frame: FrameType) -> bool | None:
     return None
 
 
-def is_for_message(stop: FrameType | None) -> bool:
+def is_for_message(stop: FrameType | None, is_text: bool) -> bool:
     """Whether the number being read only goes into an error, a warning, a log or a `print`."""
     frame = next(stack(stop), None)
     if frame is None:
         return False
     steps = list(_straight(_ahead(frame)))
     if steps[-1].opname == "RAISE_VARARGS":
-        return True
-    for step, following in itertools.pairwise(steps):
-        if following.opname.startswith("STORE"):
-            break
-        if following.opname == "POP_TOP" and step.positions and step.positions.lineno:
-            line = linecache.getline(frame.f_code.co_filename, step.positions.lineno)
-            names = " ".join(f"{name}(" for name in frame.f_code.co_names)
-            return bool(_REPORTING_CALL.match(line[step.positions.col_offset :]) if line else "print(" in names)
-    return False
+        return is_text or not may_catch(stop, None)
+    statement = itertools.takewhile(lambda step: not step.opname.startswith("STORE"), steps)
+    call = next((a for a, b in itertools.pairwise(statement) if b.opname == "POP_TOP"), None)
+    if call is None or not call.opname.startswith("CALL"):
+        return False
+    loads = (step for step in _instructions(frame.f_code) if _start(step) == _start(call) and "LOAD" in step.opname)
+    name = ".".join(step.argval for step in loads if isinstance(step.argval, str) and step.argval != "callee")
+    return bool(_REPORTS.fullmatch(name) or (is_text and _ASSERTS.search(name)))
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
 
 
 def is_followed_by_constant_subscript(frame: FrameType) -> bool:
@@ -184,7 +193,13 @@ def is_unpacking(stop: FrameType | None) -> int | None:
 
 def may_catch(stop: FrameType | None, error: type[BaseException] | None, start: FrameType | None = None) -> bool:
     """Whether an `except` clause of the model could swallow this error, or any error for None."""
-    return any(frame.f_code.co_exceptiontable and _catches(frame, error) for frame in stack(stop, start))
+    return any(frame.f_code.co_name in _PROTOCOLS or _catches(frame, error) for frame in stack(stop, start))
+
+
+def is_inside_try(stop: FrameType | None) -> bool:
+    """Whether the line that is running has a handler of its own for an operator's error."""
+    frame = next(stack(stop), None)
+    return frame is not None and any(_catches(frame, error) for error in (RuntimeError, IndexError))
 
 
 @functools.lru_cache(maxsize=256)
@@ -194,7 +209,7 @@ def _handlers(code: CodeType) -> list[tuple[int, int, int]]:
 
 def _catches(frame: FrameType, error: type[BaseException] | None) -> bool:
     code, offset, visited = frame.f_code, frame.f_lasti, set()
-    while offset not in visited:
+    while code.co_exceptiontable and offset not in visited:
         visited.add(offset)
         target = next((target for start, end, target in _handlers(code) if start <= offset < end), None)
         if target is None:

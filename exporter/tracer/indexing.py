@@ -15,7 +15,7 @@ from exporter.tracer.memory import Slot
 from exporter.tracer.sequences import Sequence
 from exporter.tracer.tensor import method
 from shape_inference import Expr, kind_of
-from shape_inference.subscripts import Advanced, IndexOutOfRange, axes_used, locate
+from shape_inference.subscripts import Advanced, IndexOutOfRange, axes_used, in_range, locate
 
 if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer
@@ -112,6 +112,9 @@ def _apply_basic(tracer: Tracer, x: Slot, parts: list[Any]) -> tuple[Slot, tuple
             indices.append(None)
             axis += 1
         else:
+            size = shape and shape[written]
+            if size is not None and not tracer.conditions.expects(in_range(part, size), IndexError):
+                raise IndexOutOfRange(tracer.recorder.number(part), written, tracer.recorder.number(size))
             x = tracer.call(aten.select.int, x, axis, part)
             axis += from_end
     while indices and indices[-1] is None:

@@ -42,8 +42,8 @@ class Lessons:
         self._wanted_everywhere: list[CodeType] = []
 
     def learnt(self, nodes_so_far: int) -> None:
-        self.scouting = True
-        if nodes_so_far < _CHEAP_TO_REDO:
+        was_scouting, self.scouting = self.scouting, True
+        if nodes_so_far < _CHEAP_TO_REDO and not was_scouting:
             raise Restart
 
     def fix_axis(self, symbol: Symbol, size: int, condition: Condition) -> None:
@@ -60,16 +60,6 @@ class Lessons:
     def unroll(self, site: Hashable, why: str) -> NoReturn:
         self.unrolled[site] = why
         raise Restart
-
-    def find_region(self, innermost: FrameType | None, dormant: list[Hashable], nodes_so_far: int) -> None:
-        """See to it that a region lies as close around the running line as one can."""
-        if self.note(innermost, outwards=True) or not self.awake.issuperset(dormant):
-            self.awake.update(dormant)
-            self.learnt(nodes_so_far)
-
-    def lift(self, root: FrameType | None, nodes_so_far: int) -> None:
-        if self.note(root, outwards=False):
-            self.learnt(nodes_so_far)
 
     def note(self, stop: FrameType | None, outwards: bool) -> bool:
         """Mark the innermost running line, or with `outwards` the innermost that is not marked yet."""

@@ -12,14 +12,13 @@ import torch
 
 from exporter.ir.graph import Binding, Block, Condition, Control, Value
 from exporter.ir.interpret import Interpreter
-from exporter.tracer import numbers, state
+from exporter.tracer import frames, numbers, state
 from exporter.tracer.branches import common_list
 from exporter.tracer.checkpoint import Checkpoint, Side
 from exporter.tracer.lists import Form, GrowingList
-from exporter.tracer.memory import DENSE, Content, Slot, entangle, make_rivals
+from exporter.tracer.memory import DENSE, Content, Slot, clock, entangle, make_rivals
 from exporter.tracer.pairing import Conflict, Pairing
 from exporter.tracer.regions import Decision, Region, summary
-from exporter.tracer.sequences import placeholder
 from exporter.tracer.session import Restart
 from exporter.tracer.state import ABSENT
 from shape_inference import Size, Symbol, Truth, Unranked, algebra, bounds, kind_of
@@ -113,6 +112,7 @@ class _Loop:
         self.index, self.index_param = self.recorder.once(
             self.key, lambda: (Symbol(self.recorder.name("i"), limit=last), Value(torch.int64, ()))
         )
+        self.born = next(clock)
         self.params_made = itertools.count()
         self.carried: dict[int, _Carried] = {}
         self.captured: dict[Value, Any] = {}
@@ -154,7 +154,9 @@ class _Loop:
                 recorder.assume(inside, True)
                 tracer.handle(lambda _: self._fit_first_round())
                 index = numbers.wrap(self.index)
-                again = _Round(tracer, self.site, lambda: self.body(index), self.roots, self.dead, final=True).run()
+                region = _Round(tracer, self.site, lambda: self.body(index), self.roots, self.dead, final=True)
+                region.on_conflict = self.on_conflict
+                again = region.run()
                 if tracer.lessons.scouting:
                     raise Restart
                 ending = tracer.handle(lambda _: self._observe(start, again))
@@ -203,7 +205,7 @@ class _Loop:
             if not isinstance(holder, Slot):
                 raise Conflict("a tensor is reshaped in place")
             if holder.held.stale:
-                if not self._is_variable(holder):
+                if holder.born < self.born:
                     ending.stale.append((holder, holder.held.stale))
             elif (holder.link is None or holder.link.condition is not True) and id(holder) not in self.carried:
                 ending.written.append(self._seen(holder))
@@ -268,7 +270,7 @@ class _Loop:
             merged = (rival for owner in owners if owner.born > round_began for rival in owner.rivals or ())
             memory[each] = owners | {rival for rival in merged if rival.born > round_began or self._is_variable(rival)}
             for slot in {slot for owner in owners for slot in (owner, *(owner.rivals or ()))}:
-                if slot.born < round_began and not self._is_variable(slot):
+                if slot.born < self.born:
                     self.is_stable &= not make_rivals(each.holder, slot, self.on_conflict)
         for a, b in itertools.combinations(variables, 2):
             if any(
@@ -340,7 +342,10 @@ class _Loop:
                 state.fill(holder, {key: grown if item is plain else item for key, item in items.items()})
             elif isinstance(items, list) and any(item is plain for item in items):
                 state.fill(holder, [grown if item is plain else item for item in state.contents(holder)])
-        plain[:] = [placeholder()]  # for whoever still holds it, out of our reach
+        if plain in state.Snapshot(
+            *(list(frame.f_locals.values()) for frame in frames.stack(self.recorder.root_frame))
+        ):
+            self.tracer.lessons.unroll(self.site, "a list that grows in the loop is also known by another name")
         self.is_stable = False
 
     def _emit(self, body: Block) -> None:

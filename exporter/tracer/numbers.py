@@ -12,6 +12,7 @@ from typing import Any
 import numpy
 import torch
 
+from exporter.tracer import frames
 from exporter.tracer.session import active, current
 from shape_inference import Expr, Number, algebra, evaluate, kind_of
 
@@ -185,7 +186,10 @@ class _Methods:
         return hash(_pin(x, "a dict, set or cache"))
 
     def __format__(self, spec: str) -> str:
-        return format(_pin(self.node.current(), "text"), spec)
+        x = self.node.current()
+        if isinstance(x, Expr) and frames.is_for_message(current().recorder.root_frame, is_text=True):
+            x = current().recorder.number(x)
+        return format(_pin(x, "text"), spec)
 
     def __repr__(self) -> str:
         return format(self)

@@ -37,7 +37,7 @@ class Recorder:
     that the example does not take they are changed, and tensors are cropped or tiled to fit.
     """
 
-    def __init__(self, numbers: dict[Any, Any], module_paths: dict[int, str]) -> None:
+    def __init__(self, numbers: dict[Any, Any], module_paths: dict[int, str], root_frame: FrameType) -> None:
         self.nodes: list[Node] = []
         self.visible: set[Node] = set()
         self.facts = Facts()
@@ -45,7 +45,7 @@ class Recorder:
         self.genuine = True
         self.draws = 0
         """Random ops so far; the nth of a replay is the nth of the first run, and no two are merged."""
-        self.root_frame: FrameType | None = None
+        self.root_frame = root_frame
         self.inputs: set[Symbol] = set(numbers)
         """The symbols that no node defines: those of the graph's inputs and of the loops being traced."""
         self.definers: dict[Symbol, Node] = {}

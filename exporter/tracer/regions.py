@@ -59,6 +59,8 @@ class Region(Checkpoint):
         self.frame: FrameType | None = None
         self.is_open = False
         """Whether the running code depends on a decision of this region."""
+        self.on_conflict = tracer.lessons.widening(site)
+        """Called if a merged tensor later proves to need the aliasing that it had on one side."""
         self._body = body
         self._decisions: list[Decision] = []
         self._script: dict[Expr, Decision] = {}

@@ -205,15 +205,12 @@ class _Outliner:
         binding = ast.Tuple(
             [ast.Name(name, ast.Store()) for name in sorted(names - self._globals - shared)], ast.Store()
         )
-        before = self._regions
         body = self._block(node.body, in_loop=False, in_native_loop=False)
         node.body = [
             *_template(f"nonlocal {', '.join(shared)}" if shared else "", node),
             *_template("if False: NAMES = ()", node, NAMES=binding),
             *self._closure("body", "", body, names, node),
-            *self._call(
-                "return CONTROL.statement(SITE, body_, DEAD, INNERMOST)", node, names - self._liveness.at_exit, before
-            ),
+            *self._call("return CONTROL.statement(SITE, body_, DEAD, True)", node, names - self._liveness.at_exit, 0),
         ]
         self._liveness, self._globals = outer  # type: ignore[assignment]
 
@@ -277,6 +274,8 @@ class _Outliner:
         before, returns = self._regions, _returns(node.body)
         names = assigned([node.target, *node.body] if isinstance(node, ast.For) else node.body)
         dead = names - self._liveness.between_rounds[node]
+        is_endless = isinstance(node, ast.While) and getattr(node.test, "value", None) in (True, 1)
+        must_return = is_endless and not any(isinstance(inner, ast.Break) for inner in own_nodes(node.body))
         body = self._block(node.body, in_loop=True, in_native_loop=False)
         body += _template(f"return CONTROL.ended({control.NEXT})", node)
         if isinstance(node, ast.For):
@@ -294,7 +293,7 @@ class _Outliner:
             )
         if returns:
             leave = self._plain(_template("return value_", node)[0], in_loop, in_native_loop)
-            new += _template(f"if how_ == {control.RETURN}: BODY", node, BODY=leave)
+            new += leave if must_return else _template(f"if how_ == {control.RETURN}: BODY", node, BODY=leave)
         if node.orelse:
             new += _template(
                 f"if how_ == {control.NEXT}: BODY", node, BODY=self._block(node.orelse, in_loop, in_native_loop)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.ir.operators import invoke, signature, tensors_of
-from exporter.lowering.translate import COMPLEX_PRIMITIVES, needs_rank
+from exporter.ir.operators import invoke, signature
+from exporter.lowering.translate import COMPLEX_PRIMITIVES
 from exporter.tracer import frames, numbers, regions, sequences, views, writes
+from exporter.tracer.calls import Call, traits
 from exporter.tracer.memory import Content, Slot
-from exporter.tracer.recorder import SMALL_CONSTANT
-from shape_inference import Expr, torch_private
-from shape_inference.registry import Rule, find_rule
+from shape_inference import Expr, algebra, torch_private
+from shape_inference.registry import Rule
 from symbolic import registry
 
 if TYPE_CHECKING:
@@ -24,32 +24,13 @@ if TYPE_CHECKING:
 aten = torch.ops.aten
 
 
-class Traits(NamedTuple):
-    is_mutable: bool
-    is_view: bool
-    is_composite: bool
-    is_random: bool
-    follows_input: bool
-    """Whether the result takes its layout from the operands."""
-
-
-@functools.cache
-def traits(op: Any) -> Traits:
-    name = op.overloadpacket.__name__
-    return Traits(
-        torch_private.schema(op).is_mutable,
-        op.is_view,
-        torch_private.is_composite(op),
-        torch.Tag.nondeterministic_seeded in op.tags,
-        torch.Tag.pointwise in op.tags or name.endswith("_like") or name in ("_to_copy", "copy", "fill", "zero"),
-    )
-
-
 def dispatch(tracer: Tracer, op: Any, given: tuple[Any, ...]) -> Any:
     """Trace a call that has come through PyTorch's dispatcher."""
     if op is aten.lift_fresh.default:
         return tracer.tensor(_fresh_constant(tracer, given[0]))
     args = tuple(map(tracer.inward, given))
+    if frames.is_inside_try(tracer.recorder.root_frame):
+        _explore_failures(tracer, op, args)
     if traits(op).is_mutable:
         return writes.mutate(tracer, op, given, args)
     result = route(tracer, op, args)
@@ -59,6 +40,16 @@ def dispatch(tracer: Tracer, op: Any, given: tuple[Any, ...]) -> Any:
         return tracer.pin(result, f"{op} gives a plain number")
     several = len(torch_private.schema(op).returns) > 1
     return tuple(tracer.outward(result)) if several else tracer.outward(result)
+
+
+def _explore_failures(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> None:
+    """The model catches this op's errors, so the sizes that commonly cause one are branches."""
+    shapes = [tracer.sizes(arg) for arg in args if type(arg) is Slot]
+    for shape in shapes:
+        tracer.decide(algebra.eq(algebra.prod(shape), 0))
+    if op in (aten.view.default, aten.reshape.default):
+        count, given = algebra.prod(shapes[0]), algebra.prod(size for size in args[1] if size != -1)
+        tracer.decide(algebra.eq(count % algebra.maximum(given, 1), 0) if -1 in args[1] else algebra.eq(count, given))
 
 
 def _fresh_constant(tracer: Tracer, tensor: torch.Tensor) -> Slot:
@@ -112,7 +103,7 @@ def _by_complex_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...], li
     if type(result) is not Slot or not traits(op).is_view:
         return result
     # Its value was put together from parts, but to the model it is a view like any other.
-    view = Slot(Content(tracer.memory.read(result).value, _Call(tracer, op, args).result()))
+    view = Slot(Content(tracer.memory.read(result).value, Call(tracer, op, args).result()))
     if links:
         views.link(tracer, op, args, 0, view)
     return view
@@ -120,7 +111,7 @@ def _by_complex_decomposition(tracer: Tracer, op: Any, args: tuple[Any, ...], li
 
 def _by_symbolic_function(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
     rule = registry.find_symbolic(op)
-    if rule is None or (tracer.autocast and _casts_inside(op, tracer.autocast)):
+    if rule is None:
         return NotImplemented
     varying = [i for i in registry.constant_positions(rule) if i < len(args) and _varies(args[i])]
     if not varying:
@@ -134,8 +125,14 @@ def _explored(tracer: Tracer, op: Any, run: Callable[[], Any]) -> Any:
     return tracer.inward(tuple(result) if isinstance(result, tuple) else result)
 
 
-def _casts_inside(op: Any, device: str) -> bool:
-    return op in (aten.einsum.default, aten.tensordot.default) and not torch_private.is_autocast_aware(op, device)
+def _under_autocast(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
+    """Autocast casts the operands of the products inside a composite, so those must be seen one by one."""
+    if tracer.autocast is None or not traits(op).is_composite or traits(op).follows_input or traits(op).is_view:
+        return NotImplemented
+    operands = [arg for arg in torch_private.tree_flatten(args)[0] if type(arg) is Slot]
+    if sum(operand.held.value.dtype.is_floating_point for operand in operands) < 2:
+        return NotImplemented
+    return NotImplemented if torch_private.is_autocast_aware(op, tracer.autocast) else _by_pytorch(tracer, op, args)
 
 
 def _varies(arg: Any) -> bool:
@@ -153,11 +150,10 @@ def _pinned(tracer: Tracer, op: Any, args: tuple[Any, ...], positions: list[int]
 def _by_pytorch(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
     """Trace the op's composite kernel, PyTorch's decomposition of it, or a custom op's Python kernel."""
     if traits(op).is_composite:
-        plain = [i for i, kind in enumerate(signature(op).types) if "SymInt" not in kind and "number" not in kind]
         kernel = torch_private.composite_kernel(op)
 
         def run() -> Any:
-            given = tracer.outward(_pinned(tracer, op, args, [i for i in plain if _varies(args[i])]))
+            given = tracer.outward(args)
             return _resume(tracer, lambda: invoke(kernel, op, given), native=True)
 
         return _explored(tracer, op, run)
@@ -172,7 +168,7 @@ def _by_pytorch(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
     return NotImplemented
 
 
-_STEPS = (_handled, _by_decomposition, _by_symbolic_function, _by_pytorch)
+_STEPS = (_handled, _under_autocast, _by_decomposition, _by_symbolic_function, _by_pytorch)
 _COMPLEX_STEPS = (_handled, _by_complex_decomposition, _by_decomposition, _by_pytorch)
 
 
@@ -187,7 +183,7 @@ def _resume(tracer: Tracer, function: Callable[[], Any], native: bool) -> Any:
 def decompose(tracer: Tracer, op: Any, args: tuple[Any, ...], function: Callable[[list[Any]], Any]) -> Any:
     """Trace `function` in the op's place. PyTorch's own kernel still gives the dtypes, strides, aliases and errors."""
     about = traits(op)
-    call = None if about.is_view or about.is_mutable else _Call(tracer, op, args)
+    call = None if about.is_view or about.is_mutable else Call(tracer, op, args)
     if call and call.is_fixed and call.is_small() and not call.aliases():
         return call.constants()
 
@@ -209,7 +205,7 @@ def record(tracer: Tracer, op: Any, args: tuple[Any, ...], links: bool = True) -
     needs_parts = _needs_parts(tracer, op, args)
     if needs_parts and (result := _by_complex_decomposition(tracer, op, args, links)) is not NotImplemented:
         return result
-    call, about = _Call(tracer, op, args), traits(op)
+    call, about = Call(tracer, op, args), traits(op)
     if call.is_fixed and (call.is_small() or registry.find_symbolic(op) is None or needs_parts):
         result = call.constants()
     elif not call.reals():
@@ -224,130 +220,10 @@ def record(tracer: Tracer, op: Any, args: tuple[Any, ...], links: bool = True) -
     return result
 
 
-def _with_ranks(tracer: Tracer, op: Any, args: tuple[Any, ...], call: _Call) -> Any:
+def _with_ranks(tracer: Tracer, op: Any, args: tuple[Any, ...], call: Call) -> Any:
     for slot in call.inputs:
         tracer.sizes(slot)
     return tracer.outward(record(tracer, op, args))
-
-
-class _Call:
-    """An operator's arguments as IR and as real values, and its real result."""
-
-    def __init__(self, tracer: Tracer, op: Any, args: tuple[Any, ...]) -> None:
-        self.tracer, self.op = tracer, op
-        self.inputs: list[Slot] = []
-        self.is_fixed = not traits(op).is_random
-        self._unranked = False
-        self._tensors: list[torch.Tensor] = []
-        self._result: Any = NotImplemented
-        self._key: list[Any] = [op]
-        self.ir_args, self.real_args = self._split(args)
-
-    def _split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        irs, reals, recorder = [], [], self.tracer.recorder
-        for arg in args:
-            kind = type(arg)
-            ir = real = arg
-            if kind is Slot:
-                ir, real, _, _ = self.tracer.memory.read(arg)
-                self.inputs.append(arg)
-                self._tensors.append(real)
-                self.is_fixed = self.is_fixed and recorder.is_fixed(ir)
-                self._unranked |= ir.shape is None
-            elif kind is tuple:
-                ir, real = self._split(arg)
-            elif isinstance(arg, Expr):
-                real, self.is_fixed = recorder.number(arg), False
-            elif kind in (float, bool, complex):
-                self._key.append((len(irs), repr(arg)))  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
-            irs.append(ir)
-            reals.append(real)
-        return tuple(irs), tuple(reals)
-
-    def result(self) -> Any:
-        if self._result is NotImplemented:
-            try:
-                self._result = invoke(self.op, self.op, writes.shielded(self.op, self.real_args))
-            except Exception as error:
-                self._pin_if_caught(type(error))
-                raise
-            if self.tracer.has_complex:  # a lazy conjugate has no real view, and no node of its own
-                self._result = torch_private.tree_map(_resolved, self._result)
-        return self._result
-
-    def _pin_if_caught(self, error: type[Exception]) -> None:
-        tracer = self.tracer
-        if frames.may_catch(tracer.recorder.root_frame, error):
-            for size in (size for slot in self.inputs for size in tracer.sizes(slot)):
-                tracer.pin(size, f"the model catches an error that {self.op} raises at this size")
-
-    def reals(self) -> list[torch.Tensor]:
-        return tensors_of(self.result())
-
-    def is_small(self) -> bool:
-        return all(real.numel() <= SMALL_CONSTANT for real in self.reals())
-
-    def aliases(self) -> bool:
-        return any(torch_private.shares_storage(a, b) for a in self.reals() for b in self._tensors)
-
-    def _slot(self, value: Any, real: torch.Tensor) -> Slot:
-        return Slot(Content(value, real), views.fresh_layout(value, real, self.inputs, traits(self.op).follows_input))
-
-    def _structured(self, slots: list[Slot]) -> Any:
-        remaining = iter(slots)
-
-        def rebuild(part: Any) -> Any:
-            if isinstance(part, torch.Tensor):
-                return next(remaining)
-            return tuple(map(rebuild, part)) if isinstance(part, list | tuple) else part
-
-        return rebuild(self.result())
-
-    def constants(self) -> Any:
-        key, constant = (*self._key, self.ir_args), self.tracer.recorder.constant
-        return self._structured([self._slot(constant(real, (key, i)), real) for i, real in enumerate(self.reals())])
-
-    def node(self) -> Any:
-        """None if the op needs a rank that is not known."""
-        recorder, op, reals = self.tracer.recorder, self.op, self.reals()
-        if traits(op).is_random:
-            recorder.draws += 1
-            self._key.append(recorder.draws)
-        node = recorder.find(
-            (*self._key, self.ir_args), lambda: recorder.inferred(op, find_rule(op), self.ir_args, reals)
-        )
-        if self._unranked and needs_rank(node, self.tracer.opset):
-            return None
-        recorder.add(node, reals)
-        if self.is_fixed:
-            recorder.fixed.update(node.outputs)
-        return self._structured([self._slot(value, real) for value, real in zip(node.outputs, reals)])
-
-    def adopt(self, traced: Any) -> Any:
-        """A decomposition's values, in tensors that are laid out and aliased as PyTorch's are."""
-        tracer, slots = self.tracer, []
-        pairs = zip(torch_private.tree_flatten(self.result())[0], torch_private.tree_flatten(traced)[0], strict=True)
-        for position, (real, slot) in enumerate(pairs):
-            if not isinstance(real, torch.Tensor):
-                continue
-            if slot is None:  # left out: the op's own node stands in, and is refused only if something reads it
-                slot = torch_private.tree_flatten(self.constants() if self.is_fixed else self.node())[0][position]
-            if slot.held.value.dtype != real.dtype:
-                slot = tracer.call(aten._to_copy.default, slot, real.dtype)
-            value, own, *_ = tracer.memory.read(slot)
-            if own.shape != real.shape and tracer.recorder.genuine and not traits(self.op).is_random:
-                raise UnsupportedError(
-                    f"{self.op} at {tracer.recorder.origin()} cannot be exported: its decomposition gives shape "
-                    f"{list(own.shape)} where PyTorch gives {list(real.shape)}."
-                )
-            if not any(torch_private.shares_storage(real, given) for given in self._tensors):
-                slot = self._slot(value, real if own.shape == real.shape else own)
-            slots.append(slot)
-        return self._structured(slots)
-
-
-def _resolved(x: Any) -> Any:
-    return x.resolve_conj() if isinstance(x, torch.Tensor) else x
 
 
 def _to_copy(tracer: Tracer, x: Slot, dtype: Any, layout: Any, device: Any, *rest: Any) -> Any:

@@ -15,6 +15,7 @@ from exporter.tracer.session import current
 from exporter.tracer.tensor import method
 from shape_inference import Expr, Size, algebra
 from shape_inference.rules.movement import range_length, slice_bounds
+from shape_inference.subscripts import in_range
 
 if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer
@@ -31,7 +32,7 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-def placeholder() -> torch.Tensor:
+def _placeholder() -> torch.Tensor:
     """A tensor that cannot be read, to stand inside a list that is not what it seems."""
     return current().handle(
         lambda tracer: tracer.tensor(Slot(Content(Value(torch.float32, (0,)), torch.empty(0), stale=_refuse)))
@@ -43,7 +44,7 @@ class Sequence(list[Any]):
 
     def __init__(self, length: Size | None, get: Callable[[Any], Any]) -> None:
         """`get` takes a valid index, as a model would see it. A `length` of None has no end."""
-        super().__init__([placeholder()])
+        super().__init__([_placeholder()])
         self.length = numbers.wrap(length)
         self.get = get
 
@@ -68,7 +69,7 @@ class Sequence(list[Any]):
         length = numbers.expression(self.length)
         if not isinstance(index, slice):
             at = numbers.expression(index.item() if isinstance(index, torch.Tensor) else index)
-            if not current().conditions.require(algebra.all_of(algebra.lt(at, length), algebra.le(-length, at))):
+            if not current().conditions.expects(in_range(at, length), IndexError):
                 raise IndexError("list index out of range")
             return self.item(numbers.wrap(algebra.where(algebra.lt(at, 0), at + length, at)))
         frozen = self.copy()
@@ -87,7 +88,7 @@ class Sequence(list[Any]):
 
     def __copy__(self) -> Any:
         twin = type(self).__new__(type(self))
-        list.append(twin, placeholder())
+        list.append(twin, _placeholder())
         vars(twin).update(vars(self))
         return twin
 

@@ -103,6 +103,15 @@ def _is_open(kind: type) -> bool:
     return not issubclass(kind, type) and (package not in sys.stdlib_module_names or package in _OPEN_LIBRARY_MODULES)
 
 
+@functools.lru_cache(maxsize=1024)
+def _shared_by_class(kind: type) -> tuple[Any, ...]:
+    """In the user's own classes, the methods, which may use globals, and the containers, which may be caches."""
+    files = ((base, getattr(sys.modules.get(base.__module__), "__file__", None)) for base in kind.__mro__)
+    own = [base for base, file in files if base.__module__ == "__main__" or (file and _is_project_file(file))]
+    members = [member for base in own for name, member in vars(base).items() if not name.startswith("__")]
+    return tuple(member for member in members if isinstance(member, types.FunctionType | dict | list | set))
+
+
 def _global_names(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*(_global_names(c) for c in code.co_consts if isinstance(c, types.CodeType)))
 
@@ -161,7 +170,7 @@ class Snapshot:
                 inner.append(object.__getattribute__(item, "__dict__"))
             if hasattr(kind, "__dataclass_fields__") and hasattr(kind, "__slots__"):
                 inner.append(Attributes(item, kind.__slots__))
-            inner.append(getattr(kind, "forward", None))
+            inner += _shared_by_class(kind)
         return inner
 
     def _globals_of(self, function: types.FunctionType) -> list[Attributes]:

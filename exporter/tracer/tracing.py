@@ -6,6 +6,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -129,7 +130,7 @@ class _Job:
         )
 
     @contextlib.contextmanager
-    def _tracer(self) -> Iterator[tuple[Tracer, list[Value]]]:
+    def _tracer(self, caller: FrameType) -> Iterator[tuple[Tracer, list[Value]]]:
         params, sizes = [], {}
         fixed = {axis: size for axis, (size, _) in self.lessons.fixed_axes.items()}
         for name, example, shape in self.inputs:
@@ -139,7 +140,7 @@ class _Job:
             else:
                 params.append(Value(example.dtype, tuple(algebra.substitute(size, fixed) for size in shape), name=name))
                 sizes |= {size: real for size, real in zip(shape, example.shape) if isinstance(size, Symbol)}
-        tracer = Tracer(Recorder(sizes, self.paths), self.lessons, self.token, self.names, self.opset)
+        tracer = Tracer(Recorder(sizes, self.paths, caller), self.lessons, self.token, self.names, self.opset)
         with tracer.intercepting():
             yield tracer, params
 
@@ -149,7 +150,6 @@ class _Job:
             real = real if real.permute(views.real_order(real)).is_contiguous() else real.contiguous()
             return tracer.tensor(Slot(Content(param, real), views.fresh_layout(param, real, [], False)))
 
-        tracer.recorder.root_frame = sys._getframe()
         outputs = self.call(*(tracer.handle(given, param, each.example) for param, each in zip(params, self.inputs)))
         tracer.require_stand_ins_used()
         if self.token.refusal:
@@ -160,7 +160,7 @@ class _Job:
         return tracer.handle(streaming.kept_tensors, self.snapshot, self.names, self.owners)
 
     def _run(self) -> Graph:
-        with self._tracer() as (tracer, params):
+        with self._tracer(sys._getframe()) as (tracer, params):
 
             def from_the_start() -> list[Any]:
                 with self._undisturbed():
@@ -185,7 +185,7 @@ class _Job:
 
     def _look_for_carried_state(self) -> None:
         self.lessons.scouting = True
-        with self._tracer() as (tracer, params):
+        with self._tracer(sys._getframe()) as (tracer, params):
 
             def call() -> list[Slot]:
                 return [tracer.slot(x) for x in tracer.resume(lambda: self._call_model(tracer, params))]

@@ -33,7 +33,7 @@ def reshape(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     if any(isinstance(size, Expr) and algebra.least(size) < 0 for size in sizes):
         return g.reshape(x, g.numbers(sizes))
     inferred = g.expected[0].shape
-    if inferred is not None and x.shape is not None and algebra.prod(inferred) == algebra.prod(x.shape):
+    if inferred is not None and None not in inferred and x.shape is not None and algebra.prod(inferred) == algebra.prod(x.shape):
         return g.reshape(x, inferred)
     return g.reshape(x, sizes)
 

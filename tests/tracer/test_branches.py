@@ -84,6 +84,16 @@ def test_a_caught_operator_error_is_a_condition():
         check(flat, example, others=[(randn(1, 4),), (randn(2, 4),)])
 
 
+def test_an_error_that_only_other_sizes_cause_is_caught_too():
+    def careful(x):
+        try:
+            return x.max() + x[2] + x.view(-1, 2).sum()
+        except (RuntimeError, IndexError):
+            return x.new_zeros(())
+
+    check(careful, "n=4", others=[(randn(n),) for n in (0, 2, 6)], plain=False)
+
+
 def test_an_assertion_on_one_size_fixes_the_axis():
     def fixed(x):
         assert x.shape[1] == 4

@@ -214,6 +214,19 @@ def test_items_that_alias_a_tensor_written_later_are_not_copied():
     check(aliased, "n=3, 4", plain=False)
 
 
+def test_a_list_that_the_caller_holds_is_not_replaced_behind_its_back():
+    def fill(rows, x):
+        for row in x:
+            rows.append(row)
+
+    def counted(x):
+        rows = []
+        fill(rows, x)
+        return x * len(rows)
+
+    check(counted, "n=3, 4", plain=False)
+
+
 def test_a_loop_without_source_is_checked():
     namespace = {}
     exec("def f(x):\n while x.sum() > 1:\n  x = x / 2\n return x", namespace)

@@ -64,6 +64,15 @@ def test_a_size_in_a_message_is_not_pinned(capsys):
     assert "rows: 3 torch.Size([3])" in capsys.readouterr().out
 
 
+def test_a_call_that_only_sounds_like_logging_is_not_frozen():
+    def scaled(x):
+        logits = x.clone()
+        logits.mul_(len(x))
+        return logits
+
+    check(scaled, "n")
+
+
 def test_a_cache_keeps_working_after_the_export():
     @functools.lru_cache
     def table(size):

@@ -1,0 +1,79 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import randn
+
+from shape_inference.strides import dense_strides, is_contiguous
+from tests.support.ops import PROVIDERS, check
+
+SHAPES = st.lists(st.integers(0, 3), max_size=4).map(tuple)
+VIEWS = [
+    lambda x: x.transpose(0, -1),
+    lambda x: x.permute(1, 2, 0),
+    lambda x: x[1:],
+    lambda x: x[:, ::2],
+    lambda x: x[..., :1],
+    lambda x: x.flatten(0, 1).unsqueeze(0),
+    lambda x: x.flatten(1).unsqueeze(2),
+    lambda x: x.contiguous(),
+    lambda x: x.diagonal(0, 1, 2).unsqueeze(1),
+    lambda x: x * 2,
+]
+OTHERS = [(randn(shape),) for shape in [(1, 1, 1), (0, 2, 3), (2, 1, 3), (3, 2, 1), (1, 3, 2), (2, 3, 0)]]
+
+
+@given(SHAPES, st.randoms())
+def test_strides_and_contiguity_agree_with_pytorch(shape, random):
+    x = torch.empty(shape)
+    assert dense_strides(shape) == x.stride()
+    turned = x.permute(random.sample(range(x.dim()), x.dim()))
+    assert is_contiguous(tuple(turned.shape), turned.stride()) == turned.is_contiguous()
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(VIEWS), min_size=1, max_size=3), st.sampled_from(["a=2, b=3, c=4", "a=2, b=1, c=3"]))
+def test_a_write_through_any_views_changes_what_pytorch_changes(views, example):
+    def write(x):
+        base = view = x.clone()
+        for step in views:
+            view = step(view)
+        view.add_(1)
+        base.mul_(2)
+        return base, view, view.is_contiguous()
+
+    check(write, example, others=OTHERS, derive=False)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_strides_of_empty_tensors(provider):
+    check(lambda x: torch.tensor((x + 1).stride() + x[:, ::2].mT.stride()), "2, n, 4", providers=[provider])
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_reshape_is_a_view_only_at_some_sizes(provider, rows):
+    def write(x):
+        y = x.clone()
+        y.t().reshape(-1).add_(10)
+        return y
+
+    check(write, f"n={rows}, 4", others=[(randn(1, 4),), (randn(2, 4),)], providers=[provider])
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_as_strided_reads_and_writes_in_storage_order(provider):
+    def windows(x):
+        y = x.t().clone()
+        y.as_strided((len(x),), (4,), 1).zero_()
+        return y, y.as_strided((len(x), 2), (4, 1), 1)
+
+    check(windows, "n, 4", providers=[provider])
+
+
+def test_channels_last_is_followed():
+    def formats(x):
+        y = x.contiguous(memory_format=torch.channels_last).relu()
+        return torch.tensor(y.stride()), y.is_contiguous(), y.is_contiguous(memory_format=torch.channels_last)
+
+    check(formats, "2, 3, h, 5", others=[(randn(2, 3, 2, 5),)], derive=False)
