@@ -8,6 +8,7 @@ gives is read at run time. The shape of a tensor of unknown rank is an `Unranked
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -50,9 +51,15 @@ def operator_names(ops: tuple[Any, ...]) -> Iterator[str]:
             yield name if "::" in name else f"aten::{name}"
 
 
-def look_up(table: dict[str, Any], op: Any) -> Any:
+@functools.cache
+def _names(op: Any) -> tuple[str, str]:
     name = str(op).replace(".", "::", 1)
-    return table.get(name) or table.get(name.rpartition(".")[0])
+    return name, name.rpartition(".")[0]
+
+
+def look_up(table: dict[str, Any], op: Any) -> Any:
+    overload, packet = _names(op)
+    return table.get(overload) or table.get(packet)
 
 
 _RULES: dict[str, Rule] = {}

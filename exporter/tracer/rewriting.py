@@ -12,7 +12,6 @@ Such a statement becomes a closure over the function's variables, handed to `con
 from __future__ import annotations
 
 import ast
-import copy
 import inspect
 import itertools
 import linecache
@@ -34,7 +33,7 @@ _SEE_THEIR_CALLER = ("super", "locals", "vars", "globals", "eval", "exec")
 def rewrite(function: types.FunctionType, code: types.CodeType, lines: set[int]) -> types.CodeType:
     """New code for a function whose own is `code`. The lines that the new statements stand on join `lines`."""
     tree = _parse(function, code)
-    if tree is None or not _matches(_compile(copy.deepcopy(tree), code), code):
+    if tree is None or not _matches(_compile(tree, code), code):
         return _finish(lifting.lift_globals(code, function.__globals__))
     _Outliner(code.co_filename, lines).function(tree)
     new = _compile(_CallLifter().visit(tree), code)
@@ -155,7 +154,9 @@ class _CallLifter(ast.NodeTransformer):
         self.generic_visit(node)
         name, owner = getattr(node.func, "id", None), getattr(node.func, "value", None)
         if name not in _SEE_THEIR_CALLER and not isinstance(owner, ast.Constant):
-            node.func = _expression("LIFTING.callee(FUNCTION)", node, FUNCTION=node.func)
+            place = {"lineno": node.lineno, "col_offset": node.col_offset}
+            lift = ast.Attribute(ast.Constant("<lifting>"), "callee", ast.Load())
+            node.func = ast.Call(lift, [node.func], [], **place, end_lineno=node.lineno, end_col_offset=node.col_offset)
         return node
 
 
