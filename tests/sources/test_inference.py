@@ -86,6 +86,13 @@ def test_export_with_no_inputs():
     torch.testing.assert_close(exporter.export(model)(x), model(x))
 
 
+def test_inferring_inputs_does_not_train_the_model():
+    model = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3))
+    exporter.export(model)
+    assert model[1].training
+    assert model[1].num_batches_tracked == 0
+
+
 def test_export_of_a_transformers_model_with_no_inputs():
     model = build("BertForSequenceClassification", **TINY_TEXT)
     ids = torch.randint(5, 50, (3, 4))

@@ -39,6 +39,8 @@ def _load(repository: Repository, request: Request) -> Bundle:
             f"{request.name} has no config.json, modules.json or model_index.json, so it is not a saved transformers, "
             "sentence-transformers, timm or diffusers model. For a bare checkpoint, write FILE.py:NAME --weights PATH."
         )
+    if "_class_name" in config:
+        return diffusion.load_network(repository, request, config["_class_name"])
     if "pretrained_cfg" in config and not request.task:
         name = f"{'local-dir' if repository.is_local else 'hf-hub'}:{repository.location}"
         return vision.load_timm(name, pretrained=request.pretrained, infer_inputs=request.infer_inputs)

@@ -14,7 +14,7 @@ def defaults_writer(tokenizer: Any, config: Any = None) -> Callable[[Path], None
     whole_tokenizer = tokenizer.backend_tokenizer.to_str() if hasattr(tokenizer, "backend_tokenizer") else None
     special_tokens = getattr(tokenizer, "special_tokens_map", {})
     settings = config.to_diff_dict() if config else {}
-    defaults = {
+    defaults: dict[str, dict[str, Any]] = {
         "tokenizer_config.json": {key: token for key, token in special_tokens.items() if isinstance(token, str)},
         "config.json": {key: size for key, size in settings.items() if type(size) is int},
     }

@@ -19,6 +19,7 @@ from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Bundle, Compone
 from exporter.sources.huggingface.examples import TEXTS, Inputs
 from exporter.sources.huggingface.repository import Repository, Request
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing
+from exporter.sources.libraries import PASS_INPUTS
 from exporter.sources.samples import tensors_in
 
 Arguments = dict[str, Any]
@@ -67,6 +68,20 @@ def load_pipeline(repository: Repository, request: Request) -> Bundle:
     return Bundle(components, task, save_side_files=partial(_share_configs, autoencoders))
 
 
+def load_network(repository: Repository, request: Request, class_name: str) -> Bundle:
+    """One model of a pipeline, from its own folder."""
+    if request.infer_inputs:
+        raise UsageError(f"Only a pipeline knows the inputs of a {class_name}. {PASS_INPUTS}")
+    model = _load_network(getattr(import_module("diffusers"), class_name), repository, request)
+    return Bundle([Component(model)], model=model)
+
+
+def _load_network(model_class: Any, repository: Repository, request: Request, subfolder: str = "") -> Any:
+    model, missing = load_pretrained(model_class, repository.location, subfolder=subfolder)
+    refuse_missing(request.name, model, missing)
+    return model.float()
+
+
 def _share_configs(autoencoders: list[str], folder: Path) -> None:
     for name, half in product(autoencoders, ("encoder", "decoder")):
         (folder / f"{name}_{half}").mkdir(exist_ok=True)
@@ -81,9 +96,7 @@ def _load_models(repository: Repository, request: Request) -> dict[str, Any]:
             continue
         model_class = getattr(import_module(entry[0]), entry[1], None)
         if isinstance(model_class, type) and issubclass(model_class, torch.nn.Module):
-            model, missing = load_pretrained(model_class, repository.location, subfolder=name)
-            refuse_missing(request.name, model, missing)
-            models[name] = model.float()
+            models[name] = _load_network(model_class, repository, request, name)
     return models
 
 
@@ -110,7 +123,7 @@ def _record_one_step(pipeline: Any, models: Mapping[str, Any]) -> dict[str, Argu
         except Exception as error:
             raise UnsupportedError(
                 f"{type(pipeline).__name__} does not run on a prompt alone ({error}), so the inputs of its models "
-                "are unknown. Export each with `exporter.export(pipeline.unet, args, ...)`."
+                "are unknown. Convert the subfolder of each one, with --input or --inputs."
             ) from error
     return calls
 

@@ -30,8 +30,7 @@ _NEW_TOKENS = 3
 def decoder_bundle(model: Any, processors: Processors) -> Bundle:
     (text, _), _ = make_examples(model, processors, only="input_ids")
     prompt = _padded_on_the_left(text["input_ids"], text.get("attention_mask", torch.ones_like(text["input_ids"])))
-    names = [name for name in ("input_ids", "attention_mask", "position_ids") if name in parameters_of(model)]
-    tokens = {name: tensor for name, tensor in greedy.decoder_inputs(**prompt).items() if name in names}
+    tokens = {name: tensor for name, tensor in greedy.decoder_inputs(**prompt).items() if name in parameters_of(model)}
     axes = {name: {0: BATCH, 1: SEQUENCE} for name in tokens}
     if has_key_value_cache(model, tokens):
         component = _decoder_with_cache(model, tokens, axes)
@@ -94,7 +93,7 @@ def encoder_decoder_bundle(model: Any, processors: Processors) -> Bundle:
             file_name="decoder_model_merged.onnx",
         ),
     ]
-    return Bundle(components, verify=partial(greedy.verify_encoder_decoder, model, *components))
+    return Bundle(components, verify=partial(greedy.verify_encoder_decoder, model, components[0], components[1]))
 
 
 def _padded_on_the_left(input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Inputs:

@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationMixin
 
 from exporter.errors import ParityError
+from exporter.parity.compare import compare, scale_of
 from exporter.runtime import Session
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.examples import Inputs
@@ -18,7 +19,9 @@ from exporter.sources.huggingface.wrappers import PAST, as_past
 STEPS = 6
 # Two logits this close, as a share of the largest, are a tie that rounding may break either way.
 _TIE = 1e-5
+# Looser than for one call, since the cache carries rounding from step to step.
 _LOGIT_TOLERANCE = 1e-3
+_REMEDY = "Pass --input to export a single call without a cache."
 
 Step = Callable[[torch.Tensor, int], torch.Tensor]
 
@@ -84,16 +87,22 @@ def _compare_with_generate(model: Any, prompt: Inputs, step: Step, use_cache: bo
         return_dict_in_generate=True,
     )
     steps = len(reference.logits)
+    differences = []
     for index, expected in enumerate(reference.logits):
         actual = step(reference.sequences[:, : index - steps], index)[:, -1].float()
-        scale = expected.nan_to_num(neginf=0).abs().max().item()
         shortfall = expected.amax(-1) - expected.gather(-1, actual.argmax(-1, keepdim=True))[:, 0]
-        if (shortfall > _TIE * scale).any() or not torch.allclose(actual, expected, 0, _LOGIT_TOLERANCE * scale):
+        if (shortfall > _TIE * scale_of(expected)).any():
             raise ParityError(
                 f"Greedy step {index + 1} differs from `generate`: the files choose tokens "
-                f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}, and the logits differ by up to "
-                f"{(actual - expected).abs().max():.3g}. Pass --input to export a single call without a cache."
+                f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}. {_REMEDY}"
             )
+        differences.append(compare("logits", expected, actual))
+    worst = max(differences, key=lambda difference: difference.error)
+    if worst.error > _LOGIT_TOLERANCE:
+        raise ParityError(
+            f"{steps} greedy steps choose the tokens of `generate`, but logits differ by up to {worst.absolute:.3g}. "
+            + _REMEDY
+        )
     return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
 
 

@@ -46,9 +46,8 @@ def load_sentence_model(repository: Repository, request: Request) -> Bundle:
     ).eval()
     for entry, module in zip(entries, model):
         # The library does not pass on which weights were missing, so ask transformers again.
-        if request.pretrained and is_instance(
-            encoder := getattr(module, "auto_model", None), "transformers", "PreTrainedModel"
-        ):
+        encoder: Any = getattr(module, "auto_model", None)
+        if request.pretrained and is_instance(encoder, "transformers", "PreTrainedModel"):
             _, missing = load_pretrained(type(encoder), repository.location, subfolder=entry["path"])
             refuse_missing(request.name, encoder, without_pooler(missing))
     write_defaults = defaults_writer(getattr(model, "tokenizer", None))

@@ -65,3 +65,11 @@ def test_a_component_of_the_folders_own_needs_trust(pipeline, tmp_path):
     (tmp_path / "in/unet/own.py").write_text("raise SystemExit('ran without trust')")
     with pytest.raises(UsageError, match="--trust"):
         load_library_source(str(tmp_path / "in"))
+
+
+def test_one_model_of_a_pipeline_needs_its_inputs(pipeline, tmp_path):
+    with pytest.raises(UsageError, match=r"inputs of a UNet2DConditionModel.*--input"):
+        load_library_source(str(tmp_path / "in/unet"))
+    shapes = ["sample:batch,4,8,8", "timestep:batch", "encoder_hidden_states:batch,5,16"]
+    out = convert(tmp_path / "in/unet", tmp_path / "out", *(f"--input={shape}" for shape in shapes))
+    assert list(OnnxFile(out / "model.onnx").outputs.values()) == [["batch", 4, 8, 8]]

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import transformers
@@ -63,7 +65,15 @@ def test_a_decoder_generates_the_same_tokens_in_a_padded_batch(windowed):
 def test_files_of_another_model_fail_the_greedy_check(windowed, tmp_path):
     other = build("MistralForCausalLM", **DECODER, num_key_value_heads=1, sliding_window=2)
     bundle = load_library_source(save(tmp_path, other))
-    with pytest.raises(ParityError, match="Greedy step 1 differs"):
+    with pytest.raises(ParityError, match=r"Greedy step \d differs"):
+        bundle.verify({"model.onnx": windowed[1] / "model.onnx"})
+
+
+def test_the_same_tokens_from_other_logits_fail_the_greedy_check(windowed, tmp_path):
+    sharper = copy.deepcopy(windowed[0])
+    sharper.lm_head.weight.data *= 1.01
+    bundle = load_library_source(save(tmp_path, sharper))
+    with pytest.raises(ParityError, match="choose the tokens of `generate`, but logits differ"):
         bundle.verify({"model.onnx": windowed[1] / "model.onnx"})
 
 
