@@ -88,7 +88,8 @@ def _apply_basic(tracer: Tracer, x: Slot, parts: list[Any]) -> tuple[Slot, tuple
     after_ellipsis = parts[parts.index(Ellipsis) :] if Ellipsis in parts else []
     advanced = any(isinstance(part, Advanced) for part in after_ellipsis)
     shape = tracer.sizes(x) if advanced else tracer.memory.read(x).value.shape
-    axis, from_end, indices = 0, False, []
+    axis, from_end = 0, False
+    indices: list[Slot | None] = []
     for part, written in zip(parts, locate(parts, shape)):
         if part is Ellipsis:
             rest = sum(map(axes_used, after_ellipsis))
@@ -112,7 +113,7 @@ def _apply_basic(tracer: Tracer, x: Slot, parts: list[Any]) -> tuple[Slot, tuple
             indices.append(None)
             axis += 1
         else:
-            size = shape and shape[written]
+            size = None if shape is None else shape[written]
             if size is not None and not tracer.conditions.expects(in_range(part, size), IndexError):
                 raise IndexOutOfRange(tracer.recorder.number(part), written, tracer.recorder.number(size))
             x = tracer.call(aten.select.int, x, axis, part)

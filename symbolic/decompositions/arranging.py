@@ -68,7 +68,7 @@ def resize_as(x: Tensor, other: Tensor, memory_format: Any) -> Tensor:
 
 
 @decomposition("rot90.default")
-def rot90(x: Tensor, turns: int, dims: Sequence[int]) -> Tensor:
+def rot90(x: Tensor, turns: int, dims: list[int]) -> Tensor:
     flipped = x.flip([[], dims[1:], dims, dims[:1]][turns % 4])
     return flipped.transpose(*dims) if turns % 2 else flipped
 

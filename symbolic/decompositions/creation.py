@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
 
 
@@ -39,16 +38,19 @@ def inclusive_range(start: Any, end: Any, step: Any, dtype: Any, layout: Any, de
     return start + step * torch.arange(math.floor((end - start) / step) + 1, dtype=torch.float64, device=device)
 
 
-def _ramp(start: Any, end: Any, steps: int, ends: torch.dtype, device: Any) -> Tensor:
-    """Each half counts from its own end, as in PyTorch, so both ends are exact. They are rounded to `ends` first."""
-    working = working_dtype(ends) if ends.is_floating_point else torch.float64
-    start, end = (
-        torch.as_tensor(each, dtype=torch.float64, device=device).to(ends).to(working) for each in (start, end)
-    )
-    step, count = (end - start) / torch.sym_max(steps - 1, 1), torch.arange(steps, device=start.device)
-    # PyTorch's fused multiply-add rounds once, and the last bit decides what a later floor or comparison gives.
-    start, end, step = start.double(), end.double(), step.double()
-    return torch.where(count < torch.sym_max(steps // 2, 1), start + step * count, end - step * (steps - 1 - count))
+def _ramp(start: Any, end: Any, steps: int, dtype: Any, device: Any, wide_step: bool) -> Tensor:
+    """In float64, but rounded where PyTorch rounds, since the last bit decides what a later floor gives."""
+    dtype = dtype or torch.get_default_dtype()
+    working = dtype if dtype.is_floating_point else torch.float64
+    start, end = (torch.as_tensor(x, dtype=torch.float64, device=device).to(dtype).to(working) for x in (start, end))
+    step = ((end - start).double() if wide_step else end - start) / torch.sym_max(steps - 1, 1)
+    count = torch.arange(steps, device=start.device)
+    is_early = count < torch.sym_max(steps // 2, 1)  # each half counts from its own end, so that both are exact
+    origin, strides = torch.where(is_early, start, end).double(), torch.where(is_early, count, count - (steps - 1))
+    # A fused multiply-add rounds once. So does this, with the step cut into parts whose products are exact.
+    coarse = step.float().double()
+    ramp = origin + coarse * strides
+    return ramp + (step - coarse) * strides if step.dtype == torch.float64 else ramp
 
 
 _END_KINDS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
@@ -56,12 +58,12 @@ _END_KINDS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 @decomposition(*(f"linspace.{kind}" for kind in _END_KINDS))
 def linspace(start: Any, end: Any, steps: int, dtype: Any, layout: Any, device: Any) -> Tensor:
-    return _ramp(start, end, steps, dtype or torch.get_default_dtype(), device)
+    return _ramp(start, end, steps, dtype, device, wide_step=False)
 
 
 @decomposition(*(f"logspace.{kind}" for kind in _END_KINDS))
 def logspace(start: Any, end: Any, steps: int, base: float, dtype: Any, layout: Any, device: Any) -> Tensor:
-    return base ** _ramp(start, end, steps, dtype or torch.get_default_dtype(), device)
+    return base ** _ramp(start, end, steps, dtype, device, wide_step=True)
 
 
 def _hamming(x: Tensor, alpha: float = 0.54, beta: float = 0.46) -> Tensor:
@@ -85,8 +87,8 @@ _WINDOWS: dict[str, Callable[..., Tensor]] = {
 def _window(taper: Callable[..., Tensor], length: int, *arguments: Any) -> Tensor:
     *options, _dtype, _layout, device, _pin_memory = arguments
     periodic, *parameters = options or [True]
-    span = torch.sym_max(length if periodic else length - 1, 1)
-    position = torch.arange(length, dtype=torch.float64, device=device) * 2 / span - 1
+    span: Any = torch.sym_max(length if periodic else length - 1, 1)
+    position: Tensor = torch.arange(length, dtype=torch.float64, device=device) * 2 / span - 1
     return torch.where(position.new_full((), length) == 1, 1, taper(position, *parameters))
 
 

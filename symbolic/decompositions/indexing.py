@@ -106,7 +106,7 @@ def take_along_dim(x: Tensor, index: Tensor, dim: int | None) -> Tensor:
     others = (each.new_zeros(*each.shape[:dim], 1, *each.shape[dim + 1 :]) for each in (x, index))
     common = list(torch.broadcast_tensors(*others)[0].shape)
     common[dim] = -1
-    return x.expand(common).gather(dim, (index % torch.sym_max(x.shape[dim], 1)).expand(common))
+    return x.expand(common).gather(dim, index.expand(common).remainder(torch.sym_max(x.shape[dim], 1)))
 
 
 @decomposition("masked_select.default")

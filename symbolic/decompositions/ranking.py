@@ -48,8 +48,8 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: 
     sizes = [1 if axis in reduced else size for axis, size in enumerate(x.shape) if keepdim or axis not in reduced]
     ordered = (x.movedim(reduced[0], -1) if len(reduced) == 1 else x.flatten()).sort().values
     last, numbers = ordered.shape[-1] - 1, (~ordered.isnan()).sum(-1, keepdim=True)
-    places = q.flatten().to(torch.promote_types(x.dtype, _place_dtype())) * (numbers - 1).clamp(min=0)
-    places = places if skip_nan else torch.where(numbers <= last, last, places)
+    places = q.flatten().to(torch.promote_types(x.dtype, _place_dtype())) * (numbers - 1)
+    places = places.clamp(min=0) if skip_nan else torch.where(numbers <= last, last, places)
 
     def at(rounding: Callable[[Tensor], Tensor]) -> Tensor:
         return ordered.gather(-1, rounding(places).long())

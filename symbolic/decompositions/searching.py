@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
 
 _FEW = 32
@@ -49,7 +51,7 @@ def isin(x: Any, wanted: Any, assume_unique: bool, invert: bool) -> Tensor:
 def bincount(x: Tensor, weights: Tensor | None, minlength: int) -> Tensor:
     x = x.long()
     weights = torch.ones_like(x) if weights is None else weights if weights.dtype == torch.float32 else weights.double()
-    length = torch.cat([x + 1, x.new_full((1,), minlength)]).max().item()
+    length: Any = torch.cat([x + 1, x.new_full((1,), minlength)]).max().item()
     return weights.new_zeros(torch.sym_max(length, 0)).scatter_add(0, x, weights)
 
 
@@ -68,11 +70,22 @@ def _extent(x: Tensor, given: Sequence[Any] | None, margin: float) -> tuple[Tens
     return torch.where(low == high, low - margin, low), torch.where(low == high, high + margin, high)
 
 
+def _rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """To a 16-bit float's precision by arithmetic, since ONNX Runtime skips the casts that would do it."""
+    if dtype == x.dtype:
+        return x
+    info = torch.finfo(dtype)
+    unit = 2 ** x.abs().clamp(min=info.tiny).log2().floor() * info.eps
+    return (x / unit).round() * unit
+
+
 @decomposition("histc.default")
 def histc(x: Tensor, count: int, first: Any, last: Any) -> Tensor:
     x = x.flatten()
     low, high = _extent(x, None if first == last else (first, last), 1)
-    bins = ((x - low) * count / (high - low)).long().clamp(max=count - 1)
+    rounded = functools.partial(_rounded, dtype=x.dtype)
+    x, low, high = (each.to(working_dtype(each.dtype)) for each in (x, low, high))
+    bins = rounded(rounded(rounded(x - low) * count) / rounded(high - low)).long().clamp(max=count - 1)
     return _tally(bins, (x >= low) & (x <= high), torch.ones_like(x), count)
 
 

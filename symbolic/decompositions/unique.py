@@ -59,4 +59,4 @@ def unique_slices(x: Tensor, dim: int, sorted: bool, return_inverse: bool, retur
 
 @decomposition("unique_consecutive.default")
 def unique_consecutive(x: Tensor, return_inverse: bool, return_counts: bool, dim: int | None) -> Distinct:
-    return _distinct(x, dim if dim is not None and x.dim() else None, True, return_inverse, return_counts)
+    return _distinct(x, None if dim == 0 and x.dim() == 1 else dim, True, return_inverse, return_counts)

@@ -33,7 +33,12 @@ def reshape(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     if any(isinstance(size, Expr) and algebra.least(size) < 0 for size in sizes):
         return g.reshape(x, g.numbers(sizes))
     inferred = g.expected[0].shape
-    if inferred is not None and None not in inferred and x.shape is not None and algebra.prod(inferred) == algebra.prod(x.shape):
+    if (
+        inferred is not None
+        and None not in inferred
+        and x.shape is not None
+        and algebra.prod(inferred) == algebra.prod(x.shape)
+    ):
         return g.reshape(x, inferred)
     return g.reshape(x, sizes)
 
@@ -204,8 +209,10 @@ def full(g: Builder, sizes: Sequence[Size], number: Number) -> Value:
 
 @symbolic("arange.start_step")
 def arange(g: Builder, start: Number, end: Number, step: Number) -> Value:
-    if all(kind is int for kind in map(kind_of, (start, end, step))):
-        return g.Range(start, end, step)
-    # A Range of floats drifts, because it adds up its steps.
-    counts = g.cast(g.Range(0, range_length(start, end, step), 1), torch.float64)
+    whole = all(kind is int for kind in map(kind_of, (start, end, step)))
+    if whole and min(algebra.least(start), algebra.least(step)) >= 0:
+        return g.Range(start, algebra.maximum(end, 0), step)
+    # A Range of floats drifts, because it adds up its steps. And ONNX Runtime turns a Gather by a Range into a Slice,
+    # where a negative bound counts from the end.
+    counts = g.cast(g.Range(0, range_length(start, end, step), 1), torch.int64 if whole else torch.float64)
     return g.Add(g.Mul(counts, step), start)

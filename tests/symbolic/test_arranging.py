@@ -62,8 +62,10 @@ def test_factories(make, inferred):
     assert not count(check(lambda x: make(*x.shape), "n, m", infers=inferred), Control.IF)
 
 
-def test_a_long_ramp_does_not_drift():
-    check(lambda x: torch.linspace(0, 1000, x.shape[0]), "n=10001", tolerance=1e-6)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
+def test_ramps_end_on_the_same_side_of_whole_numbers(dtype):
+    others = [(torch.zeros(n),) for n in range(2, 120)]
+    check(lambda x: torch.linspace(0, 50, x.shape[0], dtype=dtype).long(), "n=10001", others=others)
 
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

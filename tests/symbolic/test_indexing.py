@@ -51,6 +51,11 @@ def test_one_index_is_one_gather_at_any_rank():
     assert operators(program) == ["Gather"]
 
 
+@pytest.mark.parametrize("ends", [lambda n: (n - 1, -1, -1), lambda n: (-n, 0), lambda n: (1 - n, n), lambda n: (n,)])
+def test_a_range_as_an_index_is_not_mistaken_for_a_slice(ends):
+    check(lambda x: x[torch.arange(*ends(x.shape[0]))], "n, 2")
+
+
 def test_a_number_is_assigned_by_mask_without_a_search():
     assert "NonZero" not in operators(check(lambda x: assigned(x, x[..., 0] > 0, 1.0), "a, b, 2"))
 

@@ -57,6 +57,10 @@ def test_distinct(distinct, dim):
     check(function, "n=6, m=2")
 
 
+def test_runs_along_a_vector():
+    check(lambda x: x.unique_consecutive(dim=0), "n:bool")
+
+
 def test_each_nan_is_distinct():
     check(lambda x: x.unique(return_counts=True), ODD)
 
@@ -77,6 +81,10 @@ def test_membership():
         return torch.isin(x, wanted), torch.isin(x, tensor([1, 2]), invert=True), torch.isin(2, wanted)
 
     check(function, "n, m", "k", others=[(ODD, ODD[0]), (ODD, ODD[1])])
+
+
+def test_half_precision_decides_the_bin():
+    check(lambda x: x.histc(50, -2, 2.3), torch.randn(2000).half(), derive=False, tolerance=0)
 
 
 def test_bincount():
