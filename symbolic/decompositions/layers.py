@@ -1,7 +1,9 @@
-"""Dropout, bags of embeddings, and the normalisation layers that are spelled in terms of others."""
+"""Layers that are spelled in terms of others: dropout, some norms, bags of embeddings and padded batches."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -95,3 +97,14 @@ def embedding_bag(
     totals = rows.new_zeros(count + 1, rows.shape[1])
     totals = totals.scatter_reduce(0, bags[:, None].expand_as(rows), rows, how, include_self=mode == _SUM)
     return totals[:-1], None, None, None
+
+
+@decomposition("pad_sequence")
+def pad_sequence(sequences: Sequence[Tensor], batch_first: bool, value: float, side: str) -> Tensor:
+    longest = functools.reduce(torch.sym_max, (x.shape[0] for x in sequences))
+
+    def padded(x: Tensor) -> Tensor:
+        filler = x.new_full((longest - x.shape[0], *x.shape[1:]), value)
+        return torch.cat([x, filler] if side == "right" else [filler, x])
+
+    return torch.stack([padded(x) for x in sequences], 0 if batch_first else 1)

@@ -13,6 +13,7 @@ import torch
 from shape_inference import Number, Size, algebra
 from shape_inference.rules import spatial
 from symbolic.builder import Builder
+from symbolic.kernels import working_dtype
 from symbolic.ops.movement import permute
 from symbolic.ops.pooling import trailing
 from symbolic.registry import symbolic
@@ -105,7 +106,7 @@ def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, 
         if mode == "linear" and all(axis.factor is not None for axis in axes):
             larger = resize(g.Concat([1.0, 1.0], *(_sufficient_factor(g, axis) for axis in axes), axis=0))
             return g.Slice(larger, [0] * len(axes), [axis.new_size for axis in axes], [axis.position for axis in axes])
-    for axis in axes:
+    for axis in axes if x.dtype.is_floating_point else reversed(axes):  # bytes are rounded, so the order counts
         x = _resampled(g, x, axis, kernel, smooth, align)
     return x
 
@@ -118,9 +119,9 @@ def _sufficient_factor(g: Builder, axis: _Axis) -> Value:
 
 
 def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, align: bool) -> Value:
-    dtype = torch.promote_types(x.dtype, torch.float32)
+    dtype = working_dtype(x.dtype) if x.dtype.is_floating_point else torch.float64
     step, samples = _step(g, axis, dtype, align), g.cast(g.Unsqueeze(g.Range(0, axis.new_size, 1), [1]), dtype)
-    if smooth or kernel == "linear":
+    if smooth or kernel == "linear" or x.dtype == torch.uint8:
         step = g.Where(algebra.eq(axis.size, axis.new_size), 1.0, step)
     centres = g.Mul(samples, step) if align and not smooth else g.Sub(g.Mul(g.Add(samples, 0.5), step), 0.5)
     stretch = g.Max(step, 1.0) if smooth else g.const(1.0, dtype)
@@ -131,9 +132,21 @@ def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, ali
     if smooth:
         weights = g.Where(g.Equal(inside, taps), weights, 0.0)
         weights = g.Div(weights, g.reduce("ReduceSum", weights, [1], keepdims=True))
+    if x.dtype == torch.uint8:
+        weights = _in_fixed_point(g, weights, taps, inside)
     gathered = g.Gather(g.cast(x, dtype), g.cast(inside, torch.int64), axis=axis.position)
     result = g.reduce("ReduceSum", g.Mul(gathered, trailing(g, weights, axis.position)), [axis.position])
     return result if x.dtype.is_floating_point else g.cast(g.Clip(g.Add(result, 0.5), 0, 255), x.dtype)
+
+
+def _in_fixed_point(g: Builder, weights: Value, taps: Value, inside: Value) -> Value:
+    """For bytes, PyTorch joins the taps past an edge with the last one inside, and rounds the weights to int16."""
+    same = g.cast(g.Equal(g.Unsqueeze(inside, [1]), g.Unsqueeze(taps, [2])), weights.dtype)
+    weights = g.reduce("ReduceSum", g.Mul(same, g.Unsqueeze(weights, [1])), [2])
+    units = g.const([2**bits for bits in range(23)], weights.dtype)
+    fitting = g.Less(g.Mul(units, g.reduce("ReduceMax", weights, None)), 2**15 - 0.5)
+    unit = g.reduce("ReduceMax", g.Where(fitting, units, 1), None)
+    return g.Div(g.Mul(g.Sign(weights), g.Floor(g.Add(g.Abs(g.Mul(weights, unit)), 0.5))), unit)
 
 
 def _weights(g: Builder, distance: Value, kernel: str, smooth: bool) -> Value:

@@ -55,3 +55,12 @@ def test_cell(kind, opset):
     torch.manual_seed(0)
     cell = kind(3, 4)
     check(lambda x: cell(x, cell(x)), "b, 3", opset_version=opset)
+
+
+@pytest.mark.parametrize(("batch_first", "side"), [(False, "right"), (True, "left")])
+def test_pad_sequence(batch_first, side):
+    check(lambda *rows: rnn.pad_sequence(list(rows), batch_first, 2.0, side), "n, 3", "m, 3", "2, 3")
+
+
+def test_pack_sequence():
+    check(lambda *rows: rnn.pad_packed_sequence(rnn.pack_sequence(list(rows), enforce_sorted=False)), "n, 3", "m, 3")

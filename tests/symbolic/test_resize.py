@@ -85,3 +85,10 @@ def test_nearest_rounds_as_pytorch_does(factor):
 def test_rounding_of_places_in_a_large_image_is_no_mismatch():
     program = check(lambda x: F.interpolate(x, 2003, mode="linear"), "1, 4, 5000", derive=False)
     assert [trial.verdict for trial in program.parity.trials] == ["rounding"]
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_bytes(mode, antialias):
+    image = torch.randint(256, (1, 3, 8, 17), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    check(lambda x: F.interpolate(x, (13, 6), mode=mode, antialias=antialias), (image, "b, 3, h, w"))
