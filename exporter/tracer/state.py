@@ -241,7 +241,7 @@ class _CopyOnWrite(torch_private.DispatchMode):
                 if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
                     self._watched.remove(identity)
                     self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
-        return op(*args, **(kwargs or {}))
+        return torch_private.with_conjugates(op, *args, **(kwargs or {}))
 
 
 @functools.cache

@@ -65,6 +65,16 @@ def test_complex_weights():
     check(Mixer(), Z)
 
 
+def test_kernels_that_conjugate_lazily_are_folded_and_checked_rightly():
+    fixed = draw(4, 4)
+
+    def function(z):
+        return z @ fixed.pinverse(), torch.fft.hfft(fixed), torch.linalg.pinv(z)
+
+    program = check(function, Z[0])
+    torch.testing.assert_close(program(Z[0]), function(Z[0]), rtol=1e-4, atol=1e-4)
+
+
 def test_magnitudes_whose_squares_are_out_of_range():
     extremes = torch.tensor([3e30 + 4e30j, 3e-30 - 4e-30j])
     check(lambda z: (z.abs().log(), z / (z * 2j), z.sgn()), extremes, derive=False)
