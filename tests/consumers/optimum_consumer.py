@@ -9,7 +9,11 @@ from transformers import AutoTokenizer
 kind, folder, steps, *texts = sys.argv[1:]
 tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left" if kind == "decoder" else "right")
 inputs = tokenizer(texts, padding=True, return_tensors="pt")
-if kind == "encoder":
+if kind == "embedder":
+    result = optimum.ORTModelForFeatureExtraction.from_pretrained(folder, export=False)(**inputs).last_hidden_state[
+        :, 0
+    ]
+elif kind == "encoder":
     result = optimum.ORTModelForSequenceClassification.from_pretrained(folder, export=False)(**inputs).logits
 else:
     model_class = optimum.ORTModelForCausalLM if kind == "decoder" else optimum.ORTModelForSeq2SeqLM

@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 STEPS = 8
 TEXTS = ["translate English to German: The house by the river is old, and it is wonderful.", "My favourite city is"]
 MODELS = {
+    "embedder": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel"),
     "encoder": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "AutoModelForSequenceClassification"),
     "decoder": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM"),
     "encoder-decoder": ("google-t5/t5-small", "AutoModelForSeq2SeqLM"),
@@ -58,7 +59,10 @@ def converted(request, tmp_path_factory):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left" if kind == "decoder" else "right")
     inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
     model = getattr(transformers, auto_class).from_pretrained(name, dtype=torch.float32)
-    expected = model(**inputs).logits if kind == "encoder" else model.generate(**inputs, max_new_tokens=STEPS)
+    if kind == "embedder":
+        expected = model(**inputs).last_hidden_state[:, 0]
+    else:
+        expected = model(**inputs).logits if kind == "encoder" else model.generate(**inputs, max_new_tokens=STEPS)
     return kind, convert(f"hf:{name}", tmp_path_factory.mktemp(kind)), expected
 
 

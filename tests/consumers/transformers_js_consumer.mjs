@@ -1,5 +1,6 @@
 // Runs converted files through transformers.js: KIND FOLDER STEPS TEXT... gives JSON.
 import {
+  AutoModel,
   AutoModelForCausalLM,
   AutoModelForSeq2SeqLM,
   AutoModelForSequenceClassification,
@@ -14,7 +15,10 @@ const tokenizer = await AutoTokenizer.from_pretrained(folder);
 tokenizer.padding_side = kind === "decoder" ? "left" : "right";
 const inputs = tokenizer(texts, { padding: true });
 let result;
-if (kind === "encoder") {
+if (kind === "embedder") {
+  const model = await AutoModel.from_pretrained(folder, options);
+  result = (await model(inputs)).last_hidden_state.slice(null, 0);
+} else if (kind === "encoder") {
   const model = await AutoModelForSequenceClassification.from_pretrained(folder, options);
   result = (await model(inputs)).logits;
 } else {

@@ -24,7 +24,8 @@ class SentenceEncoder(torch.nn.Module):
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
         features = self.model(inputs)
-        tokens = {"token_embeddings": features["token_embeddings"]} if "token_embeddings" in features else {}
+        # Optimum loads the token embeddings only under this name.
+        tokens = {"last_hidden_state": features["token_embeddings"]} if "token_embeddings" in features else {}
         return {**tokens, "sentence_embedding": features["sentence_embedding"][:, : self.model.truncate_dim]}
 
 
