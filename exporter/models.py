@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -53,7 +54,7 @@ def modules_used_by(function: Callable[..., Any]) -> nn.Module:
 @contextlib.contextmanager
 def evaluating(root: nn.Module) -> Iterator[None]:
     """Eval mode for a while. Threads take turns, as they may share modules."""
-    with _turns:
+    with _turns, without_full_collections():
         flags = {module: module.training for module in root.modules()}
         tops = root.children() if isinstance(root, nn.ModuleList) else [root]
         training = [top for top in tops if any(module.training for module in top.modules())]
@@ -66,3 +67,14 @@ def evaluating(root: nn.Module) -> Iterator[None]:
                 top.train(flags[top])  # an override of `train` may do more than set flags
                 for module in flags.keys() & set(top.modules()):
                     module.training = flags[module]
+
+
+@contextlib.contextmanager
+def without_full_collections() -> Iterator[None]:
+    """With a model library imported, one pass of the garbage collector can take longer than a whole export."""
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(*thresholds[:2], 2**30)
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

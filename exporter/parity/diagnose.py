@@ -11,8 +11,9 @@ import torch
 
 from exporter.parity.compare import compare, compare_all
 from exporter.parity.locate import Build, follow, measure_nodes, replay
-from exporter.parity.reference import COARSE, FINE, Overdue, Shake, Shaken, explains, other_draws
+from exporter.parity.reference import Overdue, other_draws
 from exporter.parity.report import Difference, Fault, NodeError, Verdict
+from exporter.parity.rounding import COARSE, FINE, Shake, Shaken, Widened, explains
 from exporter.runtime import RunError
 
 Tensors = list[torch.Tensor]
@@ -112,8 +113,9 @@ class Diagnosis:
         return found if found and self.agrees(self.rerun(contextlib.nullcontext())) else set()
 
     def rounding_explains(self, wrong: dict[int, Difference], got: Tensors, level: float) -> bool:
-        for seed in range(SHAKES):
-            shaken = self.rerun(Shaken(Shake(level, seed))) or self.want
+        modes = [Shaken(Shake(level, seed)) for seed in range(SHAKES)]
+        for mode in [*modes, Widened()] if level == FINE else modes:
+            shaken = self.rerun(mode) or self.want
             wrong = {i: each for i, each in wrong.items() if not explains(each, self.want[i], got[i], shaken[i], level)}
             if not wrong:
                 return True

@@ -16,8 +16,8 @@ from exporter.ir.graph import Control, Graph, Node, Value
 from exporter.ir.operators import invoke, signature, tensors_of
 from exporter.lowering import Lowered, lower, lower_node
 from exporter.parity.compare import compare, compare_all
-from exporter.parity.reference import FINE, ORDERING, Shake, explains
 from exporter.parity.report import Difference, NodeError
+from exporter.parity.rounding import FINE, ORDERING, Shake, explains
 from exporter.runtime import Session
 from exporter.saving import staged
 from exporter.tracer import preserved

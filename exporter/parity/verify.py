@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from exporter.ir.graph import Graph
 from exporter.parity.compare import compare_all
 from exporter.parity.diagnose import Diagnosis, Tensors
 from exporter.parity.locate import Build
-from exporter.parity.reference import Overdue, full_precision, python_draws, time_limit, without_fast_path
+from exporter.parity.reference import NanWatch, Overdue, full_precision, python_draws, time_limit, without_fast_path
 from exporter.parity.report import ParityReport, Trial, Verdict
 from exporter.parity.sizes import Effort, Planner, Probe
 from exporter.parity.values import derive
@@ -67,8 +67,6 @@ class Comparison:
     report: ParityReport = dataclasses.field(default_factory=ParityReport)
     seconds: float = 0.0
     """The longest that PyTorch took for a given input."""
-    finite: bool = True
-    """Whether PyTorch's results for the given inputs hold no NaN."""
 
     def given(self, label: str, tensors: Tensors, providers: Sequence[str]) -> None:
         started = time.perf_counter()
@@ -79,7 +77,6 @@ class Comparison:
         except Exception as error:
             raise UsageError(f"The model itself fails on {label}: {type(error).__name__}: {error}") from error
         self.seconds = max(self.seconds, time.perf_counter() - started)
-        self.finite = self.finite and not has_nan(want)
         self.report.trials += [self.judge(label, tensors, want, provider, None) for provider in providers]
 
     def derived(self, shapes: Sequence[Shape | None], providers: Sequence[str]) -> None:
@@ -166,14 +163,17 @@ class Comparison:
             differences = compare_all(labels, [results[name] for name in names], got, self.tolerance)
         if all(each.ok for each in differences):
             return trial("match", detail, differences)
-        if probe and self.finite and has_nan(results):
-            return trial("skipped", "PyTorch gives NaN for it", differences)
+        meets_nan = self.meets_nan(tensors)
+        if probe and meets_nan and not any(map(self.meets_nan, self.model.examples)):
+            return trial("skipped", "it leads to NaN in PyTorch, which the given inputs do not", differences)
         diagnosis = self.diagnosis(feeds, results, names, provider, *contexts)
         examined = any(each.verdict == "random" for each in self.report.trials)
         if excuse := diagnosis.excuse(got, differences, derived=probe is not None, examined=examined):
             return trial(*excuse, differences)
         self.report.fault = self.report.fault or diagnosis.fault(runs=True)
-        return trial("mismatch", "; ".join([str(each) for each in differences if not each.ok][:3]), differences)
+        reasons = [str(each) for each in differences if not each.ok][:3]
+        reasons += ["PyTorch itself meets NaN for this input, so try a more realistic one"] if meets_nan else []
+        return trial("mismatch", "; ".join(reasons), differences)
 
     def refusal(self, error: RunError, probe: Probe, tensors: Tensors) -> Verdict | None:
         """A loud failure at an odd size is worth knowing of, but not worth losing the export for."""
@@ -181,6 +181,12 @@ class Comparison:
             return "check"
         empty = any(not tensor.numel() for tensor in tensors)
         return "limit" if empty or (probe.extreme and self.effort == Effort.QUICK) else None
+
+    def meets_nan(self, tensors: Tensors) -> bool:
+        watch = NanWatch()
+        with contextlib.suppress(NotImplementedError):  # `isnan` lacks a few dtypes
+            self.eager(tensors, watch)
+        return watch.seen
 
     def has_fast_path(self) -> bool:
         return any(isinstance(module, torch.nn.TransformerEncoder) for module in self.model.root.modules())
@@ -215,7 +221,3 @@ def shape_for(probe: Probe, shape: Shape | None, example: torch.Tensor) -> tuple
     if shape is not None:
         return tuple(evaluate(size, probe.sizes) for size in shape)
     return (2,) * probe.added_axes + tuple(example.shape[max(-probe.added_axes, 0) :])
-
-
-def has_nan(results: dict[str, torch.Tensor]) -> bool:
-    return any(each.is_floating_point() and each.numel() and math.isnan(each.max()) for each in results.values())

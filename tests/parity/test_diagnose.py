@@ -127,6 +127,20 @@ def test_what_is_no_fault_is_reported_and_exported(function, example, verdict):
         assert exporter.export(function, example).parity.trials[0].verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("function", "example"),
+    [
+        (nn.InstanceNorm1d(4, eps=1e-12), torch.full((2, 4, 7), 0.1)),
+        (lambda x: torch.cdist(x, x), torch.arange(320.0).view(40, 8).sin() * 5),
+        (lambda x: torch.fft.rfft(x * torch.hann_window(16)).abs().clamp(min=1e-10).log(), torch.ones(3, 16)),
+        (lambda x: torch.max_pool1d(x.log(), 2).nan_to_num(), torch.linspace(2, 1, 8).view(1, 2, 4)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+def test_cancellation_and_values_outside_the_domain_raise_no_alarm(function, example):
+    assert exporter.export(function, example).parity.ok
+
+
 def test_an_input_that_trips_a_check_is_reported_unless_the_user_gave_it():
     def look_up(x):
         return x * {"0": 2, "3": 5}[f"{(x > 0).sum().item()}"]
