@@ -12,7 +12,7 @@ from typing import Any
 from exporter import options, passes, saving
 from exporter.axes import input_shapes
 from exporter.editing import expose_initializers, name_output_axes
-from exporter.errors import ExportWarning, ParityError
+from exporter.errors import ExportWarning, ParityError, UnsupportedError
 from exporter.flat import FlatModel, Request
 from exporter.lowering import lower
 from exporter.models import evaluating, unwrap
@@ -64,7 +64,7 @@ def export(
         dynamic_shapes: The same, mirroring the arguments, with names, `torch.export.Dim` or `ANY_RANK`.
         examples: More inputs, each like `args`. All are checked, and axes that differ become dynamic.
         state: Attributes that carry data from call to call. Each becomes an input and an output.
-        opset_version: From 17 to 24; 20 by default.
+        opset_version: From 17 to 24. The default is 20, and 23 for the targets of ONNX Runtime.
         target: "portable" for standard operators only, "onnxruntime-cpu" or "onnxruntime-cuda" for fused ones.
         optimize: Whether to fold, share and fuse operators.
         export_params: If false, the weights are inputs of the file and are not stored in it.
@@ -83,7 +83,7 @@ def export(
     """
     root = unwrap(model)[1]
     notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
-    opset = options.choose_opset(opset_version, notes)
+    opsets = options.choose_opsets(opset_version, target, notes)
     options.check_target(target)
     providers = choose_providers(providers, target, notes if verify else [])
     saving.check_destination(f, external_data, data_suffix)
@@ -95,13 +95,15 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
-            traced = trace(flat.traced, inputs, flat.function, opset=opset)
+            traced = trace(flat.traced, inputs, flat.function, opset=opsets[-1])
         names = flat.output_names(given_names)
-        with stages("optimising"):
-            rewrite = optimize and not keep_initializers_as_inputs  # folded weights could not be overridden
-            graph = passes.optimize(traced, target=target, opset=opset) if rewrite else traced
-        with stages("lowering"):
-            lowered = lower(graph, names, opset=opset, target=target)
+        rewrite = optimize and not keep_initializers_as_inputs  # folded weights could not be overridden
+        for opset in opsets:
+            with stages("optimising"):
+                graph = passes.optimize(traced, target=target, opset=opset) if rewrite else traced
+            with contextlib.suppress(*[UnsupportedError] * (opset != opsets[-1])), stages("lowering"):
+                lowered = lower(graph, names, opset=opset, target=target)
+                break
         name_output_axes(lowered.proto, output_axes)
         if keep_initializers_as_inputs:
             expose_initializers(lowered.proto, lowered.weights, flat.root.state_dict())

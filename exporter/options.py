@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError, UsageError, suggest
+from exporter.passes import FUSED_OPSET
 from symbolic.schemas import OPSETS
 
 DEFAULT_OPSET = 20
@@ -56,15 +57,16 @@ def check_torch_options(options: Mapping[str, Any], ours: Iterable[str], root: t
     return notes
 
 
-def choose_opset(version: Any, notes: list[str]) -> int:
+def choose_opsets(version: Any, target: str, notes: list[str]) -> list[int]:
+    """Those to try, in order. ONNX Runtime has fused attention only at later opsets, and RoiAlign only at earlier."""
     if version is None:
-        return DEFAULT_OPSET
+        return [DEFAULT_OPSET] if target == "portable" else [FUSED_OPSET, DEFAULT_OPSET]
     if version in OLDER_OPSETS:  # as torch.onnx.export does with one that it cannot write
         notes.append(f"opset_version={version} is older than any that can be written; the file has opset {OPSETS[0]}.")
-        return OPSETS[0]
+        return [OPSETS[0]]
     if version not in OPSETS:
         raise UsageError(f"opset_version must be a number from {OPSETS[0]} to {OPSETS[-1]}, not {version!r}.")
-    return int(version)
+    return [int(version)]
 
 
 def check_target(target: str) -> None:

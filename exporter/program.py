@@ -16,6 +16,7 @@ from exporter.errors import UsageError
 from exporter.flat import FlatModel
 from exporter.lowering import Lowered
 from exporter.parity import Build, NodeError, ParityReport, measure_nodes
+from exporter.passes.deferred import originals
 from exporter.runtime import Session, check_providers
 from exporter.signature import Port
 from shape_inference.torch_private import storage_identity, version_of
@@ -114,7 +115,7 @@ class Program:
         self.files = files
         self._stamps = [stamp(file) for file in files]
         if self._versions is None:
-            shared = {storage_identity(tensor) for tensor in self.weights.values()}
+            shared = {storage_identity(tensor) for tensor in originals(self.weights.values())}
             own = (*self.model.root.named_parameters(), *self.model.root.named_buffers())
             self._versions = {
                 name: (tensor, version_of(tensor))

@@ -34,7 +34,7 @@ _FUSIONS = [
 ]
 _MERGES = {
     "portable": [merging.merge_slices],
-    "onnxruntime-cpu": [merging.merge_slices, merging.fuse_skip_norm],
+    "onnxruntime-cpu": [merging.merge_slices, merging.fuse_skip_norm, merging.keep_bias_apart],
     "onnxruntime-cuda": [merging.merge_slices, merging.fuse_skip_norm, merging.pack_projections],
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -74,6 +74,7 @@ def derived(
     return Deferred(function, sources, shape, dtype)
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """Counts the writes to a tensor, or to those that it is computed from."""
-    return sum(map(version_of, tensor.sources)) if isinstance(tensor, Deferred) else torch_private.version_of(tensor)
+def originals(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The tensors whose data these hold or are computed from."""
+    for tensor in tensors:
+        yield from originals(tensor.sources) if isinstance(tensor, Deferred) else [tensor]

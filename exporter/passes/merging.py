@@ -99,3 +99,17 @@ def fuse_skip_norm(r: Rewriter, out: Value) -> Value | None:
     normed, summed = r.emit_many(operators.skip_norm, args, [shape_of(out)] * 2, out.dtype)
     r.supersede(total, summed)
     return normed
+
+
+@rule("gelu")
+def keep_bias_apart(r: Rewriter, out: Value) -> Value | None:
+    """A bias with leading axes of 1 stays out of ONNX Runtime's BiasGelu, which is the slower way on the CPU."""
+    _, product, approximation = r.made(out)
+    match r.made(product):
+        case ("linear", x, weight, Value(rank=1) as bias) if out.rank > 2 and bias.constant is not None:
+            row = Value.of(bias.constant.detach()[None], bias.name)
+            if r.used_once(product, bias):
+                return r.emit(
+                    aten.gelu.default, r.emit(aten.linear.default, x, weight, row, shape=out.shape), approximation
+                )
+    return None
