@@ -89,6 +89,9 @@ class OnnxNode:
     module: str
     name: str = ""
 
+    def subgraphs(self) -> list[Subgraph]:
+        return [value for value in self.attributes.values() if isinstance(value, Subgraph)]
+
 
 class Subgraph(NamedTuple):
     params: list[Value]

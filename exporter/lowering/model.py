@@ -16,6 +16,7 @@ from exporter.errors import UnsupportedError
 from exporter.ir.graph import Block, Graph, Node, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
 from exporter.lowering.protos import Serializer
+from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
 from shape_inference import Expr
 from symbolic.values import Subgraph
@@ -40,7 +41,9 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, target: str 
     if translator.refusals:
         raise UnsupportedError(_describe(translator.refusals))
     serializer = Serializer(opset)
-    proto = serializer.model(Subgraph(params, g.nodes, results), output_names)
+    built = Subgraph(params, g.nodes, results)
+    use_scan_outputs(built)
+    proto = serializer.model(built, output_names)
     onnx.helper.set_model_props(proto, _metadata(graph))
     return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))
 

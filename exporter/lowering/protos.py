@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -46,7 +46,7 @@ class Serializer:
             if self._is_used(node):
                 for wire in filter(None, node.inputs):
                     self._uses[wire] = self._uses.get(wire, 0) + 1
-                for inner in _subgraphs(node):
+                for inner in node.subgraphs():
                     self._count_uses(inner)
 
     def _is_used(self, node: OnnxNode) -> bool:
@@ -141,10 +141,6 @@ class Serializer:
             self._axis_names[size] = name if len(name) <= _LONGEST_AXIS_NAME and name not in self._axes else None
             self._axes.add(name)
         return self._axis_names[size]
-
-
-def _subgraphs(node: OnnxNode) -> Iterator[Subgraph]:
-    return (value for value in node.attributes.values() if isinstance(value, Subgraph))
 
 
 def _onnx_type(dtype: torch.dtype) -> int:
