@@ -70,8 +70,3 @@ shape_rule(
 )(pointwise)
 shape_rule("rand_like randn_like fake_quantize_per_tensor_affine fake_quantize_per_channel_affine")(same_shape)
 shape_rule("rand randn")(full)
-
-
-@shape_rule("_fused_moving_avg_obs_fq_helper_functional")
-def observed(x: Any, observing: Any, enabled: Any, *rest: Any) -> list[Any]:
-    return [x, x, *rest[:4]]

@@ -11,6 +11,7 @@ from symbolic.builder import Builder
 from symbolic.kernels import widened
 from symbolic.ops.elementary import expm1, logaddexp
 from symbolic.ops.logic import clamp
+from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
 
@@ -120,4 +121,8 @@ def softmax(g: Builder, x: Value, dim: int) -> Value:
 
 @symbolic("log_softmax.int _log_softmax")
 def log_softmax(g: Builder, x: Value, dim: int) -> Value:
-    return _normalised(g, "LogSoftmax", x, dim)
+    if g.dtype != torch.float64:
+        return _normalised(g, "LogSoftmax", x, dim)
+    x = g.cast(x, g.dtype)  # the float64 kernel loses NaN
+    shifted = g.Sub(x, reduce(g, "ReduceMax", x, dim, True))
+    return g.Sub(shifted, g.Log(reduce(g, "ReduceSum", g.Exp(shifted), dim, True)))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from symbolic.builder import Builder
 from symbolic.registry import symbolic
-from symbolic.values import Operand, Unsupported, Value
+from symbolic.values import Operand, Value
 
 
 def _shaped(g: Builder, x: Value, dtype: torch.dtype, sizes: list[int]) -> Value:
@@ -26,10 +24,14 @@ def fake_quantize(g: Builder, x: Value, scale: Value, zero: Value, axis: int | N
     if low < limits.min or high > limits.max or zero.dtype.is_floating_point:
         levels = g.Add(g.Round(g.Mul(x, g.Reciprocal(step))), offset)
         return g.Mul(g.Sub(g.Clip(g.Round(levels), low, high), offset), step)
-    if low > limits.min:
-        x = g.Max(x, g.Mul(g.Sub(low, offset), step))
-    if high < limits.max:
-        x = g.Min(x, g.Mul(g.Sub(high, offset), step))
+
+    def level(number: int) -> Value:
+        if step.constant is None or offset.constant is None:
+            return g.Mul(g.Sub(number, offset), step)
+        return g.const((number - offset.constant) * step.constant)
+
+    x = g.Max(x, level(low)) if low > limits.min else x
+    x = g.Min(x, level(high)) if high < limits.max else x
     parameters = [_shaped(g, scale, torch.float32, flat), _shaped(g, zero, stored, flat)]
     levels = Value(g.emit("QuantizeLinear", [x, *parameters], _attributes(axis))[0], stored)
     return Value(g.emit("DequantizeLinear", [levels, *parameters], _attributes(axis))[0], torch.float32)
@@ -42,23 +44,3 @@ def _attributes(axis: int | None) -> dict[str, int]:
 @symbolic("fake_quantize_per_tensor_affine")
 def fake_quantize_tensor(g: Builder, x: Value, scale: Operand, zero: Operand, low: int, high: int) -> Value:
     return fake_quantize(g, x, g.cast(scale, torch.float32), g.cast(zero, torch.int32), None, low, high)
-
-
-@symbolic("_fused_moving_avg_obs_fq_helper_functional")
-def observed(g: Builder, x: Value, observing: Value, enabled: Value, *rest: Any) -> list[Value]:
-    """What quantisation-aware training leaves in a model. It works out its scale from the range observed so far."""
-    state, (_, low, high, axis, per_channel, _) = rest[:4], rest[4:]
-    tensors = [each.constant for each in (observing, enabled, *state) if each.constant is not None]
-    if len(tensors) < 6 or tensors[0].any():
-        raise Unsupported("its observer is on; call model.apply(torch.ao.quantization.disable_observer) first")
-    if tensors[1].any():
-        probe = (
-            tensors[2].new_zeros(tensors[2].numel(), *[1] * axis).movedim(0, axis)
-            if per_channel
-            else tensors[2].new_zeros(1)
-        )
-        tensors = [each.clone() for each in tensors]
-        torch.fused_moving_avg_obs_fake_quant(probe, *tensors, *rest[4:])
-        x = fake_quantize(g, x, g.const(tensors[4]), g.const(tensors[5]), axis if per_channel else None, low, high)
-    unused_mask = g.Equal(x, x)
-    return [x, unused_mask, *state]
