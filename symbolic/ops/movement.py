@@ -210,7 +210,7 @@ def full(g: Builder, sizes: Sequence[Size], number: Number) -> Value:
 @symbolic("arange.start_step")
 def arange(g: Builder, start: Number, end: Number, step: Number) -> Value:
     whole = all(kind is int for kind in map(kind_of, (start, end, step)))
-    if whole and min(algebra.least(start), algebra.least(step)) >= 0:
+    if whole and all(algebra.le(0, each) is True for each in (start, step)):
         return g.Range(start, algebra.maximum(end, 0), step)
     # A Range of floats drifts, because it adds up its steps. And ONNX Runtime turns a Gather by a Range into a Slice,
     # where a negative bound counts from the end.
