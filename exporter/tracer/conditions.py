@@ -28,6 +28,7 @@ class Conditions:
         self.loops = 0
         self.log: list[Condition] = []
         self.witnesses: list[dict[Symbol, int]] = []
+        self._last_place: tuple[FrameType, int] | None = None
 
     def decide(self, condition: Truth, asker: FrameType | None = None) -> bool:
         """The answer on this path. The innermost region later replays itself with the other."""
@@ -42,6 +43,10 @@ class Conditions:
             return self.require(condition if raising is False else algebra.negate(condition)) != raising
         if not region.shallow:
             self._find_region(region)
+        elif not self._lessons.scouting and (frame := next(frames.stack(region.frame), None)):
+            if self._last_place == (frame, frame.f_lasti):  # a loop in a decomposition: its paths have no end
+                region.on_conflict()
+            self._last_place = frame, frame.f_lasti
         return natural if self._lessons.scouting else region.take(condition, natural)
 
     def _find_region(self, innermost: Region) -> None:
