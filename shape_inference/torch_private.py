@@ -15,13 +15,14 @@ try:
     from torch._library import custom_ops
     from torch._ops import OpOverload
     from torch.utils._python_dispatch import TorchDispatchMode
-    from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+    from torch.utils._pytree import register_pytree_node, tree_flatten, tree_map, tree_unflatten
 
     _C: Any = torch._C
     TensorBase = _C.TensorBase
     make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
     no_torch_function = _C._disabled_torch_function_impl
     forbid_storage_access = _C._set_storage_access_error_msg
+    pad_sequence = _C._nn.pad_sequence
     shares_storage = _C._is_alias_of
     any_autocast_enabled = _C._is_any_autocast_enabled
     below_autograd = _C._AutoDispatchBelowADInplaceOrView
@@ -34,7 +35,7 @@ except (ImportError, AttributeError) as error:
         "Upgrade onnx-exporter, or install an earlier torch."
     ) from error
 
-__all__ = ["OpOverload", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
+__all__ = ["OpOverload", "register_pytree_node", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
 
 
 class DispatchMode(TorchDispatchMode):

@@ -32,7 +32,9 @@ def read(tensor: torch.Tensor, what: int | str) -> Any:
 def run_list_op(op: Control, args: tuple[Any, ...]) -> Any:
     if op is Control.JOIN:
         return (torch.stack if args[2] else torch.cat)(args[0], args[1])
-    return () if op is Control.LIST else args[0][args[1]] if op is Control.AT else (*args[0], args[1])
+    if op is Control.INSERT:
+        return (args[1], *args[0]) if args[2] else (*args[0], args[1])
+    return () if op is Control.LIST else args[0][args[1]]
 
 
 class Interpreter:

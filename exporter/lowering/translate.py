@@ -149,8 +149,8 @@ class Translator:
             case Control.LIST:
                 dtype = stored_type(node.outputs[0]).dtype
                 return self._raw(node, "SequenceEmpty", [], dtype=symbolic.ONNX_TYPES[dtype])
-            case Control.APPEND:
-                return self._raw(node, "SequenceInsert", args)
+            case Control.INSERT:
+                return self._raw(node, "SequenceInsert", [*args[:2], *[g.const(0)] * args[2]])
             case Control.AT:
                 return self._raw(node, "SequenceAt", [args[0], g.cast(args[1], torch.int64)])
             case Control.JOIN:

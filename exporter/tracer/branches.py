@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from exporter.tracer.regions import Decision, Region
 
 
-_DEEPEST_NESTING = 24
-"""Protobuf readers stop at 100 levels, and each subgraph takes three."""
-
-
 def merge_sides(region: Region, decision: Decision, taken: Side, other: Side) -> Side:
     return _Merge(region, decision, (taken, other)).side()
 
@@ -132,8 +128,6 @@ class _Merge:
         nodes = [[node for node in side.nodes if node in self.own] for side in self.sides]
         outputs: dict[tuple[Value, Value], Value] = {}
         needed = bool(reals) or any(has_check(node) for own in nodes for node in own)
-        if needed and max((_nesting(node) for own in nodes for node in own), default=0) >= _DEEPEST_NESTING:
-            raise Conflict(f"branches would nest over {_DEEPEST_NESTING} deep")
         if needed:
             blocks = [Block([], own, [pair[index] for pair in reals]) for index, own in enumerate(nodes)]
             then, otherwise = blocks if decision.truth else blocks[::-1]
@@ -175,10 +169,6 @@ class _Merge:
         order = layouts.axis_order(first.strides)
         alike = all(own == layouts.dense(x.held.value.shape, order) for own, x in ((first, a), (second, b)))
         return layouts.dense(merged.shape, order) if alike else None
-
-
-def _nesting(node: Node) -> int:
-    return max((1 + max(map(_nesting, block.nodes), default=0) for block in node.blocks), default=0)
 
 
 def _is_stale(held: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from exporter.tracer.session import active, current
 from exporter.tracer.state import ABSENT
 from shape_inference import Expr, algebra
 from shape_inference.subscripts import in_range
+from symbolic.scalars import KIND_DTYPES
 
 NEXT, BREAK, RETURN = range(3)
 """How a round ends. A loop's body returns one of these and the value to return, if any."""
@@ -175,32 +177,49 @@ def each(items: Any, visit: Callable[[Any], None]) -> None:
     for_loop((current().site(), "each"), items, body, (), False)
 
 
-def collected(*parts: Any) -> Any:
-    """One list of the items of all parts: a `GrowingList` if their number varies."""
+def mapped(function: Callable[[Any], Any], *parts: Any) -> Any:
+    """One list of `function` of the items of all parts: a `GrowingList` if their number varies."""
     box: list[Any] = [[]]
     for part in parts:
-        each(part, lambda item: box[0].append(item))
+        each(part, lambda item: box[0].append(function(item)))
     return box[0]
+
+
+def collected(*parts: Any) -> Any:
+    return mapped(lambda item: item, *parts)
+
+
+def display(kind: str, *parts: Any) -> Any:
+    """A list or tuple display with starred items, such as `[a, *b]`, given as its parts `[a]` and `b`."""
+    if _is_exploring() and any(map(is_varying, parts)):
+        return collected(*parts)
+    return (list if kind == "List" else tuple)(itertools.chain(*parts))
+
+
+def unzipped(rows: Any) -> Any:
+    """`zip(*rows)`."""
+    if not _is_exploring() or not isinstance(rows, Sequence) or not rows:
+        return zip(*rows)
+    return iter([mapped(operator.itemgetter(column), rows) for column in range(len(rows[0]))])
 
 
 def subscript(container: Any, index: Any) -> Any:
     """`container[index]`, where a varying index into a Python container explores each item."""
     if not _is_exploring() or not isinstance(container, _CONTAINERS) or isinstance(container, Sequence):
         return container[index]
-    at = numbers.expression(
-        index.item() if isinstance(index, torch.Tensor) and not index.is_floating_point() else index
-    )
+    is_scalar = isinstance(index, torch.Tensor) and not index.is_floating_point()
+    at = numbers.expression(index.item() if is_scalar else index)
     if not isinstance(at, Expr) or at.kind is float or not len(container):
         return container[index]
-    tracer, count = current(), len(container)
-    if not tracer.conditions.expects(in_range(at, count), IndexError) or not tracer.conditions.require(
-        in_range(at, count)
-    ):
-        raise IndexError(f"index {tracer.recorder.number(at)} is out of range")
-    position = algebra.to_int(at)
-    if tracer.recorder.facts.bounds(position)[0] < 0:
+    conditions, count, position = current().conditions, len(container), algebra.to_int(at)
+    if not (conditions.expects(in_range(at, count), IndexError) and conditions.require(in_range(at, count))):
+        raise IndexError(f"index {current().recorder.number(at)} is out of range")
+    if count > _WORTH_ROLLING and {type(item) for item in container} in ({int}, {float}):
+        table = torch.tensor(container, dtype=KIND_DTYPES[type(container[0])])
+        return table[numbers.wrap(position)].item()
+    if current().recorder.facts.bounds(position)[0] < 0:
         position = algebra.mod(position, count)
-    return container[tracer.conditions.choose(position, 0, count - 1)]
+    return container[conditions.choose(position, 0, count - 1)]
 
 
 _CONTAINERS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)

@@ -101,6 +101,11 @@ def origin_of_error(error: BaseException) -> Origin:
     return Origin()
 
 
+def frame_of(error: BaseException) -> FrameType:
+    *_, last = _entries(error.__traceback__)
+    return last.tb_frame
+
+
 def is_deliberate(error: BaseException) -> bool:
     """Whether the model raised this with a `raise` or an `assert`, rather than an operation failing."""
     *_, last = _entries(error.__traceback__)

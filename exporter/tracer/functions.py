@@ -12,11 +12,11 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.tracer import control, metadata, numbers, sequences, views, writes
-from exporter.tracer.lists import GrowingList
+from exporter.tracer.lists import GrowingList, has_columns
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.sequences import Sequence
 from exporter.tracer.tensor import METHODS
-from shape_inference import kind_of
+from shape_inference import kind_of, torch_private
 
 if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer
@@ -29,7 +29,7 @@ _NEVER_HANDLED = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "set_d
 def _scalars(data: Any) -> Iterator[Any]:
     if isinstance(data, Sequence):
         yield data
-    elif isinstance(data, list | tuple) or (isinstance(data, numpy.ndarray) and data.dtype == object):
+    elif isinstance(data, list | tuple):
         for item in data:
             yield from _scalars(item)
     else:
@@ -54,7 +54,7 @@ def from_data(tracer: Tracer, data: Any, dtype: torch.dtype | None, device: Any)
         real = torch.tensor(data, dtype=dtype, device=device)
         return Slot(Content(tracer.recorder.constant(real), real))
     if isinstance(data, Sequence):
-        rows = tracer.resume(lambda: _as_tensors(data, dtype))
+        rows = tracer.resume(lambda: control.mapped(functools.partial(_as_row, dtype), data))
         return tracer.slot(tracer.resume(lambda: _stacked_or_empty(rows, dtype).to(device)))
     if dtype is None and not any(isinstance(x, Sequence) for x in _scalars(data)):
         dtype = functools.reduce(torch.promote_types, map(_natural_dtype, _scalars(data)))
@@ -71,12 +71,8 @@ def from_data(tracer: Tracer, data: Any, dtype: torch.dtype | None, device: Any)
     return tracer.call(aten.stack.default, tuple(scalars))
 
 
-def _as_tensors(items: Sequence, dtype: torch.dtype | None) -> Any:
-    box: list[Any] = [[]]
-    control.each(
-        items, lambda x: box[0].append(x.reshape(()) if isinstance(x, torch.Tensor) else torch.tensor(x, dtype=dtype))
-    )
-    return box[0]
+def _as_row(dtype: torch.dtype | None, item: Any) -> torch.Tensor:
+    return item.reshape(()) if isinstance(item, torch.Tensor) else torch.tensor(item, dtype=dtype)
 
 
 def _stacked_or_empty(rows: Any, dtype: torch.dtype | None) -> torch.Tensor:
@@ -112,12 +108,41 @@ def _join(stack: bool) -> Callable[..., Any]:
         if not isinstance(tensors, Sequence) or out is not None:
             return NotImplemented
         dim = dim if axis is None else axis
-        rows = tensors if isinstance(tensors, GrowingList) else tracer.resume(lambda: control.collected(tensors))
+        rows = tensors if has_columns(tensors) else tracer.resume(lambda: control.collected(tensors))
         if isinstance(rows, GrowingList):
             return tracer.tensor(rows.joined(tracer, dim, stack))
         return tracer.resume(lambda: (torch.stack if stack else torch.cat)(rows, dim))
 
     return handler
+
+
+def _on_sequences(function: Callable[..., Any]) -> Callable[..., Any]:
+    def handler(tracer: Tracer, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(tensors, Sequence):
+            return NotImplemented
+        return tracer.resume(lambda: function(tensors, *args, **kwargs))
+
+    return handler
+
+
+def _vstack(tensors: Sequence) -> torch.Tensor:
+    return torch.cat(control.mapped(torch.atleast_2d, tensors))
+
+
+def _hstack(tensors: Sequence) -> torch.Tensor:
+    return torch.cat(control.mapped(torch.atleast_1d, tensors), int(tensors[0].dim() > 1))
+
+
+def _pad_sequence(
+    tensors: Sequence, batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> torch.Tensor:
+    longest = torch.sym_max(torch.tensor(control.mapped(lambda x: x.size(0), tensors)).max().item(), 0)
+
+    def padded(x: torch.Tensor) -> torch.Tensor:
+        filler = x.new_full((torch.sym_max(longest - x.size(0), 0), *x.shape[1:]), padding_value)
+        return torch.cat([x, filler] if padding_side == "right" else [filler, x])
+
+    return torch.stack(control.mapped(padded, tensors), 0 if batch_first else 1)
 
 
 def _unravel_index(tracer: Tracer, indices: torch.Tensor, shape: Any) -> Any:
@@ -171,6 +196,9 @@ def handlers() -> dict[Any, Callable[..., Any]]:
         torch.unbind: sequences.unbind,
         torch.split: sequences.split,
         torch.chunk: sequences.chunk,
+        torch.vstack: _on_sequences(_vstack),
+        torch.hstack: _on_sequences(_hstack),
+        torch_private.pad_sequence: _on_sequences(_pad_sequence),
         torch.stack: _join(stack=True),
         **dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _join(stack=False)),
     }

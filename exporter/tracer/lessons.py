@@ -12,7 +12,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn
 
 from exporter.ir.graph import Condition
-from exporter.tracer import frames
+from exporter.tracer import frames, numbers
 from exporter.tracer.session import Restart
 from shape_inference import Symbol
 
@@ -61,10 +61,17 @@ class Lessons:
         self.unrolled[site] = why
         raise Restart
 
-    def note(self, stop: FrameType | None, outwards: bool) -> bool:
+    def explains(self, error: Exception, root: FrameType) -> bool:
+        """Whether the error is one that a symbolic number caused, and that the next run can avoid."""
+        if isinstance(error, numbers.Unhashable) and error.site not in self.plain_reads:
+            self.plain_reads.add(error.site)
+            return True
+        return numbers.was_rejected(error) and self.note(root, outwards=False, start=frames.frame_of(error))
+
+    def note(self, stop: FrameType | None, outwards: bool, start: FrameType | None = None) -> bool:
         """Mark the innermost running line, or with `outwards` the innermost that is not marked yet."""
         news = False
-        for frame in frames.stack(stop):
+        for frame in frames.stack(stop, start):
             code, lines = frame.f_code, self._lines[frame.f_code.co_filename]
             if frame.f_lineno not in lines:
                 news = True

@@ -49,7 +49,21 @@ def callee(function: Any) -> Any:
         and function.__name__ == "numel"
     ):
         return functools.partial(math.prod, function.__self__)
+    if id(function) not in _LIFTED and type(function) is types.BuiltinFunctionType:
+        return functools.partial(_call_builtin, function)
     return _LIFTED.get(id(function), function)
+
+
+def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Compiled code may insist on real numbers. Truth values are then explored, and failing that numbers pinned."""
+    for kinds in (bool, int | float):
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if not numbers.was_rejected(error):
+                raise
+        args, kwargs = numbers.made_plain((args, kwargs), kinds, f"{function.__name__}()")
+    return function(*args, **kwargs)
 
 
 def _number(x: Any) -> Any:
@@ -89,6 +103,21 @@ for _name in FLOAT_FUNCTIONS:
 for _name in ("floor", "ceil", "trunc"):
     _lifts(getattr(math, _name))(_on_numbers(functools.partial(algebra.rounded, _name), 1))
 _lifts(math.log)(_on_numbers(_logarithm, 1, 2))
+_lifts(numpy.clip)(_on_numbers(lambda x, low, high: algebra.minimum(algebra.maximum(x, low), high), 3))
+
+
+@_lifts(numpy.round, numpy.around)
+def _numpy_round(_: Any, *args: Any, **kwargs: Any) -> Any:
+    return numpy.rint(args[0]) if len(args) == 1 and not kwargs and numbers.is_symbolic(args[0]) else NotImplemented
+
+
+@_lifts(numpy.prod, numpy.sum, numpy.min, numpy.max)
+def _numpy_reduction(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or kwargs or type(args[0]) not in (list, tuple, torch.Size):
+        return NotImplemented
+    if not all(isinstance(item, int) for item in args[0]) or not any(map(numbers.is_symbolic, args[0])):
+        return NotImplemented
+    return {numpy.prod: math.prod, numpy.sum: sum, numpy.min: callee(min), numpy.max: callee(max)}[original](args[0])
 
 
 @_lifts(len)
@@ -179,9 +208,7 @@ def _copy(_: Any, *args: Any) -> Any:
 def _map(_: Any, function: Any, *parts: Any) -> Any:
     if not any(map(is_varying, parts)):
         return map(callee(function), *parts)
-    box: list[Any] = [[]]
-    control.each(callee(zip)(*parts), lambda args: box[0].append(callee(function)(*args)))
-    return box[0]
+    return control.mapped(lambda args: callee(function)(*args), callee(zip)(*parts))
 
 
 @_lifts(sum)
@@ -224,7 +251,7 @@ def lift_globals(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeT
         if step.opname != "LOAD_GLOBAL" or step.arg is None or max(step.arg, len(constants)) > 0xFF:
             continue
         value, is_called = namespace.get(step.argval, getattr(builtins, step.argval, None)), step.arg & 1
-        lifted = _MATH if value is math else callee(value) if is_called else value
+        lifted = _MATH if value is math else _LIFTED.get(id(value), value) if is_called else value
         if lifted is not value:
             null = [dis.opmap["PUSH_NULL"], 0] * is_called
             load = [dis.opmap["LOAD_CONST"], len(constants)]

@@ -8,11 +8,12 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Control, Value
+from exporter.ir.interpret import run_list_op
 from exporter.tracer import numbers
 from exporter.tracer.branches import common_list
 from exporter.tracer.memory import Slot, entangle
 from exporter.tracer.pairing import is_leaf
-from exporter.tracer.sequences import Sequence
+from exporter.tracer.sequences import Sequence, transparent_to_pytrees
 from exporter.tracer.session import current
 from shape_inference import Unranked, torch_private
 from shape_inference.rules.movement import replaced
@@ -38,38 +39,54 @@ class Form:
 
 
 class GrowingList(Sequence):
-    """One column for each leaf of the items. Appending only rebinds attributes, so snapshots and merges see it."""
+    """One column for each leaf of the items. Growing only rebinds attributes, so snapshots and merges see it.
 
-    def __init__(self, tracer: Tracer, form: Form, types: list[Value]) -> None:
-        super().__init__(0, None)  # type: ignore[arg-type]
-        self.form = lambda: form  # callable, so that neither snapshots nor merges look inside
+    Once a list method has given it a `get`, the columns are no longer what it holds.
+    """
+
+    def __init__(self, tracer: Tracer, form: Form, types: list[Value], is_tuple: bool) -> None:
+        super().__init__(0, None)
+        self.form, self.is_tuple = form, is_tuple
         self.columns = tuple(tracer.tensor(tracer.list_op(Control.LIST, (), each)) for each in types)
 
-    def append(self, item: Any) -> None:  # type: ignore[override]
-        current().handle(self._append, item)
+    def append(self, item: Any) -> None:
+        self.insert(None, item)
 
-    def _append(self, tracer: Tracer, item: Any) -> None:
+    def insert(self, index: Any, item: Any) -> None:
+        if self.get is not None or not (index is None or (type(index) is int and index == 0)):
+            return super().insert(self.length if index is None else index, item)
+        return current().handle(self._insert, item, index == 0)
+
+    def _insert(self, tracer: Tracer, item: Any, in_front: bool) -> None:
         columns = []
-        for column, leaf in zip(self.columns, self.form().leaves(item)):
+        for column, leaf in zip(self.columns, self.form.leaves(item)):
             old, new = tracer.slot(column), tracer.slot(leaf)
             listed, element = tracer.memory.read(old), tracer.memory.read(new)
             if element.value.dtype != listed.value.dtype:
                 raise UnsupportedError("the tensors in a list that grows in it must all have one dtype")
             common = common_list(listed.value, element.value, lambda _: True)
-            longer = tracer.list_op(Control.APPEND, (old, new), common, (*listed.real, element.real))
-            entangle(longer, [new, *(old.rivals or ())], self.form().on_conflict)
+            real = run_list_op(Control.INSERT, (listed.real, element.real, in_front))
+            longer = tracer.list_op(Control.INSERT, (old, new, in_front), common, real)
+            entangle(longer, [new, *(old.rivals or ())], self.form.on_conflict)
             columns.append(tracer.tensor(longer))
         self.columns, self.length = tuple(columns), self.length + 1
 
-    def extend(self, items: Any) -> None:  # type: ignore[override]
+    def extend(self, items: Any) -> None:
         current().each(items, self.append)
 
-    def __iadd__(self, items: Any) -> Any:  # type: ignore[override,misc]
+    def __add__(self, items: Any) -> Any:
+        longer = self.copy()
+        longer.extend(items)
+        return longer
+
+    def __iadd__(self, items: Any) -> Any:
+        if self.is_tuple:
+            return self + items
         self.extend(items)
         return self
 
     def item(self, index: Any) -> Any:
-        return current().handle(self._item, numbers.expression(index))
+        return self.get(index) if self.get else current().handle(self._item, numbers.expression(index))
 
     def _reals(self, tracer: Tracer, column: Slot, count: int) -> list[torch.Tensor]:
         """On a path that the example does not take, the real list may be too short, or of other sizes."""
@@ -85,13 +102,13 @@ class GrowingList(Sequence):
 
     def _item(self, tracer: Tracer, index: Any) -> Any:
         leaves, at = [], tracer.recorder.number(index)
-        for column, is_number in zip(map(tracer.slot, self.columns), self.form().is_number):
+        for column, is_number in zip(map(tracer.slot, self.columns), self.form.is_number):
             value, real = column.held.value, self._reals(tracer, column, at + 1)[at]
             shape = Unranked() if value.shape is None else value.shape
             slot = tracer.list_op(Control.AT, (column, index), (value.dtype, shape), real)
-            entangle(slot, [column], self.form().on_conflict)
+            entangle(slot, [column], self.form.on_conflict)
             leaves.append(numbers.wrap(tracer.item(slot)) if is_number else tracer.tensor(slot))
-        return torch_private.tree_unflatten(leaves, self.form().structure)
+        return torch_private.tree_unflatten(leaves, self.form.structure)
 
     def joined(self, tracer: Tracer, dim: int, stack: bool) -> Slot:
         (column,) = map(tracer.slot, self.columns)
@@ -106,3 +123,10 @@ class GrowingList(Sequence):
         else:
             shape = replaced(shape, dim, None if shape[dim] is None else shape[dim] * length)
         return tracer.list_op(Control.JOIN, (column, dim, stack), (value.dtype, shape), real)
+
+
+transparent_to_pytrees(GrowingList)
+
+
+def has_columns(items: Any) -> bool:
+    return isinstance(items, GrowingList) and items.get is None

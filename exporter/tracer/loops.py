@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -81,10 +82,22 @@ class _Round(Region):
             raise
 
 
-def _grown_lists(snapshot: state.Snapshot, changes: state.Changes) -> list[tuple[list[Any], list[Any]]]:
-    lists = [(holder, snapshot.before(holder), new) for holder, new in changes.values() if type(holder) is list]
+def _grown_lists(snapshot: state.Snapshot, changes: state.Changes) -> list[tuple[Any, Any]]:
+    """Each list or tuple that has grown, in place or by being replaced with a longer one, and a new item of it."""
+    found = []
+    for holder, new in changes.values():
+        old = snapshot.before(holder)
+        if type(holder) is list and len(new) > len(old):
+            found.append((holder, old, new))
+        elif not isinstance(new, set):
+            pairs = [(old[key], new[key]) for key in new if key in old] if isinstance(new, dict) else zip(old, new)
+            found += [
+                (a, a, b) for a, b in pairs if type(a) is type(b) and type(a) in (list, tuple) and len(b) > len(a)
+            ]
     return [
-        (holder, new) for holder, old, new in lists if len(new) > len(old) and all(a is b for a, b in zip(old, new))
+        (grown, new[-1] if kept_in_front else new[0])
+        for grown, old, new in found
+        if (kept_in_front := all(map(operator.is_, old, new))) or all(map(operator.is_, old[::-1], new[::-1]))
     ]
 
 
@@ -189,9 +202,9 @@ class _Loop:
     def _observe(self, start: Checkpoint, again: Any) -> _Ending:
         """Read what the round leaves behind, while its nodes are still there to be read."""
         ending = _Ending(self._seen(again).content.value, start.live(start.snapshot.changes()))
-        for holder, items in _grown_lists(start.snapshot, ending.changes):
-            form = Form(items[-1], self.on_conflict)
-            ending.lists.append((holder, form, [self._seen(leaf).content.value for leaf in form.leaves(items[-1])]))
+        for holder, sample in _grown_lists(start.snapshot, ending.changes):
+            form = Form(sample, self.on_conflict)
+            ending.lists.append((holder, form, [self._seen(leaf).content.value for leaf in form.leaves(sample)]))
         if ending.lists:
             return ending
 
@@ -225,7 +238,7 @@ class _Loop:
 
     def _widen(self, start: Checkpoint, ending: _Ending) -> None:
         for holder, form, types in ending.lists:
-            self._replace_list(start.snapshot, holder, form, types)
+            self._replace_list(start.snapshot, ending.changes, holder, form, types)
         if ending.lists:
             return
         for seen in ending.kept:
@@ -333,18 +346,25 @@ class _Loop:
         self.recorder.bind(carried.binds, [real])
         self.is_stable = False
 
-    def _replace_list(self, snapshot: state.Snapshot, plain: list[Any], form: Form, types: list[Value]) -> None:
-        grown = GrowingList(self.tracer, form, [common_list(value, value, self.recorder.knows) for value in types])
+    def _replace_list(
+        self, snapshot: state.Snapshot, changes: state.Changes, plain: Any, form: Form, types: list[Value]
+    ) -> None:
+        grown = GrowingList(
+            self.tracer, form, [common_list(value, value, self.recorder.knows) for value in types], type(plain) is tuple
+        )
         for item in plain:
             grown.append(item)
-        for holder, items in snapshot.holders():
-            if isinstance(items, dict) and any(item is plain for item in items.values()):
-                state.fill(holder, {key: grown if item is plain else item for key, item in items.items()})
-            elif isinstance(items, list) and any(item is plain for item in items):
-                state.fill(holder, [grown if item is plain else item for item in state.contents(holder)])
-        if plain in state.Snapshot(
-            *(list(frame.f_locals.values()) for frame in frames.stack(self.recorder.root_frame))
-        ):
+        # A tuple cannot change, and the empty one is everywhere: only the variables that were given another get it.
+        holders = snapshot.holders() if type(plain) is list else ((h, snapshot.before(h)) for h, _ in changes.values())
+        for holder, items in holders:
+            if any(item is plain for item in (items.values() if isinstance(items, dict) else items)):
+                now, after = state.contents(holder), changes.get(id(holder), (None, None))[1]
+                for key in list(now) if isinstance(now, dict) else range(len(now)):
+                    if now[key] is plain and (type(plain) is list or after[key] is not plain):
+                        now[key] = grown
+                state.fill(holder, now)
+        variables = (list(frame.f_locals.values()) for frame in frames.stack(self.recorder.root_frame))
+        if id(plain) in changes and plain in state.Snapshot(*variables):
             self.tracer.lessons.unroll(self.site, "a list that grows in the loop is also known by another name")
         self.is_stable = False
 
@@ -373,7 +393,7 @@ class _Loop:
                     algebra.maximum(count, 0) if holder.node.expr.lower == 0 and count.kind is int else count
                 )
         tracer.conditions.log.append(
-            Condition(str(self.going if self.rounds is None else self.rounds), node.origin, "loop")
+            Condition(f"while {self.going}" if self.rounds is None else f"{self.rounds} rounds", node.origin, "loop")
         )
 
     def _step(self, counter: _Carried) -> Size | None:

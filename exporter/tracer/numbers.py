@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +15,9 @@ import torch
 
 from exporter.tracer import frames
 from exporter.tracer.session import active, current
-from shape_inference import Expr, Number, algebra, evaluate, kind_of
+from shape_inference import Expr, Number, algebra, evaluate, kind_of, torch_private
 
+_OWN_CLASS = re.compile(r"\b(Int|Float|NumpyFloat|Bool)\b")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -162,6 +164,18 @@ class Unhashable(TypeError):
         self.site = site
 
 
+def was_rejected(error: BaseException) -> bool:
+    """Whether compiled code turned down one of the classes below where it wanted a real number."""
+    return type(error) is TypeError and _OWN_CLASS.search(str(error)) is not None
+
+
+def made_plain(tree: Any, kinds: Any, user: str) -> Any:
+    def plain(x: Any) -> Any:
+        return _pin(expression(x), user) if is_symbolic(x) and isinstance(x, kinds) else x
+
+    return torch_private.tree_map(plain, tree)
+
+
 class _Methods:
     node: Node
 
@@ -223,6 +237,12 @@ class _Methods:
         ):
             return wrap(function(*operands), by_numpy=True)
         return getattr(ufunc, method)(*(_pin(x, "NumPy") for x in operands), **options)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return numpy.array(_pin(self.node.current(), "NumPy"), dtype)
+
+    def bit_length(self) -> Any:
+        return wrap(algebra.rounded("ceil", algebra.float_function("log2", absolute(self.node.current()) + 1)))
 
     def item(self) -> Any:
         """With `astype`, what code expects of the result of a NumPy function."""

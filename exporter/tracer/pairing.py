@@ -49,7 +49,7 @@ class Pairing:
         if isinstance(a, set):
             return self.objects(a, b)
         if len(a) != len(b):
-            raise Conflict(f"a {type(holder).__name__} has {len(a)} or {len(b)} items", type(holder) is list)
+            raise Conflict(f"a {type(holder).__name__} has {len(a)} or {len(b)} items", type(holder) in (list, tuple))
         return [self.objects(x, y) for x, y in zip(a, b)]
 
     def objects(self, a: Any, b: Any) -> Any:

@@ -159,7 +159,7 @@ class Recorder:
 
         def make() -> Node:
             kind = bool if value.dtype == torch.bool else float if value.dtype.is_floating_point else int
-            symbol = Symbol.unbounded(self.name("item"), kind) if what == "item" else Symbol(self.name("size"))
+            symbol = Symbol.unbounded(self.name(_stem(value)), kind) if what == "item" else Symbol(self.name("size"))
             output = Value(value.dtype, value.shape, rank=value.rank)
             return Node(Control.READ, (value,), (output,), self.origin(), ((symbol, 0, what),))  # type: ignore[arg-type]
 
@@ -237,6 +237,12 @@ class Recorder:
             or (size.lower <= got <= self.number(size.limit) if type(size) is AtMost else self.number(size) == got)
             for size, got in zip(shape, real.shape)
         )
+
+
+def _stem(value: Value) -> str:
+    """What to call the only element of a tensor, so that a condition on it can be read."""
+    op = getattr(value.node and value.node.op, "overloadpacket", None)
+    return f"{value.name or (op.__name__.strip('_') if op else 'item')}_value"
 
 
 def _as_shape(leaf: Value | Expr) -> Any:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer
 
 MOST_PATHS = 64
+DEEPEST_NESTING = 24
+"""Protobuf readers stop at 100 levels, and each subgraph takes three."""
 
 
 class Decision(NamedTuple):
@@ -110,6 +112,8 @@ class Region(Checkpoint):
                 self.snapshot.restore()
                 continue
             except Exception as failure:
+                if self.tracer.lessons.explains(failure, self.tracer.recorder.root_frame):
+                    raise Restart from None
                 error = failure
             break
         if self.tracer.lessons.scouting and not keep_if_straight:
@@ -135,10 +139,11 @@ class Region(Checkpoint):
         return side
 
     def _other_side(self, before: list[Decision], decision: Decision) -> Side:
-        if self._paths >= MOST_PATHS:
-            return dataclasses.replace(
-                self._entry, error=ExportError(f"over {MOST_PATHS} paths would have to be traced")
-            )
+        conditions = self.tracer.conditions
+        depth = conditions.loops + len(before) + sum(len(outer._decisions) for outer in conditions.regions[:-1])
+        if self._paths >= MOST_PATHS or depth >= DEEPEST_NESTING:
+            why = f"a region has over {MOST_PATHS} paths, or branches nest over {DEEPEST_NESTING} deep"
+            return dataclasses.replace(self._entry, error=ExportError(why))
         for resize in (True, False):
             other = self._follow([*before, decision._replace(truth=not decision.truth, resize=resize)])
             if other.error is None or _is_precondition(other.error):

@@ -326,6 +326,16 @@ class _Outliner:
                     return node
                 return _expression("CONTROL.subscript(A, B)", node, A=node.value, B=node.slice)
 
+            def visit_List(self, node: ast.List | ast.Tuple) -> Any:
+                self.generic_visit(node)
+                if not isinstance(node.ctx, ast.Load) or not any(isinstance(e, ast.Starred) for e in node.elts):
+                    return node
+                call: Any = _expression(f"CONTROL.display({type(node).__name__!r})", node)
+                call.args += [e.value if isinstance(e, ast.Starred) else ast.List([e], ast.Load()) for e in node.elts]
+                return call
+
+            visit_Tuple = visit_List
+
             def visit_Lambda(self, node: ast.Lambda) -> Any:
                 return node if node.args.defaults or node.args.kw_defaults else define(_as_definition(node, ""))
 
@@ -338,7 +348,11 @@ class _Outliner:
                     node.args[0] = ast.copy_location(
                         ast.ListComp(node.args[0].elt, node.args[0].generators), node.args[0]
                     )
-                return self.generic_visit(node)
+                self.generic_visit(node)
+                match node:
+                    case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                        return _expression("CONTROL.unzipped(ROWS)", node, ROWS=rows)
+                return node
 
             def visit_ListComp(self, node: ast.ListComp) -> Any:
                 if any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(node)):

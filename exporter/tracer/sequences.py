@@ -13,7 +13,7 @@ from exporter.tracer import frames, metadata, numbers
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.session import current
 from exporter.tracer.tensor import method
-from shape_inference import Expr, Size, algebra
+from shape_inference import Expr, Size, algebra, torch_private
 from shape_inference.rules.movement import range_length, slice_bounds
 from shape_inference.subscripts import in_range
 
@@ -25,7 +25,7 @@ class Unmaterialized(UnsupportedError):
     """A function read the inside of a `Sequence` directly; it is called again with a plain list."""
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
+def _refuse() -> NoReturn:
     raise Unmaterialized(
         f"{current().recorder.origin()} uses a list whose length varies in a way that cannot be exported. "
         "Index it, loop over it, append to it, or pass it to torch.stack or torch.cat."
@@ -42,7 +42,7 @@ def _placeholder() -> torch.Tensor:
 class Sequence(list[Any]):
     """`length` items, each made on demand. It is a list so that PyTorch's argument parser lets it through."""
 
-    def __init__(self, length: Size | None, get: Callable[[Any], Any]) -> None:
+    def __init__(self, length: Size | None, get: Any) -> None:
         """`get` takes a valid index, as a model would see it. A `length` of None has no end."""
         super().__init__([_placeholder()])
         self.length = numbers.wrap(length)
@@ -112,8 +112,33 @@ class Sequence(list[Any]):
     def __repr__(self) -> str:
         return f"<a list of {numbers.expression(self.length)} items>"
 
-    append = extend = insert = pop = remove = clear = sort = reverse = index = count = _refuse
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = __mul__ = __rmul__ = _refuse
+    def reverse(self) -> None:
+        vars(self).update(vars(self[::-1]))
+
+
+def _as_plain_list(name: str) -> Callable[..., Any]:
+    """Any other list method pins the length, and works on the items as a plain list."""
+
+    def method(self: Sequence, *args: Any, **kwargs: Any) -> Any:
+        items = list(self)
+        result = getattr(items, name)(*args, **kwargs)
+        self.length, self.get = len(items), lambda index: current().subscript(items, index)
+        return self if result is items else result
+
+    return method
+
+
+for _name in "append extend insert pop remove clear sort index count".split():  # noqa: SIM905
+    setattr(Sequence, _name, _as_plain_list(_name))
+for _name in ("setitem", "delitem", "iadd", "imul", "mul", "rmul"):
+    setattr(Sequence, f"__{_name}__", _as_plain_list(f"__{_name}__"))
+
+
+def transparent_to_pytrees(kind: type) -> None:
+    torch_private.register_pytree_node(kind, lambda items: (list(items), None), lambda items, _: list(items))
+
+
+transparent_to_pytrees(Sequence)
 
 
 def sequence(tracer: Tracer, length: Size, get: Callable[[Any], Any], plain: type = tuple) -> Any:

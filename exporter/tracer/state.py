@@ -99,6 +99,8 @@ def _same(a: Any, b: Any) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_open(kind: type) -> bool:
     """Loggers, locks and the like belong to the process rather than to the model."""
+    if str(kind.__module__).startswith(("exporter.tracer", "exporter.ir", "shape_inference")):
+        return issubclass(kind, list)  # the tracer's lists hold the model's data
     package = str(kind.__module__).partition(".")[0]
     return not issubclass(kind, type) and (package not in sys.stdlib_module_names or package in _OPEN_LIBRARY_MODULES)
 
@@ -161,11 +163,7 @@ class Snapshot:
             inner += item
         elif hasattr(kind, "__next__"):
             self.has_iterator = True
-        if (
-            kind not in (dict, list, Attributes)
-            and _is_open(kind)
-            and not kind.__module__.startswith("shape_inference")
-        ):
+        if kind not in (dict, list) and _is_open(kind):
             if kind.__dictoffset__:
                 inner.append(object.__getattribute__(item, "__dict__"))
             if hasattr(kind, "__dataclass_fields__") and hasattr(kind, "__slots__"):

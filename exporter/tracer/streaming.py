@@ -58,6 +58,15 @@ def sources(tracer: Tracer, values: Iterable[Value | Symbol]) -> set[Value | Sym
     return seen
 
 
+def _is_only_renormalised(value: Value) -> bool:
+    """An embedding with `max_norm` shortens rows of its table in place, which changes no later look-up."""
+    while value.node is not None and value.node.op is torch.ops.aten.embedding_renorm.default:
+        value = value.node.args[0]
+        if value.constant is not None:
+            return True
+    return False
+
+
 def refuse_carried_state(
     tracer: Tracer,
     params: list[Value],
@@ -100,6 +109,7 @@ def refuse_carried_state(
         name
         for position, (name, _, content) in enumerate(first)
         if (moves_on(name, opaque[position]) or not sources(tracer, [content.value]).isdisjoint(params))
+        and not _is_only_renormalised(content.value)
         and is_read(position)
     ]
     if carried:

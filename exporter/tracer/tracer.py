@@ -179,6 +179,9 @@ class Tracer:
     def each(self, items: Any, visit: Callable[[Any], None]) -> None:
         control.each(items, visit)
 
+    def subscript(self, container: Any, index: Any) -> Any:
+        return control.subscript(container, index)
+
     def joined(self, first: Any, second: Any) -> Any:
         return control.collected(first, second)
 

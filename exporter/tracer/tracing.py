@@ -14,7 +14,7 @@ import torch
 from exporter.errors import ExportError, UnsupportedError
 from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.liveness import without_repeats
-from exporter.tracer import frames, higher_order, numbers, state, streaming, views
+from exporter.tracer import frames, higher_order, state, streaming, views
 from exporter.tracer.lessons import Lessons
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.recorder import Recorder
@@ -52,6 +52,11 @@ def trace(call: Callable[..., Sequence[Any]], inputs: Sequence[Input], model: An
         except ExportError:
             raise
         except Exception as error:
+            if any(isinstance(module, torch.jit.ScriptModule) for module in job.snapshot.modules()):
+                raise UnsupportedError(
+                    f"The model holds a TorchScript module, and tracing it failed ({error}). "
+                    "Put the module that it was scripted from in its place."
+                ) from error
             kind = ModelIndexError if isinstance(error, IndexError) else ExportError
             place = frames.origin_of_error(error)
             raise kind(f"The model raised {type(error).__name__} at {place.file}:{place.line}: {error}") from error
@@ -114,10 +119,8 @@ class _Job:
                 graph = self._run()
             except Restart:
                 graph = None
-            except Exception as error:
-                if isinstance(error, numbers.Unhashable) and error.site not in self.lessons.plain_reads:
-                    self.lessons.plain_reads.add(error.site)
-                elif not self.lessons.scouting:
+            except Exception:
+                if not self.lessons.scouting:
                     raise
                 graph = None
             if graph is not None and not self.lessons.scouting:

@@ -151,6 +151,45 @@ def listing(x):
 
 
 @loop
+def growing_by_concatenation(x):
+    as_list, as_tuple, backwards = [x.sum(0)], (x.sum(0),), [x.sum(0)]
+    for row in x:
+        as_list = as_list + [row]
+        as_tuple += (row * 2,)
+        backwards.insert(0, row)
+    as_list.reverse()
+    return torch.vstack(as_list), torch.hstack(as_tuple), torch.stack(backwards)
+
+
+@loop
+def starring(x):
+    sums, rows = zip(*[(row.sum(), row) for row in [x.sum(0), *x]])
+    return torch.stack(sums), torch.stack(rows)
+
+
+@loop
+def padding(x):
+    return nn.utils.rnn.pad_sequence([x.sum(0)] + [row[row > 0] for row in x], batch_first=True)
+
+
+@loop
+def looking_up(x):
+    schedule = [0.5 + step / 100 for step in range(100)]
+    for step in range(len(x)):
+        x = x * schedule[step]
+    return x
+
+
+@loop
+def suppressing(x):
+    order, kept = x[:, 0].argsort(), []
+    while order.numel() > 0:
+        kept.append(order[0].item())
+        order = order[1:][(x[order[1:]] - x[order[0]]).abs().sum(1) > 3]
+    return torch.tensor(kept, dtype=torch.int64)
+
+
+@loop
 def while_operator(x):
     return torch.while_loop(lambda i, t: t.abs().sum() > 1, lambda i, t: (i + 1, t / 2), (tensor(0), x))
 

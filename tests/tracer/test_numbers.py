@@ -23,6 +23,8 @@ NUMBERS = [
     lambda x: int(sqrt(x.numel())) + math.log(x.shape[0] + 1) + int(math.log2(x.shape[1] + 1)),
     lambda x: 2 ** x.shape[0] + x.shape[1] ** -0.5 if x.shape[1] else 0.0,
     lambda x: int(np.ceil(x.shape[0] / 2)) + np.sqrt(x.shape[1]) + np.prod(x.shape),
+    lambda x: int(np.round(x.shape[0] / 3)) + np.clip(x.shape[1], 2, 4) + x.shape[0].bit_length(),
+    lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=x.shape[0] > 2),
     lambda x: x.shape.numel() + x.shape[1:].numel(),
     lambda x: divmod(-x.shape[0], 3)[0] * (x.shape[1] >> 1) + (x.shape[0] & 3) + abs(2 - x.shape[1]),
     lambda x: x.sum().item() * 2,
