@@ -7,16 +7,18 @@ import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from exporter import options, passes, saving
 from exporter.axes import input_shapes
-from exporter.editing import expose_initializers, name_output_axes
-from exporter.errors import ExportWarning, ParityError, UnsupportedError
+from exporter.errors import ExportWarning, UnsupportedError
 from exporter.flat import FlatModel, Request
-from exporter.lowering import lower
+from exporter.ir.graph import Graph
+from exporter.lowering import Lowered, lower
 from exporter.models import evaluating, unwrap
-from exporter.parity import Build, ParityReport
+from exporter.output_axes import name_output_axes
+from exporter.parity import Build
 from exporter.parity import verify as compare
 from exporter.program import Program
 from exporter.runtime import available_providers, check_providers
@@ -90,41 +92,23 @@ def export(
     stages = Stages(progress)
     with evaluating(root):
         request = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples).completed()
-        flat = FlatModel(request, state, feed_weights=not export_params)
+        flat = FlatModel(request, state, feed_weights=not export_params or bool(keep_initializers_as_inputs))
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             traced = trace(flat.traced, inputs, flat.function, opset=opsets[-1])
         names = flat.output_names(given_names)
-        rewrite = optimize and not keep_initializers_as_inputs  # folded weights could not be overridden
-        for opset in opsets:
-            with stages("optimising"):
-                graph = passes.optimize(traced, target=target, opset=opset) if rewrite else traced
-            with contextlib.suppress(*[UnsupportedError] * (opset != opsets[-1])), stages("lowering"):
-                lowered = lower(graph, names, opset=opset, target=target)
-                break
+        build, lowered = translate(traced, names, opsets, target, optimize, stages)
         name_output_axes(lowered.proto, output_axes)
-        if keep_initializers_as_inputs:
-            expose_initializers(lowered.proto, lowered.weights, flat.root.state_dict())
-        program = Program(flat, Build(traced, graph, opset, target), lowered, names)
+        if export_params:
+            lowered.weights |= flat.fed_weights()
+        program = Program(flat, build, lowered, names)
         program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
-        if external_data is False and saving.needs_external_data(lowered.proto, lowered.weights):
+        if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")
-        files = []
-        if f is not None or verify:
-            with contextlib.ExitStack() as stack:
-                with stages("writing"):
-                    place = saving.staged(
-                        lowered.proto, lowered.weights, f, external_data=external_data, data_suffix=data_suffix
-                    )
-                    draft = stack.enter_context(place)
-                if verify:
-                    with stages("verifying"):
-                        ranked = [port.shape for port in program.inputs]
-                        program.parity = compare(flat, draft.model, ranked, build=program.build, providers=providers)
-                    require_parity(program, program.parity)
-                files = draft.commit()
+        place = saving.staged(program.proto, program.weights, f, external_data=external_data, data_suffix=data_suffix)
+        files = deliver(program, place, providers if verify else [], stages) if f is not None or verify else []
     program.record(files)
     for message in (*program.notes, *caveats(program)):
         warnings.warn(message, ExportWarning, stacklevel=2)
@@ -158,12 +142,35 @@ def choose_providers(providers: Sequence[str] | None, target: str, notes: list[s
     return ["cpu"]
 
 
-def require_parity(program: Program, report: ParityReport) -> None:
+def translate(
+    traced: Graph, names: list[str], opsets: list[int], target: str, optimize: bool, stages: Stages
+) -> tuple[Build, Lowered]:
+    """At the first of the opsets that has all the operators."""
+    opset, *later = opsets
+    with stages("optimising"):
+        graph = passes.optimize(traced, target=target, opset=opset) if optimize else traced
     try:
-        report.raise_if_failed()
-    except ParityError as error:
-        error.program = program
-        raise
+        with stages("lowering"):
+            return Build(traced, graph, opset, target), lower(graph, names, opset=opset, target=target)
+    except UnsupportedError:
+        if not later:
+            raise
+    return translate(traced, names, later, target, optimize, stages)
+
+
+def deliver(
+    program: Program, place: contextlib.AbstractContextManager[saving.Draft], providers: list[str], stages: Stages
+) -> list[Path]:
+    """Writes a draft, verifies it on these providers, and only then puts it in its place."""
+    with contextlib.ExitStack() as stack:
+        with stages("writing"):
+            draft = stack.enter_context(place)
+        if providers:
+            with stages("verifying"):
+                shapes = [port.shape for port in program.inputs]
+                program.parity = compare(program.model, draft.model, shapes, build=program.build, providers=providers)
+            program.parity.raise_if_failed(program)
+        return draft.commit()
 
 
 def caveats(program: Program) -> Iterator[str]:

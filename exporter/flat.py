@@ -74,7 +74,7 @@ class FlatModel:
     def __init__(self, request: Request, state: Sequence[str] | None = None, feed_weights: bool = False) -> None:
         self.function, self.root = unwrap(request.model)
         self.state = State(self.root, name_list(state, "state"))
-        self.state.initial = self.copies(self.state.initial)  # the model may go on streaming after the export
+        self.state.initial = [each.clone() for each in self.state.initial]  # the model may go on streaming
         self.weights = State.of_weights(self.root, but=self.state) if feed_weights else State(self.root, [])
         names = name_list(request.input_names, "input_names")
         extra = [*self.state.names, *self.weights.names]
@@ -96,9 +96,14 @@ class FlatModel:
     def tensors(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], state: list[Any]) -> list[torch.Tensor]:
         return self.signature.tensors(args, kwargs) + state + self.weights.initial
 
+    def fed_weights(self) -> dict[str, torch.Tensor]:
+        """The weights that are inputs, by the names of those."""
+        return dict(zip(self.input_names[len(self.input_names) - len(self.weights.names) :], self.weights.initial))
+
     def copies(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """For a run, which may write to its inputs."""
-        return [tensor.clone() for tensor in tensors]
+        """For a run, which may write to its inputs. Writes to weights are undone as any other to the model."""
+        weights = {id(weight) for weight in self.weights.initial}
+        return [tensor if id(tensor) in weights else tensor.clone() for tensor in tensors]
 
     def run(self, tensors: Sequence[Any]) -> tuple[dict[trees.Path, Any], trees.Tree, list[Any]]:
         first = len(self.signature.paths)

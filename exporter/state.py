@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from exporter import trees
@@ -27,8 +26,10 @@ class State:
     def of_weights(cls, root: nn.Module, but: State) -> State:
         """All parameters and saved buffers; those that are tied count once, and are set together."""
         aliases: dict[int, list[str]] = {}
-        for name, tensor in root.state_dict(keep_vars=True).items():
-            if name not in but.places and isinstance(tensor, torch.Tensor):
+        saved = root.state_dict()
+        buffers = [(name, tensor) for name, tensor in root.named_buffers(remove_duplicate=False) if name in saved]
+        for name, tensor in (*root.named_parameters(remove_duplicate=False), *buffers):
+            if name not in but.places:
                 aliases.setdefault(id(tensor), []).append(name)
         weights = cls(root, [names[0] for names in aliases.values()])
         weights.places = {names[0]: [find(root, name) for name in names] for names in aliases.values()}

@@ -45,8 +45,5 @@ def assert_parity(
             effort=Effort.EMPTY if derive else Effort.GIVEN,
             tolerance=tolerance,
         )
-    if not program.parity.ok:
-        error = ParityAssertionError(str(program.parity))
-        error.report, error.program = program.parity, program
-        raise error
+    program.parity.raise_if_failed(program, ParityAssertionError)
     return program

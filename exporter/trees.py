@@ -135,7 +135,7 @@ def is_result(item: Any, in_object: bool) -> bool:
 
 def open_up(item: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:
     """The parts of a container and a function that makes one like it, or None if it is no container."""
-    kind = type(item)
+    kind: Any = type(item)
     if isinstance(item, collections.deque):
         longest = item.maxlen
         return dict(enumerate(item)), lambda parts: kind(parts.values(), longest)

@@ -135,15 +135,16 @@ def test_an_opset_too_old_to_write_is_raised_with_a_warning(x):
 
 
 @pytest.mark.parametrize(
-    ("option", "stored"), [({"export_params": False}, 0), ({"keep_initializers_as_inputs": True}, 1)]
+    ("option", "stored"), [({"export_params": False}, 0), ({"keep_initializers_as_inputs": True}, 2)]
 )
 def test_weights_as_inputs(x, option, stored):
-    model = Net()
+    model, x = Net(), x[None]
     program = exporter.export(model, x, **option)
+    onnx.checker.check_model(program.model_proto, full_check=True)
     assert sorted(names(program.proto.graph.input)) == ["linear.bias", "linear.weight", "x"]
     assert len(program.weights) == stored
     feeds = {"x": x.numpy(), "linear.weight": torch.eye(20).roll(1, 0).numpy(), "linear.bias": torch.zeros(20).numpy()}
-    assert program.session().ort.run(None, feeds)[0] == pytest.approx(2 * x.roll(1, 1).numpy())
+    assert program.session().ort.run(None, feeds)[0] == pytest.approx(2 * x.roll(1, -1).numpy())
     assert type(model.linear.weight) is nn.Parameter
 
 
@@ -209,7 +210,7 @@ def test_a_function_has_its_modules_in_eval_mode_for_the_while(x):
 
 def test_inputs_that_give_a_result_of_another_structure_are_refused(x):
     program = exporter.export(lambda x: (x, x) if len(x) > 1 else (x, None), x, dynamic_axes={"x": [0]})
-    with pytest.raises(ExportError, match="check failed: .* assumes x_dim0 > 1"):
+    with pytest.raises(ExportError, match=r"check failed: .* assumes x_dim0 > 1"):
         program(x[:1])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,26 +24,17 @@ SHAKES = 4
 REDRAWS = 4
 
 
+@dataclasses.dataclass
 class Diagnosis:
     """`eager` runs the model on the input in question inside a given context; `unoptimised` runs the file on it."""
 
-    def __init__(
-        self,
-        tensors: Sequence[torch.Tensor],
-        want: Tensors,
-        eager: Callable[[Any], Tensors],
-        unoptimised: Callable[[], Tensors],
-        build: Build | None,
-        provider: str,
-        tolerance: float | None,
-    ) -> None:
-        self.tensors = tensors
-        self.want = want
-        self.eager = eager
-        self.unoptimised = unoptimised
-        self.build = build
-        self.provider = provider
-        self.tolerance = tolerance
+    tensors: Sequence[torch.Tensor]
+    want: Tensors
+    eager: Callable[[Any], Tensors]
+    unoptimised: Callable[[], Tensors]
+    build: Build | None
+    provider: str
+    tolerance: float | None
 
     @functools.cached_property
     def nodes(self) -> list[NodeError]:
@@ -115,7 +107,8 @@ class Diagnosis:
     def rounding_explains(self, wrong: dict[int, Difference], got: Tensors, level: float) -> bool:
         modes = [Shaken(Shake(level, seed)) for seed in range(SHAKES)]
         for mode in [*modes, Widened()] if level == FINE else modes:
-            shaken = self.rerun(mode) or self.want
+            if (shaken := self.rerun(mode)) is None:
+                continue
             wrong = {i: each for i, each in wrong.items() if not explains(each, self.want[i], got[i], shaken[i], level)}
             if not wrong:
                 return True

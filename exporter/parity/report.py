@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from exporter.errors import ParityError
 from exporter.ir.graph import Origin
 
+if TYPE_CHECKING:
+    from exporter.program import Program
+
 Verdict = Literal["match", "rounding", "random", "check", "limit", "skipped", "mismatch"]
-"""match: within the tolerance. rounding: beyond it, but no further than rounding moves PyTorch's own result.
+"""match: within the tolerance. rounding: beyond it, through magnified rounding or the order of equal values.
 random: the model draws random numbers. check: the file refuses the input, naming a line. limit: ONNX Runtime refuses
 an input of extreme size. skipped: PyTorch has no answer to compare with. mismatch: the file is at fault."""
 
@@ -95,10 +98,10 @@ class ParityReport:
         compared = [trial for trial in self.trials if trial.verdict in ("match", "rounding", "mismatch")]
         return max((trial.error or 0.0 for trial in compared), default=0.0)
 
-    def raise_if_failed(self) -> None:
+    def raise_if_failed(self, program: Program | None = None, kind: type[ParityError] = ParityError) -> None:
         if not self.ok:
-            error = ParityError(str(self))
-            error.report = self
+            error = kind(str(self))
+            error.report, error.program = self, program
             raise error
 
     def to_dict(self) -> dict[str, Any]:

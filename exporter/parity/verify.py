@@ -117,7 +117,9 @@ class Comparison:
         if growth > MOST_GROWTH and growth * self.work > CHEAP_WORK:
             return skipped("too large to try; pass such an input in `examples`")
         generator = torch.Generator().manual_seed(len(self.report.trials))
-        tensors = [derive(*each, probe.values, generator) for each in zip(example, concrete)]
+        weights = self.model.weights.initial
+        varied = zip(example[: len(example) - len(weights)], concrete)
+        tensors = [derive(tensor, shape, probe.values, generator) for tensor, shape in varied] + weights
         try:
             want = self.eager(tensors, time_limit(2 + 20 * max(growth, 1) * self.seconds))
         except Overdue:
@@ -202,7 +204,9 @@ class Comparison:
         tensors = list(feeds.values())
 
         def eager(context: Any) -> Tensors:
-            again = self.eager(tensors, context, *(make() for make in contexts))
+            # A loop that waits for convergence never sees it once its results are shaken.
+            limit = time_limit(2 + 100 * self.seconds)
+            again = self.eager(tensors, limit, context, *(make() for make in contexts))
             return [again[name] for name in names]
 
         def unoptimised() -> Tensors:

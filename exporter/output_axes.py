@@ -1,13 +1,12 @@
-"""Changes to a finished model's signature that options of `export` ask for."""
+"""The names that `dynamic_axes` gives to the axes of outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
-from exporter import wire
 from exporter.axes import listed_axes
 from exporter.errors import UsageError, suggest
 
@@ -27,9 +26,3 @@ def name_output_axes(proto: onnx.ModelProto, dynamic_axes: Mapping[str, Any]) ->
                 formula = shape[axis].dim_param
                 for dim in [dim for dim in dims if dim.dim_param == formula] if " " in formula else [shape[axis]]:
                     dim.dim_param = name
-
-
-def expose_initializers(proto: onnx.ModelProto, weights: wire.Weights, names: Collection[str]) -> None:
-    for tensor in (*proto.graph.initializer, *(wire.header(*each) for each in weights.items())):
-        if tensor.name in names:
-            proto.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
