@@ -38,8 +38,8 @@ MISSING = {
         torch.uint32: _UNSIGNED,
         torch.uint64: f"{_UNSIGNED} Where",
         torch.float64: (
-            "Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf GRU Gelu "
-            "GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample HardSigmoid HardSwish Hardmax "
+            "Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf GRU "
+            "Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample HardSigmoid HardSwish Hardmax "
             "InstanceNormalization LRN LSTM LeakyRelu LpPool MaxRoiPool MaxUnpool Mean MeanVarianceNormalization "
             "MelWeightMatrix Mish Multinomial NonZero OneHot PRelu RNN Resize Selu Sinh Softplus Softsign Tan "
             "ThresholdedRelu"
@@ -50,10 +50,8 @@ RUN_IN_BFLOAT16 = frozenset(
     "Compress Concat Flatten Gather GatherElements GatherND Identity IsInf Reshape ReverseSequence Shape Sign Slice "  # noqa: SIM905
     "Split Squeeze Transpose Unsqueeze".split()
 )
-LAST_OPSET = dict.fromkeys(
-    "GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike RoiAlign".split(),  # noqa: SIM905
-    21,
-)
+_RANDOM = "Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+LAST_OPSET = dict.fromkeys(f"GlobalLpPool MaxRoiPool RoiAlign {_RANDOM}".split(), 21)
 
 _NEXT = {
     torch.bool: torch.uint8,

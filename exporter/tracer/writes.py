@@ -12,6 +12,7 @@ from exporter.ir.operators import in_schema_order, invoke, signature
 from exporter.tracer.memory import Slot
 from exporter.tracer.tensor import method
 from shape_inference import torch_private
+from symbolic import registry
 
 if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer
@@ -85,6 +86,8 @@ def _store(tracer: Tracer, op: Any, target: torch.Tensor, source: Slot, is_out: 
 
 
 def _trace_kernel(tracer: Tracer, op: Any, given: tuple[Any, ...]) -> Any:
+    if rule := registry.find_decomposition(op):
+        return tracer.resume(lambda: rule.function(*given[: rule.arity]))
     native = torch_private.is_composite(op)
     kernel = torch_private.composite_kernel(op) if native else torch_private.torch_decomposition(op)
     if kernel is None and op.namespace != "aten":

@@ -129,8 +129,6 @@ def multilabel_margin_loss(x: Tensor, labels: Labels, reduction: int) -> Tensor:
     is_label = (labels.masked_fill(~listed, -1).unsqueeze(2) == _classes(rows)).any(1)
     hinges = (1 - rows.gather(1, labels.clamp(min=0)).unsqueeze(2) + rows.unsqueeze(1)).clamp(min=0)
     losses = hinges.masked_fill(~listed.unsqueeze(2) | is_label.unsqueeze(1), 0).sum(1).mean(1)
-    if reduction == MEAN:  # of no rows it is 0
-        return (losses / losses.size(0)).sum()
     return _reduced(losses if x.dim() > 1 else losses.reshape(()), reduction)
 
 

@@ -12,8 +12,8 @@ from symbolic.registry import decomposition
 from symbolic.values import Unsupported
 
 
-@decomposition("_fused_moving_avg_obs_fq_helper_functional")
-def observed(x: Tensor, observing: Tensor, enabled: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
+@decomposition("fused_moving_avg_obs_fake_quant")
+def observed(x: Tensor, observing: Tensor, enabled: Tensor, *rest: Any) -> Tensor:
     state, options = rest[:4], rest[4:]
     _, low, high, axis, per_channel, _ = options
     if observing.item():
@@ -25,7 +25,7 @@ def observed(x: Tensor, observing: Tensor, enabled: Tensor, *rest: Any) -> tuple
             x = torch.fake_quantize_per_channel_affine(x, scale, zero, axis, low, high)
         else:
             x = torch.fake_quantize_per_tensor_affine(x, scales[0], zeros[0], low, high)
-    return x, None, *state
+    return x
 
 
 def _parameters(ranges: list[list[float]], options: tuple[Any, ...]) -> tuple[list[float], list[int]]:
@@ -35,5 +35,6 @@ def _parameters(ranges: list[list[float]], options: tuple[Any, ...]) -> tuple[li
         scale, zero = torch.ones_like(least), torch.zeros_like(least, dtype=torch.int32)
         off, on = torch.tensor([[0], [1]])
         momentum, low, high, _, *kind = options
-        torch.fused_moving_avg_obs_fake_quant(least, off, on, least, most, scale, zero, momentum, low, high, 0, *kind)
+        probe = least[:, None]
+        torch.fused_moving_avg_obs_fake_quant(probe, off, on, least, most, scale, zero, momentum, low, high, 0, *kind)
         return scale.tolist(), zero.tolist()

@@ -151,8 +151,9 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         change = torch.where(scale > 0, torch.where(beyond, (lower * upper - 1).abs(), term / series), 0)
         n = n + 1
     part = torch.where(scale > 0, scale * torch.where(beyond, fraction, series), 0)
-    is_upper = beyond | (a == 0)
-    undefined = ~((a >= 0) & (x >= 0)) | ((a == x) & ((a == 0) | a.isinf()))
+    is_upper = beyond | (a == 0) | x.isinf()
+    at_limit = (x == 0) | x.isinf() | a.isinf()
+    undefined = (a < 0) | (x < 0) | torch.where(at_limit, a == x, (a + x).isnan())
     part = torch.where(undefined, math.nan, part)
     return torch.where(is_upper, 1 - part, part), torch.where(is_upper, part, 1 - part)
 

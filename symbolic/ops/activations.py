@@ -13,6 +13,7 @@ from symbolic.ops.elementary import expm1, logaddexp
 from symbolic.ops.logic import clamp
 from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
+from symbolic.scalar_axes import along_axes
 from symbolic.values import Operand, Value
 
 
@@ -109,20 +110,15 @@ def prelu(g: Builder, x: Value, slope: Value) -> Value:
     return _leaky(g, x, g.reshape(slope, [*slope.sizes, *[1] * (x.rank - 2)] if per_channel else ()))
 
 
-def _normalised(g: Builder, op: str, x: Value, dim: int) -> Value:
-    x = g.cast(x, g.dtype)
-    return g.reshape(g.op(op, g.reshape(x, [1])), ()) if x.shape == () else g.op(op, x, axis=dim)
-
-
-@symbolic("softmax.int _softmax")
+@along_axes("softmax.int _softmax")
 def softmax(g: Builder, x: Value, dim: int) -> Value:
-    return _normalised(g, "Softmax", x, dim)
+    return g.Softmax(g.cast(x, g.dtype), axis=dim)
 
 
-@symbolic("log_softmax.int _log_softmax")
+@along_axes("log_softmax.int _log_softmax")
 def log_softmax(g: Builder, x: Value, dim: int) -> Value:
-    if g.dtype != torch.float64:
-        return _normalised(g, "LogSoftmax", x, dim)
-    x = g.cast(x, g.dtype)  # the float64 kernel loses NaN
+    x = g.cast(x, g.dtype)
+    if g.dtype != torch.float64:  # that kernel loses NaN
+        return g.LogSoftmax(x, axis=dim)
     shifted = g.Sub(x, reduce(g, "ReduceMax", x, dim, True))
     return g.Sub(shifted, g.Log(reduce(g, "ReduceSum", g.Exp(shifted), dim, True)))

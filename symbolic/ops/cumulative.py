@@ -11,7 +11,7 @@ from shape_inference import algebra
 from symbolic.builder import INT64_MAX, Builder
 from symbolic.kernels import widened
 from symbolic.ops.elementary import logaddexp
-from symbolic.registry import symbolic
+from symbolic.scalar_axes import along_axes
 from symbolic.values import Value
 
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
@@ -19,8 +19,6 @@ Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 
 def scan(g: Builder, combine: Combine, values: Sequence[Value], dim: int) -> Sequence[Value]:
     """Running results of an associative `combine(earlier, later)`, in log2(n) rounds that each double their reach."""
-    if values[0].shape == ():
-        return values
 
     def double(reach: Any, back: Any, current: Sequence[Value]) -> list[Value]:
         earlier = [g.Slice(x, [0], back, [dim]) for x in current]
@@ -42,17 +40,16 @@ def scan(g: Builder, combine: Combine, values: Sequence[Value], dim: int) -> Seq
     return g.loop(None, algebra.lt(1, size), [g.const([1]), *values], step)[1:]
 
 
-@symbolic("cumsum.default")
+@along_axes("cumsum.default")
 def cumsum(g: Builder, x: Value, dim: int) -> Value:
-    x = g.cast(x, g.dtype)
-    return x if x.shape == () else g.CumSum(widened(g, x), dim)
+    return g.CumSum(widened(g, g.cast(x, g.dtype)), dim)
 
 
 def running_product(g: Builder, x: Value, dim: int) -> Value:
     return scan(g, lambda earlier, later: [g.Mul(*earlier, *later)], [x], dim)[0]
 
 
-@symbolic("cumprod.default")
+@along_axes("cumprod.default")
 def cumprod(g: Builder, x: Value, dim: int) -> Value:
     """In float64, as in PyTorch; a partial product may also be far outside the range of the running ones."""
     x = g.cast(x, g.dtype)
@@ -60,7 +57,7 @@ def cumprod(g: Builder, x: Value, dim: int) -> Value:
 
 
 def _running_extreme(name: str, reaches: str) -> None:
-    @symbolic(f"{name}.default")
+    @along_axes(f"{name}.default")
     def extreme(g: Builder, x: Value, dim: int) -> Sequence[Value]:
         def combine(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
             wins = g.op(reaches, later[0], earlier[0])
@@ -68,7 +65,7 @@ def _running_extreme(name: str, reaches: str) -> None:
             return [g.Where(wins, new, old) for old, new in zip(earlier, later)]
 
         ones = g.Expand(g.const(1), g.shape(x))
-        positions = g.const(0) if x.shape == () else g.CumSum(ones, dim, exclusive=1, shape=x.shape)
+        positions = g.CumSum(ones, dim, exclusive=1, shape=x.shape)
         return scan(g, combine, [x, positions], dim)
 
 
@@ -76,6 +73,6 @@ _running_extreme("cummax", "GreaterOrEqual")
 _running_extreme("cummin", "LessOrEqual")
 
 
-@symbolic("logcumsumexp.default _logcumsumexp.default")
+@along_axes("logcumsumexp.default _logcumsumexp.default")
 def logcumsumexp(g: Builder, x: Value, dim: int) -> Value:
     return scan(g, lambda earlier, later: [logaddexp(g, earlier[0], later[0])], [widened(g, x)], dim)[0]

@@ -16,29 +16,32 @@ def _shaped(g: Builder, x: Value, dtype: torch.dtype, sizes: list[int]) -> Value
 
 @symbolic("fake_quantize_per_channel_affine")
 def fake_quantize(g: Builder, x: Value, scale: Value, zero: Value, axis: int | None, low: int, high: int) -> Value:
-    x, stored = g.cast(x, torch.float32), torch.uint8 if low >= 0 else torch.int8
+    stored = torch.uint8 if low >= 0 else torch.int8
     limits = torch.iinfo(stored)
     flat = [] if axis is None else [-1]
     along = flat if axis is None else flat + [1] * (x.rank - 1 - axis % x.rank)
     step, offset = _shaped(g, scale, torch.float32, along), _shaped(g, zero, torch.float32, along)
     if low < limits.min or high > limits.max or zero.dtype.is_floating_point:
-        levels = g.Add(g.Round(g.Mul(x, g.Reciprocal(step))), offset)
+        levels = g.Add(g.Round(g.Mul(g.cast(x, torch.float32), g.Reciprocal(step))), offset)
         return g.Mul(g.Sub(g.Clip(g.Round(levels), low, high), offset), step)
 
-    def level(number: int) -> Value:
+    def convert(op: str, source: Value, dtype: torch.dtype) -> Value:
+        parameters = _shaped(g, scale, torch.float32, flat), _shaped(g, zero, stored, flat)
+        return Value(g.emit(op, [source, *parameters], {} if axis is None else {"axis": axis})[0], dtype)
+
+    def value_of(level: int) -> Value:
         if step.constant is None or offset.constant is None:
-            return g.Mul(g.Sub(number, offset), step)
-        return g.const((number - offset.constant) * step.constant)
+            return g.Mul(g.Sub(level, offset), step)
+        return g.const((level - offset.constant) * step.constant)
 
-    x = g.Max(x, level(low)) if low > limits.min else x
-    x = g.Min(x, level(high)) if high < limits.max else x
-    parameters = [_shaped(g, scale, torch.float32, flat), _shaped(g, zero, stored, flat)]
-    levels = Value(g.emit("QuantizeLinear", [x, *parameters], _attributes(axis))[0], stored)
-    return Value(g.emit("DequantizeLinear", [levels, *parameters], _attributes(axis))[0], torch.float32)
-
-
-def _attributes(axis: int | None) -> dict[str, int]:
-    return {} if axis is None else {"axis": axis}
+    if x.constant is not None and step.constant is not None and offset.constant is not None:
+        # A channel's largest weight lies midway between two levels, where QuantizeLinear's division rounds otherwise.
+        rounded = (x.constant.contiguous().float() * step.constant.reciprocal()).round() + offset.constant
+        return convert("DequantizeLinear", g.const(rounded.clamp(low, high), stored, x.wire.name), torch.float32)
+    x = g.cast(x, torch.float32)
+    x = g.Max(x, value_of(low)) if low > limits.min else x
+    x = g.Min(x, value_of(high)) if high < limits.max else x
+    return convert("DequantizeLinear", convert("QuantizeLinear", x, stored), torch.float32)
 
 
 @symbolic("fake_quantize_per_tensor_affine")

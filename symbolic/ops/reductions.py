@@ -13,6 +13,7 @@ from symbolic.builder import Builder
 from symbolic.kernels import widened
 from symbolic.ops.cumulative import running_product
 from symbolic.registry import symbolic
+from symbolic.scalar_axes import along_axes
 from symbolic.values import Value
 
 
@@ -28,7 +29,7 @@ def reduce(g: Builder, op: str, x: Value, dims: Dims, keepdim: bool) -> Value:
 def count(g: Builder, x: Value, dims: Dims) -> Size:
     """How many elements go into each result."""
     axes = listed(dims)
-    return g.numel(x) if axes is None or x.shape == () else algebra.prod(g.size(x, axis) for axis in axes)
+    return g.numel(x) if axes is None else algebra.prod(g.size(x, axis) for axis in axes)
 
 
 def _last_of_scan(
@@ -54,7 +55,7 @@ def _with_first(g: Builder, x: Value, axis: int, value: int, like: Value) -> Val
     return g.Pad(x, [int(i == axis % like.rank) for i in range(2 * like.rank)], value)
 
 
-@symbolic("sum.dim_IntList")
+@along_axes("sum.dim_IntList")
 def sum_(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     if g.dtype.is_floating_point:
         return reduce(g, "ReduceSum", g.cast(x, g.dtype), dims, keepdim)
@@ -69,7 +70,7 @@ def sum_all(g: Builder, x: Value) -> Value:
     return sum_(g, x, None, False)
 
 
-@symbolic("mean.dim")
+@along_axes("mean.dim")
 def mean(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     n = count(g, x, dims)
     if algebra.least(n) > 0:
@@ -82,7 +83,7 @@ def mean_all(g: Builder, x: Value) -> Value:
     return mean(g, x, None, False)
 
 
-@symbolic("prod.dim_int")
+@along_axes("prod.dim_int")
 def prod(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     x = g.cast(x, g.dtype)
     if g.dtype.is_floating_point:
@@ -100,13 +101,13 @@ def _magnitude(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     return reduce(g, "ReduceSum", g.Abs(x), dims, keepdim)
 
 
-@symbolic("amax max.default")
+@along_axes("amax max.default")
 def amax(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     largest = reduce(g, "ReduceMax", x, dims, keepdim)
     return g.Min(largest, _magnitude(g, x, dims, keepdim)) if x.dtype.is_floating_point else largest
 
 
-@symbolic("amin min.default")
+@along_axes("amin min.default")
 def amin(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     smallest = reduce(g, "ReduceMin", x, dims, keepdim)
     return g.Max(smallest, g.Neg(_magnitude(g, x, dims, keepdim))) if x.dtype.is_floating_point else smallest
@@ -114,7 +115,7 @@ def amin(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Valu
 
 def _extreme(g: Builder, largest: bool, x: Value, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
     """The largest or smallest element along an axis, and where it first stands."""
-    if dim is None or x.shape == ():
+    if dim is None:
         value, index = _extreme(g, largest, g.Reshape(x, [-1], shape=(g.numel(x),)), 0, False)
         return value, g.reshape(index, [1] * x.rank) if keepdim else index
     if not x.dtype.is_floating_point:
@@ -128,11 +129,11 @@ def _extreme(g: Builder, largest: bool, x: Value, dim: int | None, keepdim: bool
 
 
 def _extremes(name: str) -> None:
-    @symbolic(f"{name}.dim")
+    @along_axes(f"{name}.dim")
     def with_indices(g: Builder, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
         return _extreme(g, name == "max", x, dim, keepdim)
 
-    @symbolic(f"arg{name}")
+    @along_axes(f"arg{name}")
     def indices(g: Builder, x: Value, dim: int | None, keepdim: bool) -> Value:
         return _extreme(g, name == "max", x, dim, keepdim)[1]
 
@@ -141,19 +142,19 @@ _extremes("max")
 _extremes("min")
 
 
-@symbolic("any.default any.dim any.dims")
+@along_axes("any.default any.dim any.dims")
 def any_(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     x = g.cast(x, torch.bool)
     return x if dims == () else g.Greater(reduce(g, "ReduceMax", g.cast(x, torch.int32), dims, keepdim), 0)
 
 
-@symbolic("all.default all.dim all.dims")
+@along_axes("all.default all.dim all.dims")
 def all_(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     x = g.cast(x, torch.bool)
     return x if dims == () else g.Greater(reduce(g, "ReduceMin", g.cast(x, torch.int32), dims, keepdim), 0)
 
 
-@symbolic("var.correction")
+@along_axes("var.correction")
 def var(g: Builder, x: Value, dims: Dims, correction: Number | None, keepdim: bool) -> Value:
     x = widened(g, x)
     deviation = g.Sub(x, reduce(g, "ReduceMean", x, dims, True))
@@ -161,7 +162,7 @@ def var(g: Builder, x: Value, dims: Dims, correction: Number | None, keepdim: bo
     return g.Div(reduce(g, "ReduceSum", g.Mul(deviation, deviation), dims, keepdim), freedom)
 
 
-@symbolic("linalg_vector_norm")
+@along_axes("linalg_vector_norm")
 def vector_norm(g: Builder, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
     x = widened(g, x)
     if order in (1, 2):
@@ -173,7 +174,7 @@ def vector_norm(g: Builder, x: Value, order: float, dims: Dims, keepdim: bool) -
     return g.Pow(reduce(g, "ReduceSum", g.Pow(g.Abs(x), widened(g, order)), dims, keepdim), widened(g, 1 / order))
 
 
-@symbolic("logsumexp.default")
+@along_axes("logsumexp.default")
 def logsumexp(g: Builder, x: Value, dims: Dims, keepdim: bool) -> Value:
     x = widened(g, x)
 

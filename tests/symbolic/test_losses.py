@@ -36,9 +36,17 @@ def test_losses_with_labels(reduction):
     check(losses, "4", torch.tensor(3))
 
 
-def test_margin_losses():
-    check(lambda x, y: F.multi_margin_loss(x, y, p=2, weight=WEIGHT), "b=2, 4", (torch.tensor([3, 0]), "b"))
-    check(F.multilabel_margin_loss, "b=2, 4", (torch.tensor([[3, 0, -1, 1], [2, -1, 0, 0]]), "b, _"))
+@pytest.mark.parametrize(
+    "loss, labels, axes",
+    [
+        (lambda x, y: F.multi_margin_loss(x, y, p=2, weight=WEIGHT), [3, 0], "b"),
+        (F.multilabel_margin_loss, [[3, 0, -1, 1], [2, -1, 0, 0]], "b, _"),
+    ],
+)
+def test_margin_losses(loss, labels, axes):
+    """Not with derived inputs: for an empty batch PyTorch returns uninitialised memory."""
+    labels = torch.tensor(labels)
+    check(loss, "b=2, 4", (labels, axes), others=[(torch.randn(1, 4), labels[1:])], derive=False)
 
 
 @pytest.mark.parametrize("labels", [[[1, 1, 2], [3, 2, 0], [0, 0, 0]], [1, 1, 2, 3, 2]], ids=["padded", "joined"])

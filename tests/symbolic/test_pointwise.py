@@ -26,8 +26,8 @@ ACTIVATIONS = named(
 }
 BINARY = named(
     "add sub rsub mul div eq ne lt le gt ge maximum minimum fmax fmin clamp_min clamp_max logical_and logical_or "
-    "logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift heaviside hypot xlogy xlog1py "
-    "logaddexp logaddexp2 isclose nextafter"
+    "logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift heaviside hypot xlogy "
+    "xlog1py logaddexp logaddexp2 isclose nextafter"
 ) | {"scaled_sub": lambda a, b: torch.sub(a, b, alpha=3), "where": lambda a, b: torch.where(a > b, a, b)}
 DIVISIONS = named("floor_divide remainder fmod") | {"trunc": lambda a, b: torch.div(a, b, rounding_mode="trunc")}
 

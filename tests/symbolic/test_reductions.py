@@ -59,6 +59,10 @@ def test_any_size_and_rank(function, infers):
     check(function, "b, 3, n=9", infers=infers, hide_ranks=True)
 
 
+def test_a_hidden_rank_may_be_zero():
+    check(lambda x: [f(x) for f in along(-1).values()], (torch.randn(2, 3), "..."), others=[(torch.tensor(2.0),)])
+
+
 @pytest.mark.parametrize("opset", [17, 20])
 def test_integer_sums_are_exact(opset):
     large = torch.tensor([[2**60 + 1, 3], [2**62, 2**62]])
