@@ -154,7 +154,8 @@ class Translator:
             case Control.AT:
                 return self._raw(node, "SequenceAt", [args[0], g.cast(args[1], torch.int64)])
             case Control.JOIN:
-                return self._raw(node, "ConcatFromSequence", args[:1], axis=args[1], new_axis=int(args[2]))
+                axis = args[1] - (args[1] < 0 and node.outputs[0].dtype.is_complex)
+                return self._raw(node, "ConcatFromSequence", args[:1], axis=axis, new_axis=int(args[2]))
         return apply_symbolic(g, node, args)
 
     def _raw(self, node: Node, op: str, inputs: Sequence[symbolic.Value], **attributes: Any) -> list[symbolic.Value]:

@@ -27,7 +27,7 @@ def is_symbolic(x: Any) -> bool:
 
 def expression(x: Any) -> Any:
     """The expression behind a symbolic number; anything else as it is."""
-    if isinstance(x, _SYMBOLIC):
+    if is_symbolic(x):
         return x.node.current()
     return x.item() if isinstance(x, numpy.generic) else x
 
@@ -35,7 +35,7 @@ def expression(x: Any) -> Any:
 def wrap(x: Any, by_numpy: bool = False) -> Any:
     if not isinstance(x, Expr):
         return x
-    return (NumpyFloat if by_numpy and x.kind is float else _CLASSES[x.kind])(Node(x))
+    return _CLASSES[numpy.float64 if by_numpy and x.kind is float else x.kind](Node(x))
 
 
 def _bitwise(logical: Callable[..., Any], plain: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
@@ -215,7 +215,7 @@ class _Methods:
         return round(_pin(x, "rounding to digits"), digits)
 
     def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
@@ -253,10 +253,10 @@ class _Methods:
         return wrap(convert(self.node.current()), by_numpy=numpy.dtype(dtype) == numpy.float64)
 
     def is_integer(self) -> Any:
-        return self == math.floor(self)  # type: ignore[call-overload]
+        return self == math.floor(self)
 
 
-def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _binary(name: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         a, b = self.node.current(), expression(other)
         if isinstance(b, Expr) or type(b) in (int, float, bool):
@@ -264,15 +264,18 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Cal
             return wrap(function(b, a) if reflected else function(a, b), by_numpy)
         if function is algebra.mul and type(b) is list and len(b) == 1 and isinstance(a, Expr):
             return current().repeated(b[0], a)
+        if isinstance(b, complex):
+            plain = current().pin(a, "a complex number cannot vary; multiply a tensor by the complex number first")
+            return getattr(complex(plain), f"__{'r' * reflected}{name}__")(b)
         return NotImplemented
 
     return method
 
 
 for _name, _function in (ARITHMETIC | COMPARISONS).items():
-    setattr(_Methods, f"__{_name}__", _binary(_function))
+    setattr(_Methods, f"__{_name}__", _binary(_name, _function))
     if _name in ARITHMETIC:
-        setattr(_Methods, f"__r{_name}__", _binary(_function, reflected=True))
+        setattr(_Methods, f"__r{_name}__", _binary(_name, _function, reflected=True))
 for _name, _unary in UNARY.items():
     setattr(
         _Methods,
@@ -305,12 +308,12 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Int(_Methods, torch.SymInt):  # type: ignore[misc]
+class Int(_Methods, torch.SymInt):
     __class__ = property(lambda self: int)  # type: ignore[assignment]
     __index__ = _Methods.__int__
 
 
-class Float(_Methods, torch.SymFloat):  # type: ignore[misc]
+class Float(_Methods, torch.SymFloat):
     __class__ = property(lambda self: float)  # type: ignore[assignment]
 
 
@@ -318,9 +321,9 @@ class NumpyFloat(Float):
     """What NumPy would make a `float64`, which `torch.tensor` does not narrow as it does a Python float."""
 
 
-class Bool(_Methods, torch.SymBool):  # type: ignore[misc]
+class Bool(_Methods, torch.SymBool):
     __class__ = property(lambda self: bool)  # type: ignore[assignment]
     __index__ = _Methods.__int__
 
 
-_CLASSES: dict[type, Any] = {int: Int, float: Float, bool: Bool}
+_CLASSES: dict[type, Any] = {int: Int, float: Float, bool: Bool, numpy.float64: NumpyFloat}

@@ -29,7 +29,7 @@ def _fitted(x: Tensor, length: int) -> Tensor:
     missing = length - x.shape[-1]
     if type(missing) is int and missing <= 0:
         return x[..., :length]
-    return functional.pad(x, (0, torch.sym_max(missing, 0)))[..., :length]
+    return aten.constant_pad_nd(x, (0, torch.sym_max(missing, 0)))[..., :length]
 
 
 def _basis(length: int, rows: int, columns: int, inverse: bool, like: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def _transform(kind: str, x: Tensor, sizes: Sequence[int] | None, dims: Sequence
             x = _spectrum(x, length, inverse, onesided=to_half and step == 0)
         x = x.transpose(dim, -1)
     if norm == "ortho":
-        return x / torch.sym_float(math.prod(lengths)) ** 0.5
+        return x / math.prod(lengths) ** 0.5
     return x / math.prod(lengths) if inverse != (norm == "forward") else x.clone()
 
 

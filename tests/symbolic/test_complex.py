@@ -48,6 +48,22 @@ def test_writes_reach_the_base_through_every_kind_of_view():
     check(write, Z, W)
 
 
+def test_a_complex_state_in_a_loop():
+    def recurrence(z):
+        state, states = torch.zeros(4, dtype=z.dtype), []
+        for row in z:
+            state = state * 0.9j + row
+            states.append(state)
+        return torch.stack(states), torch.stack(states, -1)
+
+    check(recurrence, Z)
+
+
+def test_a_size_in_a_complex_number_is_fixed_rather_than_frozen():
+    program = check(lambda x: x * (2j / x.shape[0]), "n", plain=False)
+    assert program.inputs[0].shape == (3,)
+
+
 def test_view_as_complex_of_a_rearranged_tensor():
     check(lambda x: torch.view_as_complex(x.transpose(1, 2).contiguous()) * 1j, "n, 2, 3", infers="n, 3")
 
