@@ -54,19 +54,27 @@ def _mod(a: Interval, b: Interval) -> Interval:
     return 0, min(below, a[1]) if a[0] >= 0 else below
 
 
+def _endwise(combine: Callable[[list[float]], float]) -> Callable[..., Interval]:
+    return lambda *operands: (combine([x[0] for x in operands]), combine([x[1] for x in operands]))
+
+
+def _power(base: Interval, _: Interval) -> Interval:
+    return (0, math.inf) if base[0] >= 0 else UNBOUNDED
+
+
 def _rounding(a: Interval) -> Interval:
     return _rounded(a[0], math.floor), _rounded(a[1], math.ceil)
 
 
 _RULES: dict[str, Callable[..., Interval]] = {
-    "add": lambda *terms: (sum(t[0] for t in terms), sum(t[1] for t in terms)),
+    "add": _endwise(sum),
     "mul": lambda *factors: functools.reduce(_product, factors),
     "floordiv": _floordiv,
     "truediv": _truediv,
     "mod": _mod,
-    "pow": lambda a, b: (0, math.inf) if a[0] >= 0 else UNBOUNDED,
-    "min": lambda *xs: (min(x[0] for x in xs), min(x[1] for x in xs)),
-    "max": lambda *xs: (max(x[0] for x in xs), max(x[1] for x in xs)),
+    "pow": _power,
+    "min": _endwise(min),
+    "max": _endwise(max),
     "broadcast": hull,
     "where": lambda _, a, b: hull(a, b),
     "float": lambda a: (float(a[0]), float(a[1])),

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shape_inference.algebra import all_of, any_of, eq, le, maximum, mul, prod, where
+from shape_inference.algebra import all_of, any_of, eq, floordiv, le, lt, maximum, mul, prod, where
 from shape_inference.expr import Size, Truth
 from shape_inference.types import Shape
 
@@ -50,9 +50,9 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Sh
         cut = _first_group([size for size, _ in old], new)
         if cut is None:
             return None
-        joins, inner = _join(old[: cut[0]])
-        conditions.append(joins)
-        result += [mul(stride, inner) for stride in dense_strides(tuple(new[: cut[1]]))]
+        condition, group = _regroup(old[: cut[0]], new[: cut[1]])
+        conditions.append(condition)
+        result += group
         old, new = old[cut[0] :], new[cut[1] :]
     return any_of(all_of(*conditions), *(eq(size, 0) for size in shape)), (*result, *[1] * len(new))
 
@@ -66,11 +66,20 @@ def _first_group(old: list[Size], new: list[Size]) -> tuple[int, int] | None:
     return next(((1, j) for j in range(1, len(new) + 1) if prod(old[1:]) == prod(new[j:])), None)
 
 
-def _join(axes: list[tuple[Size, Size]]) -> tuple[Truth, Size]:
-    """Whether neighbouring axes can be walked with one stride, and that stride."""
-    count, step = axes[-1]
-    conditions = []
-    for size, stride in reversed(axes[:-1]):
-        conditions.append(any_of(le(size, 1), le(count, 1), eq(stride, mul(step, maximum(count, 1)))))
-        step, count = where(eq(count, 1), stride, step), mul(count, size)
-    return all_of(*conditions), step
+def _regroup(old: list[tuple[Size, Size]], new: list[Size]) -> tuple[Truth, list[Size]]:
+    """Sizes and strides that hold the same elements as the `new` sizes: when those can be a view, and its strides.
+
+    Wherever one step along an old axis is not the whole of the axes inside it, a new axis has to begin too.
+    """
+    spans = [prod(new[axis + 1 :]) for axis in range(len(new))]
+    (inner, stride), *outer = reversed(old)
+    extent, strides, conditions = mul(stride, maximum(inner, 1)), [mul(stride, maximum(n, 1)) for n in spans], []
+    for size, stride in outer:
+        continues = any_of(le(size, 1), eq(stride, extent))
+        conditions.append(any_of(continues, *(le(inner, 1) if span == 1 else eq(span, inner) for span in spans)))
+        steps = [mul(stride, floordiv(span, maximum(inner, 1))) for span in spans]
+        strides = [
+            where(any_of(continues, lt(n, inner)), inside, here) for n, here, inside in zip(spans, steps, strides)
+        ]
+        extent, inner = where(eq(size, 1), extent, mul(stride, maximum(size, 1))), mul(inner, size)
+    return all_of(*conditions), strides

@@ -12,7 +12,7 @@ from onnx import TensorProto, defs
 from symbolic.values import ONNX_TYPES, Unsupported
 
 OPSETS = range(17, 25)
-_DTYPES = {f"tensor({TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in ONNX_TYPES.items()}  # type: ignore[arg-type]
+_DTYPES = {f"tensor({TensorProto.DataType.Name(code).lower()})": dtype for dtype, code in ONNX_TYPES.items()}
 
 
 class Signature(NamedTuple):

@@ -57,7 +57,8 @@ class Call:
         self.ir_args, self.real_args = self._split(args)
 
     def _split(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        irs, reals, recorder = [], [], self.tracer.recorder
+        irs: list[Any] = []
+        reals, recorder = [], self.tracer.recorder
         for arg in args:
             kind = type(arg)
             ir = real = arg

@@ -64,7 +64,7 @@ def role_of(file: str) -> Role:
 
 def stack(stop: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
     """The frames of the model and its helpers, from the innermost up to `stop`."""
-    frame = start or sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     while frame is not None and frame is not stop:
         if role_of(frame.f_code.co_filename) is not Role.PLUMBING:
             yield frame

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -80,12 +79,8 @@ def _stacked_or_empty(rows: Any, dtype: torch.dtype | None) -> torch.Tensor:
         return torch.stack(rows).to(dtype) if rows else torch.tensor([], dtype=dtype)
     # ONNX cannot join an empty sequence, so one more row goes in and is cut off again.
     longer = rows.copy()
-    longer.append(
-        torch.zeros(
-            [numbers.wrap(0 if size is None else size) for size in rows.columns[0].held.held.value.shape],
-            dtype=rows.columns[0].dtype,
-        )
-    )
+    row = rows.columns[0].held.held.value
+    longer.append(torch.zeros([numbers.wrap(0 if size is None else size) for size in row.shape or ()], dtype=row.dtype))
     return torch.stack(longer).narrow(0, 0, rows.length).to(dtype)
 
 
@@ -136,21 +131,14 @@ def _hstack(tensors: Sequence) -> torch.Tensor:
 def _pad_sequence(
     tensors: Sequence, batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> torch.Tensor:
-    longest = torch.sym_max(torch.tensor(control.mapped(lambda x: x.size(0), tensors)).max().item(), 0)
+    longest: Any = torch.sym_max(torch.tensor(control.mapped(lambda x: x.size(0), tensors)).max().item(), 0)
 
     def padded(x: torch.Tensor) -> torch.Tensor:
-        filler = x.new_full((torch.sym_max(longest - x.size(0), 0), *x.shape[1:]), padding_value)
+        missing: Any = torch.sym_max(longest - x.size(0), 0)
+        filler = x.new_full((missing, *x.shape[1:]), padding_value)
         return torch.cat([x, filler] if padding_side == "right" else [filler, x])
 
     return torch.stack(control.mapped(padded, tensors), 0 if batch_first else 1)
-
-
-def _unravel_index(tracer: Tracer, indices: torch.Tensor, shape: Any) -> Any:
-    """PyTorch's own makes a tensor of the sizes where the function mode cannot see it."""
-    sizes = [torch.sym_max(size, 1) for size in (shape if isinstance(shape, list | tuple) else [shape])]
-    if not any(map(numbers.is_symbolic, sizes)):
-        return NotImplemented
-    return tracer.resume(lambda: tuple(indices.long() // math.prod(sizes[i + 1 :]) % n for i, n in enumerate(sizes)))
 
 
 def _no_gradients(tracer: Tracer, *_: Any, **__: Any) -> NoReturn:
@@ -192,7 +180,6 @@ def handlers() -> dict[Any, Callable[..., Any]]:
         torch.as_tensor: _as_tensor,
         torch.asarray: _as_tensor,
         torch.numel: lambda tracer, input: metadata.numel(tracer, input),
-        torch.unravel_index: _unravel_index,
         torch.unbind: sequences.unbind,
         torch.split: sequences.split,
         torch.chunk: sequences.chunk,

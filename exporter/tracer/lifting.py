@@ -238,6 +238,12 @@ def _legacy_constructor(original: Any, *args: Any, **kwargs: Any) -> Any:
     return torch.empty(*args, dtype=dtype)
 
 
+@_lifts(torch.tensor, torch.as_tensor)
+def _constructor(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Inside PyTorch's own Python functions, the function mode that catches these is off."""
+    return current().handle(functions.handlers()[original], *args, **kwargs)
+
+
 _MATH = types.ModuleType("math")
 vars(_MATH).update({name: callee(value) for name, value in vars(math).items()})
 

@@ -186,7 +186,7 @@ class _Loop:
         carried = list(self.carried.values())
         binds = [(self.index, 0, "item"), *((s, i, what) for i, c in enumerate(carried, 1) for s, _, what in c.binds)]
         params = [self.index_param, *(each.param for each in carried)]
-        return Block(params, side.nodes, [ending.again, *(each.next.content.value for each in carried)], tuple(binds))  # type: ignore[arg-type]
+        return Block(params, side.nodes, [ending.again, *(each.next.content.value for each in carried)], tuple(binds))
 
     def _fit_first_round(self) -> None:
         """If sizes were changed to get into the loop, those of what it carries follow."""
@@ -339,7 +339,7 @@ class _Loop:
             self._set(carried, (type(shape), described), lambda: recorder.values([(old.dtype, shape)]), real)
             self.memory.put(holder, Content(carried.param, real, holder.link and holder.link.base.held.value))
 
-    def _set(self, carried: _Carried, described: Hashable, make: Callable[[], Any], real: Any) -> None:
+    def _set(self, carried: _Carried, described: Any, make: Callable[[], Any], real: Any) -> None:
         """A replay gets the same parameters, and so the same body and the same `Loop`."""
         key = (self.key, next(self.params_made), carried.initial.value, described)
         (carried.param,), carried.binds = self.recorder.once(key, make)

@@ -90,7 +90,7 @@ class Pairing:
 
         if isinstance(model, tuple):
             items = self.contents(model, *pair(list))
-            return type(model)._make(items) if hasattr(model, "_make") else type(model)(items)  # type: ignore[attr-defined]
+            return type(model)._make(items) if hasattr(model, "_make") else type(model)(items)
         if isinstance(model, slice):
             return slice(*self.contents(model, *pair(lambda s: [s.start, s.stop, s.step])))
         has_attributes = hasattr(model, "__dict__") and not callable(model) and not isinstance(model, types.ModuleType)

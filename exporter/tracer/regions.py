@@ -103,8 +103,12 @@ class Region(Checkpoint):
         """Run the body once, taking these decisions first. Unless it met none, take back all that it did."""
         self._script = {decision.condition: decision for decision in script}
         self._paths += 1
+        result = None
+        error: Exception | None = None
+        logged = len(self.tracer.conditions.log)
         while True:
-            self._decisions, self.is_open, result, error = [], False, None, None
+            del self.tracer.conditions.log[logged:]
+            self._decisions, self.is_open = [], False
             try:
                 result = self._body()
             except Widen:
@@ -144,11 +148,16 @@ class Region(Checkpoint):
         if self._paths >= MOST_PATHS or depth >= DEEPEST_NESTING:
             why = f"a region has over {MOST_PATHS} paths, or branches nest over {DEEPEST_NESTING} deep"
             return dataclasses.replace(self._entry, error=ExportError(why))
+        logged = len(conditions.log)
         for resize in (True, False):
+            del conditions.log[logged:]
             other = self._follow([*before, decision._replace(truth=not decision.truth, resize=resize)])
             if other.error is None or _is_precondition(other.error):
                 break
-        return self._complete(other, len(before) + 1)
+        other = self._complete(other, len(before) + 1)
+        if other.error is not None:
+            del conditions.log[logged:]
+        return other
 
     def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
         if taken.error is None and other.error is None:

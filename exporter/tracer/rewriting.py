@@ -303,7 +303,8 @@ class _Outliner:
 
     def _expand_expressions(self, statement: ast.stmt) -> list[ast.stmt]:
         """Route a statement's subscripts through `control`, and make functions of its comprehensions and lambdas."""
-        outliner, helpers = self, []
+        outliner = self
+        helpers: list[ast.stmt] = []
 
         def define(definition: ast.FunctionDef) -> ast.expr:
             definition.name = f".helper{next(self._helpers)}"

@@ -122,6 +122,15 @@ def _is_project_file(file: str) -> bool:
     return frames.role_of(file) is frames.Role.USER and "site-packages" not in file
 
 
+def _attributes(item: Any, kind: Any) -> list[Any]:
+    if not _is_open(kind):
+        return []
+    found = [object.__getattribute__(item, "__dict__")] if kind.__dictoffset__ else []
+    if hasattr(kind, "__dataclass_fields__") and hasattr(kind, "__slots__"):
+        found.append(Attributes(item, kind.__slots__))
+    return [*found, *_shared_by_class(kind)]
+
+
 class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self.tensors: list[torch.Tensor] = []
@@ -163,13 +172,7 @@ class Snapshot:
             inner += item
         elif hasattr(kind, "__next__"):
             self.has_iterator = True
-        if kind not in (dict, list) and _is_open(kind):
-            if kind.__dictoffset__:
-                inner.append(object.__getattribute__(item, "__dict__"))
-            if hasattr(kind, "__dataclass_fields__") and hasattr(kind, "__slots__"):
-                inner.append(Attributes(item, kind.__slots__))
-            inner += _shared_by_class(kind)
-        return inner
+        return inner if kind in (dict, list) else inner + _attributes(item, kind)
 
     def _globals_of(self, function: types.FunctionType) -> list[Attributes]:
         if not _is_project_file(function.__code__.co_filename):
@@ -234,7 +237,7 @@ class _CopyOnWrite(torch_private.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         for place in _written_arguments(op):
-            target = args[place[0]] if place[0] < len(args) else (kwargs or {}).get(place[1])
+            target: Any = args[place[0]] if place[0] < len(args) else (kwargs or {}).get(place[1])
             for tensor in target if isinstance(target, list | tuple) else [target]:
                 if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
                     self._watched.remove(identity)

@@ -28,7 +28,7 @@ class Traced(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, slot: Slot, token: Any) -> Any:
         value, real, *_ = slot.held
-        device = "cpu" if value.is_list else real.device
+        device = torch.device("cpu") if value.is_list else real.device
         made = torch_private.make_wrapper_subclass(
             cls, (0,), dtype=value.dtype, device=device, dispatch_sizes_strides_policy="sizes"
         )
@@ -40,7 +40,7 @@ class Traced(torch.Tensor):
         pass
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """Reached only where no tracer listens: in another thread, or after the export."""
         args, kwargs = torch_private.tree_map(_untraced, (args, kwargs or {}))
         return op(*args, **kwargs)

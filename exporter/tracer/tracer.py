@@ -49,6 +49,7 @@ class Tracer:
         self._names = names
         self._storages: dict[int, list[Slot]] = {}
         self._stand_ins: dict[int, Expr] = {}
+        self._stand_in_site: Hashable = None
         self._interception: Any = None
 
     @contextlib.contextmanager
@@ -188,14 +189,15 @@ class Tracer:
     def stand_in(self, x: Any) -> Any:
         """PyTorch's argument parser wants a plain number: give it a recognisable one, to swap back at dispatch."""
         if not isinstance(x, Expr) or self.is_native or self.site() in self.lessons.plain_reads:
-            return self.pin(x, "PyTorch needs a plain number here")
+            return self.pin(x, "PyTorch needs a plain number here", liftable=not self.is_native)
+        self._stand_in_site = self.site()
         number = _FIRST_STAND_IN - len(self._stand_ins)
         self._stand_ins[number] = x
         return x.kind(number)
 
     def require_stand_ins_used(self) -> None:
         if self._stand_ins:
-            self.lessons.plain_reads.add(self.site())
+            self.lessons.plain_reads.add(self._stand_in_site)
             raise Restart
 
     def inward(self, x: Any) -> Any:

@@ -22,11 +22,15 @@ aten = torch.ops.aten
 
 def real_layout(real: torch.Tensor) -> Layout:
     """The layout of one of the model's own tensors, whose sizes are constants."""
-    return DENSE if real.is_contiguous() and not real.storage_offset() else Layout(real.stride(), real.storage_offset())
+    return (
+        DENSE
+        if real.is_contiguous() and not real.storage_offset()
+        else Layout(real.stride(), int(real.storage_offset()))
+    )
 
 
 def real_order(real: torch.Tensor) -> tuple[int, ...]:
-    return tuple(sorted(range(real.dim()), key=lambda axis: -real.stride(axis)))
+    return tuple(sorted(range(real.dim()), key=lambda axis: -real.stride()[axis]))
 
 
 def fresh_layout(value: Any, real: torch.Tensor, inputs: Sequence[Slot], follows_input: bool) -> Layout | None:
@@ -37,7 +41,7 @@ def fresh_layout(value: Any, real: torch.Tensor, inputs: Sequence[Slot], follows
     if value.shape is None or (follows_input and any(slot.layout is None for slot in peers)):
         return None
     natural = tuple(range(real.dim()))
-    orders = [natural if s.layout in (DENSE, None) else layouts.axis_order(s.layout.strides) for s in peers]  # type: ignore[union-attr]
+    orders = [natural if s.layout in (DENSE, None) else layouts.axis_order(s.layout.strides) for s in peers]
     if not follows_input:
         orders = [order for order in orders[:1] if real.dim() > 3 and order == strides.channels_last_order(real.dim())]
     order = next((o for o in (*orders, natural) if real.permute(o).is_contiguous()), None) or real_order(real)

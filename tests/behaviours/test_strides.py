@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import randn
 
-from shape_inference.strides import dense_strides, is_contiguous
+from shape_inference import Symbol, evaluate
+from shape_inference.algebra import prod
+from shape_inference.strides import dense_strides, is_contiguous, view_strides
 from tests.support.ops import PROVIDERS, check
 
 SHAPES = st.lists(st.integers(0, 3), max_size=4).map(tuple)
@@ -29,6 +31,22 @@ def test_strides_and_contiguity_agree_with_pytorch(shape, random):
     assert dense_strides(shape) == x.stride()
     turned = x.permute(random.sample(range(x.dim()), x.dim()))
     assert is_contiguous(tuple(turned.shape), turned.stride()) == turned.is_contiguous()
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_symbolic_strides_say_exactly_when_a_reshape_is_a_view(data):
+    sizes = {Symbol(name): data.draw(st.integers(1, 3)) for name in "abcd"}
+    order, shuffled = (data.draw(st.permutations(items)) for items in (range(4), list(sizes)))
+    cut = data.draw(st.integers(0, 3))
+    target = (*shuffled[:cut], prod(shuffled[cut : cut + 2]), *shuffled[cut + 2 :])
+    shape = tuple(sizes)
+    is_view, strides = view_strides(shape, dense_strides(shape, order), target)
+    x = torch.empty_permuted(list(sizes.values()), order)
+    y = x.reshape([evaluate(size, sizes) for size in target])
+    assert evaluate(is_view, sizes) == (y.data_ptr() == x.data_ptr())
+    for size, stride, real in zip(y.shape, strides, y.stride()):
+        assert size == 1 or not evaluate(is_view, sizes) or evaluate(stride, sizes) == real
 
 
 @settings(max_examples=40)
