@@ -8,7 +8,7 @@ from shape_inference.registry import shape_rule
 from shape_inference.rules.elementwise import same_shape
 from shape_inference.types import Shape, Unranked
 
-shape_rule("batch_norm layer_norm group_norm rms_norm")(same_shape)
+shape_rule("batch_norm layer_norm group_norm rms_norm embedding_renorm")(same_shape)
 
 
 @shape_rule("embedding")

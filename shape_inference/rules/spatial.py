@@ -25,7 +25,7 @@ class Window(NamedTuple):
     def span(self) -> Size:
         return self.dilation * (self.kernel - 1) + 1
 
-    def count(self, size: Size) -> Size:
+    def places(self, size: Size) -> Size:
         return (size + self.before + self.after - self.span) // self.stride + 1
 
 
@@ -53,7 +53,7 @@ def convolution_windows(weight: Shape, stride: Any, padding: Any, dilation: Any)
 
 
 def _slid(x: Shape, along: Sequence[Window]) -> Shape:
-    return (*x[: -len(along)], *(window.count(size) for window, size in zip(along, x[-len(along) :])))
+    return (*x[: -len(along)], *(window.places(size) for window, size in zip(along, x[-len(along) :])))
 
 
 @shape_rule("conv1d conv2d conv3d")

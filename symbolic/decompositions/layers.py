@@ -60,17 +60,11 @@ def weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
     return direction * (length / (squares.sum(others, keepdim=True) if others else squares).sqrt())
 
 
-@decomposition("embedding_renorm")
-def embedding_renorm(weight: Tensor, indices: Tensor, limit: float, order: float) -> Tensor:
-    used = weight.new_zeros(weight.shape[0], 1).index_fill(0, indices.flatten().long(), 1).bool()
-    norms = torch.linalg.vector_norm(weight, order, 1, keepdim=True)
-    return torch.where(used & (norms > limit), weight * (limit / (norms + 1e-7)), weight)
-
-
 @decomposition("embedding_bag.padding_idx")
-def embedding_bag_with_padding(weight: Tensor, *arguments: Any) -> tuple[Tensor, None, None, None]:
-    *rest, padding = arguments
-    return embedding_bag(weight, *rest, -1 if padding is None else padding % weight.shape[0])
+def embedding_bag_with_padding(*arguments: Any) -> tuple[Tensor, None, None, None]:
+    """Here a negative index counts from the end, whereas elsewhere -1 means none."""
+    weight, *rest, padding = arguments
+    return embedding_bag(*(weight, *rest, -1 if padding is None else padding % weight.shape[0]))
 
 
 @decomposition("embedding_bag.default _embedding_bag _embedding_bag_forward_only")
@@ -101,7 +95,8 @@ def embedding_bag(
 
 @decomposition("pad_sequence")
 def pad_sequence(sequences: Sequence[Tensor], batch_first: bool, value: float, side: str) -> Tensor:
-    longest = functools.reduce(torch.sym_max, (x.shape[0] for x in sequences))
+    lengths: list[Any] = [x.shape[0] for x in sequences]
+    longest = functools.reduce(torch.sym_max, lengths)
 
     def padded(x: Tensor) -> Tensor:
         filler = x.new_full((longest - x.shape[0], *x.shape[1:]), value)

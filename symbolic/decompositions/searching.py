@@ -70,7 +70,7 @@ def _extent(x: Tensor, given: Sequence[Any] | None, margin: float) -> tuple[Tens
     return torch.where(low == high, low - margin, low), torch.where(low == high, high + margin, high)
 
 
-def _rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
+def rounded_to(x: Tensor, dtype: torch.dtype) -> Tensor:
     """To a 16-bit float's precision by arithmetic, since ONNX Runtime skips the casts that would do it."""
     if dtype == x.dtype:
         return x
@@ -83,7 +83,7 @@ def _rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
 def histc(x: Tensor, count: int, first: Any, last: Any) -> Tensor:
     x = x.flatten()
     low, high = _extent(x, None if first == last else (first, last), 1)
-    rounded = functools.partial(_rounded, dtype=x.dtype)
+    rounded = functools.partial(rounded_to, dtype=x.dtype)
     x, low, high = (each.to(working_dtype(each.dtype)) for each in (x, low, high))
     bins = rounded(rounded(rounded(x - low) * count) / rounded(high - low)).long().clamp(max=count - 1)
     return _tally(bins, (x >= low) & (x <= high), torch.ones_like(x), count)

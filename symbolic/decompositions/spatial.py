@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from symbolic.decompositions.searching import rounded_to
+from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
 
 aten = torch.ops.aten
@@ -57,13 +59,12 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
 
 @decomposition("affine_grid_generator")
 def affine_grid(theta: Tensor, size: Sequence[int], align: bool) -> Tensor:
-    grid = theta[..., -1].reshape(size[0], *[1] * len(size[2:]), theta.shape[1])
+    columns = theta.mT.reshape(size[0], theta.shape[2], *[1] * len(size[2:]), theta.shape[1])
+    grid = columns[:, -1]
     for column, count in enumerate(reversed(size[2:])):
         doubled = torch.arange(1 - count, count, 2, dtype=theta.dtype, device=theta.device)
-        steps = doubled / (torch.sym_max(count - 1, 1) if align else count)
-        grid = grid + steps.view(count, *[1] * (column + 1)) * theta[..., column].view(
-            size[0], *[1] * len(size[2:]), theta.shape[1]
-        )
+        steps = doubled.div(torch.sym_max(count - 1, 1) if align else count)
+        grid = grid + steps.view(count, *[1] * (column + 1)) * columns[:, column]
     return grid
 
 
@@ -81,13 +82,15 @@ def fractional_max_pool(
     """Pools at every place, and then picks the places that the samples choose."""
     spatial = len(kernel)
     pooled = getattr(functional, f"max_pool{spatial}d")(x, kernel, 1, return_indices=True)
-    samples = samples.flip(-1) if spatial == 2 else samples
+    rounded = functools.partial(rounded_to, dtype=x.dtype)
+    samples = (samples.flip(-1) if spatial == 2 else samples).to(working_dtype(x.dtype))
     samples = samples[: x.shape[0]] if x.dim() == spatial + 2 else samples[0]
     for axis in range(-spatial, 0):
         last, count, sample = x.shape[axis] - kernel[axis], counts[axis], samples[..., axis, None]
         places = torch.arange(count, device=x.device)
-        step = sample.new_full((), last) / torch.sym_max(count - 1, 1)
-        starts = torch.where(places == count - 1, last, ((places + sample) * step).long() - (sample * step).long())
+        step = rounded(sample.new_full((), last).div(torch.sym_max(count - 1, 1)))
+        starts = rounded(rounded(places + sample) * step).long() - rounded(sample * step).long()
+        starts = torch.where(places == count - 1, last, starts)
         starts = starts.view(*starts.shape[:-1], *[1] * (spatial + axis), count, *[1] * (-1 - axis))
         sizes = [*pooled[0].shape[:axis], count, *pooled[0].shape[axis:][1:]]
         pooled = tuple(part.gather(axis, starts.expand(sizes)) for part in pooled)

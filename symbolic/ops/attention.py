@@ -8,6 +8,7 @@ import torch
 
 from shape_inference import Number, algebra
 from symbolic.builder import Builder
+from symbolic.ops.layers import dropped
 from symbolic.ops.movement import transpose
 from symbolic.ops.products import matmul
 from symbolic.registry import symbolic
@@ -37,7 +38,7 @@ def attention(
         bias = past if bias is None else g.Add(bias, past)
     weights = g.Softmax(scores if bias is None else g.Add(scores, bias), axis=-1)
     if dropout:
-        weights = g.Dropout(weights, dropout, True)
+        weights = dropped(g, weights, dropout)
     result = product(g, weights.shaped(scores.shape), value)
     if mask is None or bias is None:
         return result

@@ -30,12 +30,12 @@ def window_attributes(along: Sequence[Window]) -> dict[str, Any]:
     }
 
 
-def _separate_padding(along: Sequence[Window]) -> tuple[Sequence[Window], list[Size]]:
+def _separate_padding(along: Sequence[Window]) -> tuple[list[Window], list[Size]]:
     """Padding that varies cannot be an attribute: the windows without it, and the amounts for `pad`."""
     amounts = [amount for window in reversed(along) for amount in (window.before, window.after)]
     if any(isinstance(amount, Expr) for amount in amounts):
         return [window._replace(before=0, after=0) for window in along], amounts
-    return along, []
+    return list(along), []
 
 
 def _in_groups(

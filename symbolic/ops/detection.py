@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy
 import torch
 
+from shape_inference import Number
 from symbolic.builder import INT64_MAX, Builder
 from symbolic.registry import symbolic
 from symbolic.values import Unsupported, Value
@@ -25,15 +26,14 @@ def nms(g: Builder, boxes: Value, scores: Value, threshold: float) -> Value:
 
 @symbolic("torchvision::roi_align")
 def roi_align(
-    g: Builder, x: Value, rois: Value, scale: float, height: int, width: int, samples: int, aligned: bool
+    g: Builder, x: Value, rois: Value, scale: Number, height: int, width: int, samples: int, aligned: bool
 ) -> Value:
     return g.RoiAlign(
         x,
-        g.Slice(g.cast(rois, x.dtype), [1], [5], [1]),
+        g.Mul(g.Slice(g.cast(rois, x.dtype), [1], [5], [1]), scale),
         g.cast(g.Gather(rois, 0, axis=1), torch.int64),
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
         output_height=height,
         output_width=width,
         sampling_ratio=max(samples, 0),
-        spatial_scale=float(scale),
     )

@@ -1,4 +1,4 @@
-"""Normalisation and embedding."""
+"""Normalisation, embedding and dropout."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 
 from shape_inference import Size, algebra
 from symbolic.builder import Builder
+from symbolic.ops.reductions import vector_norm
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -15,8 +16,8 @@ from symbolic.values import Value
 def _or_filled(g: Builder, x: Value | None, number: float, sizes: Sequence[Size], dtype: torch.dtype) -> Value:
     if x is not None:
         return g.cast(x, dtype)
-    if all(isinstance(size, int) for size in sizes):
-        return g.const(torch.full(sizes, number, dtype=dtype))
+    if len(fixed := [size for size in sizes if isinstance(size, int)]) == len(sizes):
+        return g.const(torch.full(fixed, number, dtype=dtype))
     return g.Expand(g.const(number, dtype), sizes)
 
 
@@ -81,3 +82,19 @@ def group_norm(g: Builder, x: Value, groups: Size, weight: Value | None, bias: V
 @symbolic("embedding")
 def embedding(g: Builder, weight: Value, indices: Value) -> Value:
     return g.Gather(weight, indices)
+
+
+@symbolic("embedding_renorm")
+def embedding_renorm(g: Builder, weight: Value, indices: Value, limit: float, order: float) -> Value:
+    """The table, with the rows that are looked up no longer than `limit`."""
+    used = g.Reshape(g.cast(indices, torch.int64), [-1, 1])
+    rows = g.GatherND(weight, used, shape=(g.numel(indices), weight.sizes[1]))
+    norms = vector_norm(g, rows, order, [1], keepdim=True)
+    factors = g.Where(g.Greater(norms, limit), g.Div(limit, g.Add(norms, 1e-7)), 1.0)
+    return g.ScatterND(weight, used, g.Mul(rows, g.cast(factors, rows.dtype)))
+
+
+def dropped(g: Builder, x: Value, share: float) -> Value:
+    """Dropout as in training. ONNX Runtime's optimiser removes a Dropout node even in that mode."""
+    kept = g.GreaterOrEqual(g.RandomUniformLike(g.cast(x, torch.float32), dtype=torch.float32), share)
+    return g.Where(kept, g.Div(x, 1 - share), 0.0).shaped(x.shape)

@@ -32,7 +32,7 @@ def _column(g: Builder, count: Size) -> Value:
 
 
 def _sliding_taps(g: Builder, size: Size, window: Window, margin: Size = 0) -> _Taps:
-    starts = g.Sub(g.Mul(_column(g, window.count(size)), window.stride), window.before)
+    starts = g.Sub(g.Mul(_column(g, window.places(size)), window.stride), window.before)
     positions = g.Add(starts, g.Range(0, window.span, window.dilation))
     counted = g.And(g.GreaterOrEqual(positions, -margin), g.Less(positions, size + margin))
     # A tap in the padding repeats the nearest real one, which changes no maximum.
@@ -82,7 +82,7 @@ def _is_native(x: Value, along: Sequence[Window]) -> bool:
 def _covers(g: Builder, x: Value, along: Sequence[Window]) -> bool:
     """Whether there is one window, and it is all of `x`."""
     return all(
-        (window.kernel, window.dilation, window.before, window.count(size)) == (size, 1, 0, 1)
+        (window.kernel, window.dilation, window.before, window.places(size)) == (size, 1, 0, 1)
         for window, size in zip(along, _spatial_sizes(g, x, len(along)))
     )
 

@@ -10,6 +10,7 @@ import torch
 
 from shape_inference import Number, Size, algebra
 from symbolic.builder import INT64_MIN, Builder
+from symbolic.ops.layers import dropped
 from symbolic.ops.movement import slice_, transpose
 from symbolic.ops.padding import pad
 from symbolic.registry import symbolic
@@ -147,7 +148,7 @@ def _layers(
     x, *state = (pad(g, part, [0, 0, 0, filler]) for part in (x, *state))
     for first in range(0, count * ways, ways):
         own = [slice_(g, part, 0, first, first + ways, 1).shaped((ways, *part.sizes[1:])) for part in state]
-        given = g.Dropout(x, dropout, True, shape=x.shape) if first and train and dropout else x
+        given = dropped(g, x, dropout) if first and train and dropout else x
         layer = _native_layer if is_native else _looped_layer
         output, *final = layer(g, cell, given, lengths, own, weights[first : first + ways])
         x = output.shaped((*x.sizes[:2], ways * state[0].sizes[-1]))

@@ -38,7 +38,7 @@ def unfold(
     stride: Sequence[Size],
 ) -> Value:
     rows, columns = along = windows(2, kernel, stride, padding, dilation)
-    counts = [window.count(size) for window, size in zip(along, x.sizes[-2:])]
+    counts = [window.places(size) for window, size in zip(along, x.sizes[-2:])]
     patches = pad(g, x, [columns.before, columns.after, rows.before, rows.after])
     for axis, window, count in ((-1, columns, counts[1]), (-3, rows, counts[0])):
         taps = g.Unsqueeze(g.Range(0, window.span, window.dilation), [1])

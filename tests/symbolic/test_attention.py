@@ -48,3 +48,9 @@ def test_multihead_attention(need_weights):
         return module(x, memory, memory, key_padding_mask=padding, need_weights=need_weights)
 
     check(function, "b, q, 8", "b, k, 3", "b, k:bool")
+
+
+def test_dropout_survives_the_runtime_optimiser():
+    flat, values = torch.zeros(1, 1, 40, 4), torch.eye(40)[None, None]
+    weights = check(lambda x, values: attend(x, x, values, dropout_p=0.5), flat, values)(flat, values)
+    assert weights.unique().tolist() == pytest.approx([0, 2 / 40])

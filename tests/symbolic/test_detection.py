@@ -55,3 +55,13 @@ def test_deformable_convolution(modulated):
         return ops.deform_conv2d(x, offset / 3, weight, bias, mask=mask if modulated else None, **window)
 
     check(function, "b, 4, h=5, w=6", "6, 2, 3, 2", "6", "36, 4, 3, 2")
+
+
+def test_roi_align_with_a_scale_from_sizes():
+    check(
+        lambda x, noise: ops.roi_align(x, [boxes(noise)], 2, 4 / (x.shape[0] + 4)),
+        "b, 2, 7, 8",
+        "n, 4",
+        derive=False,
+        others=[(torch.randn(1, 2, 7, 8), torch.randn(5, 4))],
+    )

@@ -89,3 +89,8 @@ def test_a_result_that_serves_only_gradients_is_refused():
         check(
             lambda table, ids: torch.embedding_bag(table, ids % 5, torch.tensor([0, 2]), mode=2)[3], "5, 4", "6:int64"
         )
+
+
+def test_a_table_that_limits_its_own_rows_is_no_state():
+    ids = torch.tensor([[1, 2, 1], [0, 4, 2]])
+    check(trained(nn.Embedding(5, 4, max_norm=2.0)), (ids, "b, s"))
