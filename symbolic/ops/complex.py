@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from shape_inference import Shape, Size, algebra
+from shape_inference import Shape, algebra
 from symbolic.builder import Builder
 from symbolic.registry import symbolic
 from symbolic.values import Unsupported, Value
@@ -50,13 +50,8 @@ def _dft(g: Builder, signal: Value, shape: Shape, onesided: bool = False, invers
     # For other lengths than powers of two, ONNX Runtime is off by 3e-5 at 400 and 5e-3 at 48,000 in float32.
     if not isinstance(length, int) or length & (length - 1):
         signal = g.cast(signal, torch.float64)
-    spare: Size = algebra.to_int(algebra.eq(rows, 0))  # with no rows it divides by zero, which ends the process
-    if spare != 0:
-        signal = g.Pad(signal, [0, 0, 0, spare, 0, 0])
     axis = {"axis": 1} if g.opset < 20 else {}
     spectrum = g.DFT(signal, onesided=int(onesided), inverse=int(inverse), **axis)
-    if spare != 0:
-        spectrum = g.Slice(spectrum, [0], [rows], [0])
     return g.reshape(g.Mul(spectrum, length) if inverse else spectrum, (*batch, bins, 2))
 
 

@@ -38,7 +38,7 @@ def test_first_and_middle_bins_have_the_angle_of_a_real_number(length):
     check(lambda x: fft.rfft(x).angle()[:, [0, -1]], f"16, {length}")
 
 
-def test_an_empty_batch_does_not_end_the_process():
+def test_an_empty_batch():
     program = check(fft.rfft, "b, n=6", infers="b, n//2 + 1")
     assert program(torch.zeros(0, 6)).shape == (0, 4)
 
