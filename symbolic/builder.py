@@ -118,7 +118,8 @@ class Builder:
         if not isinstance(data, torch.Tensor):
             key = (repr(data), dtype)
             if key not in self._constants:
-                exact = torch.tensor(data, dtype=torch.float64 if dtype and dtype.is_floating_point else None)
+                is_real = dtype and (dtype.is_floating_point or isinstance(data, float))
+                exact = torch.tensor(data, dtype=torch.float64 if is_real else None)
                 self._constants[key] = self.const(exact, dtype)
             return self._constants[key]
         tensor = data.detach() if dtype is None else data.detach().to(dtype)
