@@ -36,10 +36,11 @@ def _oscillating(order: int, j: Function, y: Function) -> None:
 
     j_near = _near(lambda x: j(x) / x**order, _FAR)
     y_near = _near(lambda x: (y(x) - logarithmic(x, j(x))) * x**order, _FAR)
-    envelopes = [_far(lambda x, i=i: turned(x, j(x), y(x))[i], _FAR) for i in range(2)]
+    in_phase = _far(lambda x: turned(x, j(x), y(x))[0], _FAR)
+    in_quadrature = _far(lambda x: turned(x, j(x), y(x))[1], _FAR)
 
     def waves(x: Tensor) -> tuple[Tensor, Tensor]:
-        return turned(x, *(envelope(x) for envelope in envelopes))
+        return turned(x, in_phase(x), in_quadrature(x))
 
     @precise(f"special_bessel_j{order}")
     def first_kind(x: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ class Fit:
         from numpy.polynomial import chebyshev
 
         with torch_private.dispatch_off(), torch_private.torch_function_off():
-            series = chebyshev.chebinterpolate(
+            series: Any = chebyshev.chebinterpolate(
                 lambda t: self._function(torch.from_numpy(self._middle + self._radius * t)).numpy(), _DEGREE
             )
         return list(map(float, chebyshev.cheb2poly(chebyshev.chebtrim(series, _NEGLIGIBLE * abs(series).max()))))

@@ -24,27 +24,27 @@ def std(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> Tensor:
 
 @formula("var_mean.correction")
 def var_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return aten.var.correction(x, dims, correction=correction, keepdim=keepdim), x.mean(dims, keepdim)
+    return aten.var.correction(x, dims, correction=correction, keepdim=keepdim), x.mean(listed(dims), keepdim)
 
 
 @formula("std_mean.correction")
 def std_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return std(x, dims, correction, keepdim), x.mean(dims, keepdim)
+    return std(x, dims, correction, keepdim), x.mean(listed(dims), keepdim)
 
 
 @decomposition("nansum")
 def nansum(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
-    return x.masked_fill(x.isnan(), 0).sum(dims, keepdim, dtype=dtype)
+    return x.masked_fill(x.isnan(), 0).sum(listed(dims), keepdim, dtype=dtype)
 
 
 @decomposition("nanmean")
 def nanmean(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
-    return nansum(x, dims, keepdim, dtype) / (~x.isnan()).sum(dims, keepdim)
+    return nansum(x, dims, keepdim, dtype) / (~x.isnan()).sum(listed(dims), keepdim)
 
 
 @decomposition("count_nonzero")
 def count_nonzero(x: Tensor, dims: Dims) -> Tensor:
-    return (x != 0).sum(dims)
+    return (x != 0).sum(listed(dims))
 
 
 @decomposition("aminmax")

@@ -14,7 +14,7 @@ from symbolic.ops.logic import clamp
 from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
 from symbolic.scalar_axes import along_axes
-from symbolic.values import Operand, Value
+from symbolic.values import Value
 
 
 @symbolic("relu")
@@ -27,7 +27,7 @@ def relu6(g: Builder, x: Value) -> Value:
     return clamp(g, x, 0, 6)
 
 
-def _leaky(g: Builder, x: Value, slope: Operand) -> Value:
+def _leaky(g: Builder, x: Value, slope: Value | float) -> Value:
     if x.dtype == torch.float64:
         return g.Where(g.Greater(x, 0), x, g.Mul(x, slope))
     return g.PRelu(x, slope) if isinstance(slope, Value) else g.LeakyRelu(x, alpha=float(slope))

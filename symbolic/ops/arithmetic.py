@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from shape_inference import Expr, Number
+from shape_inference import Expr, Number, algebra
 from symbolic.builder import Builder
 from symbolic.kernels import widened, working_dtype
 from symbolic.ops.elementary import as_gate
@@ -74,9 +74,19 @@ def div(g: Builder, a: Operand, b: Operand, rounding: str | None = None) -> Valu
     if rounding == "floor":
         return floor_divide(g, a, b)
     if rounding == "trunc" and not g.dtype.is_floating_point:
-        return _truncated_quotient(g, g.cast(a, g.dtype), g.cast(b, g.dtype))
+        return _truncated_quotient(g, *_integer_ratio(g, a, b))
     quotient = _apply(g, "Div", *_factors(g, a, b))
     return trunc(g, quotient) if rounding else quotient
+
+
+def _integer_ratio(g: Builder, a: Operand, b: Operand) -> tuple[Value, Value]:
+    """The same ratio with no divisor of -1: the smallest integer over -1 ends ONNX Runtime's process."""
+    dividend, divisor = g.cast(a, g.dtype), g.cast(b, g.dtype)
+    is_size = isinstance(b, Expr) and algebra.least(b) >= 0
+    if is_size or g.dtype.itemsize < 4 or (divisor.constant is not None and not divisor.constant.eq(-1).any()):
+        return dividend, divisor
+    flip = g.Where(g.Equal(divisor, -1), divisor, 1)
+    return g.Mul(dividend, flip), g.Mul(divisor, flip)
 
 
 def _truncated_quotient(g: Builder, a: Value, b: Value) -> Value:
@@ -93,7 +103,7 @@ def floor_divide(g: Builder, a: Operand, b: Operand) -> Value:
         rest = g.Mod(a, b, fmod=1)
         quotient = g.Sub(g.Round(g.Div(g.Sub(a, rest), b)), g.cast(_opposes(g, rest, b), rest.dtype))
         return quotient if known_number(b) else g.Where(g.Equal(b, 0), g.Div(a, b), quotient)
-    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
+    a, b = _integer_ratio(g, a, b)
     rest, divisor = g.Mod(a, b), known_number(b)
     if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:  # only then `a - rest` cannot overflow
         return g.Div(g.Sub(a, rest), b)
@@ -111,18 +121,18 @@ def _opposes(g: Builder, rest: Value, divisor: Value) -> Value:
 
 @symbolic("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(g: Builder, a: Operand, b: Operand) -> Value:
-    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
     if not g.dtype.is_floating_point:
-        return g.Mod(a, b)
+        return g.Mod(*_integer_ratio(g, a, b))
+    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
     rest = g.Mod(a, b, fmod=1)
     return g.Where(_opposes(g, rest, b), g.Add(rest, b), rest)
 
 
 @symbolic("fmod.Tensor fmod.Scalar")
 def fmod(g: Builder, a: Operand, b: Operand) -> Value:
-    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
     if g.dtype.is_floating_point:
-        return g.Mod(a, b, fmod=1)
+        return g.Mod(g.cast(a, g.dtype), g.cast(b, g.dtype), fmod=1)
+    a, b = _integer_ratio(g, a, b)
     return g.Sub(a, g.Mul(_truncated_quotient(g, a, b), b))  # Mod with fmod=1 rounds integers above 2^53
 
 

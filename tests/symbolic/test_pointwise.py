@@ -99,6 +99,23 @@ def test_integer_one_over_x_is_not_fused_with_a_product():
     check(lambda x, y: torch.div(1, x, rounding_mode="trunc") * y, torch.tensor([2, 1, -1]), torch.tensor([6, 6, 6]))
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32], ids=str)
+def test_the_smallest_integer_over_minus_one_wraps_around(dtype):
+    smallest, divisors = torch.iinfo(dtype).min, torch.tensor([-1, -1], dtype=dtype)
+    program = check(lambda a, b: (a // b, a % b), torch.tensor([5, 6], dtype=dtype), divisors)
+    quotient, rest = program(torch.tensor([smallest, 7], dtype=dtype), divisors)
+    assert (quotient.tolist(), rest.tolist()) == ([smallest, -7], [0, 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64, torch.float16], ids=str)
+def test_numbers_that_the_dtype_cannot_hold(dtype):
+    uses = named("lt ge eq add mul remainder clamp_min clamp_max") | {"fill": lambda x, n: x.masked_fill(x > 1, n)}
+    numbers = (300, -1, 0.1, 123456789.0)
+    same_elements(
+        {f"{name} {n}": lambda x, f=f, n=n: f(x, n) for name, f in uses.items() for n in numbers}, awkward(dtype)
+    )
+
+
 def test_tiny_float64_constants_are_kept():
     nudges = {"add": lambda x: (x + 1e-60).log(), "mul": lambda x: x * (1 + 1e-9) - x, "sub": lambda x: (x - 1e-60) * 2}
     same_elements(nudges, torch.tensor([0, 1], dtype=torch.float64))
