@@ -99,7 +99,9 @@ class Serializer:
         name = self._unique(node.name or f"/{node.module.replace('.', '/')}{'/' * bool(node.module)}{node.op}")
         inputs = [self._name(wire) for wire in node.inputs]
         for i, wire in enumerate(node.outputs):
-            if wire not in self._names:
+            if node.domain == "com.microsoft" and wire not in self._uses:
+                self._names[wire] = ""  # an optional output that has a name is computed
+            elif wire not in self._names:
                 self._names[wire] = self._unique(f"{node.op if node.name else name}:{i}")
                 if wire.declared is not None and wire.declared.shape is not None:
                     self._declare(graph.value_info.add(name=self._names[wire]), wire.declared)

@@ -4,7 +4,7 @@ import dataclasses
 
 from exporter.ir.graph import Graph
 from exporter.ir.liveness import prune
-from exporter.passes import attention, folding, formulas, merging, rotary, simplify
+from exporter.passes import attention, folding, formulas, merging, rotary, scores, simplify
 from exporter.passes.rewriter import rewrite
 
 FUSED_OPSET = 23
@@ -29,7 +29,7 @@ _PATTERNS = [
 _FUSIONS = [
     rotary.fuse_rotated_halves,
     rotary.fuse_rotated_pairs,
-    attention.recognise_attention,
+    scores.recognise_attention,
     attention.fuse_attention,
 ]
 _MERGES = {

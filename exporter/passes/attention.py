@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import re
 from typing import Any
 
 import torch
 
 from exporter.ir.graph import Value
 from exporter.passes import operators
-from exporter.passes.matching import is_last, number, operands, scaled
-from exporter.passes.rewriter import Rewriter, aten, resized, rule, shape_of
-from exporter.passes.rotary import FUSED_DTYPES
-from shape_inference.rules.elementwise import broadcast_shapes
-
-_SDPA = aten.scaled_dot_product_attention.default
-_MOST_MASKS = 3
-_HIDING = -1e9
-"""A score this low gets no weight beside any real one."""
-_PRODUCT = re.compile(r"(\w*)(\w)(\w),\1(?:\3(\w)|(?P<transposed>\w)\3)->\1\2(?:\4|\5)")
+from exporter.passes.rewriter import Rewriter, aten, rule, shape_of
 
 
 @rule("scaled_dot_product_attention")
@@ -31,7 +20,7 @@ def share_heads(r: Rewriter, out: Value) -> Value | None:
     key, value = _unrepeated(r, key), _unrepeated(r, value)
     if key is None or value is None or key.shape[1] != value.shape[1]:
         return None
-    return r.emit(_SDPA, query, key, value, *options, True, shape=out.shape)
+    return r.emit(aten.scaled_dot_product_attention.default, query, key, value, *options, True, shape=out.shape)
 
 
 def _unrepeated(r: Rewriter, x: Any) -> Any:
@@ -41,92 +30,6 @@ def _unrepeated(r: Rewriter, x: Any) -> Any:
             if (source.shape, r.made(x)[1].shape) == tuple((batch, groups, n, *rest) for n in (1, heads // groups)):
                 return r.reshape(source, batch, groups, *rest)
     return None
-
-
-@rule("matmul bmm einsum")
-def recognise_attention(r: Rewriter, out: Value) -> Value | None:
-    """softmax(q @ k.T * scale + mask) @ v -> attention(q, k, v, mask)"""
-    weights, value, transposed = _product(r, out)
-    if weights is None or transposed or out.rank not in (3, 4) or out.dtype not in FUSED_DTYPES:
-        return None
-    if r.made(weights)[:1] == ("_to_copy",) and r.used_once(weights):
-        weights = r.made(weights)[1]
-    match r.made(weights):
-        case ("softmax.int" | "_softmax", scores, axis, _) if is_last(axis, scores) and r.used_once(weights):
-            found = _scores(r, scores, _MOST_MASKS) if weights.dtype in (out.dtype, torch.float32) else None
-        case _:
-            return None
-    if found is None:
-        return None
-    query, key, scale, mask = found
-    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2] or not query.dtype == scores.dtype == out.dtype:
-        return None
-    return r.emit(_SDPA, query, key, value, mask and _failing_where_hidden(r, mask), 0.0, False, scale, shape=out.shape)
-
-
-def _product(r: Rewriter, x: Value) -> tuple[Any, Any, bool]:
-    """The operands of a batched matrix product, and whether it transposes the second; or None for both."""
-    match r.made(x):
-        case ("matmul" | "bmm", a, b) if a.rank == b.rank > 2:
-            return a, b, False
-        case ("einsum", equation, (a, b), _) if found := _PRODUCT.fullmatch(equation := equation.replace(" ", "")):
-            if len(set(equation) - set(",->")) == a.rank + 1 and a.shape[-1] == b.shape[-1 if found[5] else -2]:
-                return a, b, found["transposed"] is not None
-    return None, None, False
-
-
-def _scores(r: Rewriter, scores: Any, masks: int) -> tuple[Any, Any, float, Any] | None:
-    """The query, the key, the scale and the additive mask that make up these scores."""
-    if not r.made(scores) or not r.used_once(scores):
-        return None
-    scale, product = scaled(r, scores)
-    query, key, transposed = _product(r, product)
-    if query is not None and r.used_once(product):
-        (first, query), (second, key) = scaled(r, query), scaled(r, key)
-        key = key if transposed else r.permute(key, *range(key.rank - 2), key.rank - 1, key.rank - 2)
-        return query, key, scale * first * second, None
-    for inner, make_mask in _maskings(r, scores) if masks else ():
-        if inner.type == scores.type and (found := _scores(r, inner, masks - 1)):
-            return *found[:3], make_mask(found[3])
-    return None
-
-
-def _maskings(r: Rewriter, scores: Value) -> list[tuple[Value, Any]]:
-    """The ways to read these as other scores, masked; each with how it changes the additive mask of those.
-
-    Only in float32 does a huge finite mask swallow the scores in the same way within the fused operator.
-    """
-
-    def combined(op: Any, *args: Any) -> Value:
-        shape = broadcast_shapes(*(shape_of(x) for x in args if isinstance(x, Value)))
-        return r.emit(op, *args, shape=shape, dtype=scores.dtype)
-
-    def filling(condition: Value, fill: float, keeps: bool) -> Any:
-        hidden = Value.of(torch.tensor(fill if math.isinf(fill) else torch.finfo(scores.dtype).min, dtype=scores.dtype))
-        zero = Value.of(torch.zeros((), dtype=scores.dtype))
-        return lambda mask: combined(aten.where.self, condition, *[mask or zero, hidden][:: 1 if keeps else -1])
-
-    def hides(fill: Any) -> bool:
-        return (number(fill) or 0) <= (_HIDING if scores.dtype == torch.float32 else -math.inf)
-
-    match r.made(scores):
-        case ("masked_fill", inner, condition, fill) if hides(fill):
-            return [(inner, filling(condition, number(fill) or 0, keeps=False))]
-        case ("where.self" | "where.ScalarOther", condition, Value() as inner, fill) if hides(fill):
-            return [(inner, filling(condition, number(fill) or 0, keeps=True))]
-    return [
-        (inner, lambda mask, added=added: added if mask is None else combined(aten.add.Tensor, mask, added))
-        for inner, added in operands(r, scores, "add")
-        if all(isinstance(x, Value) and x.dtype == torch.float32 for x in (inner, added))
-    ]
-
-
-def _failing_where_hidden(r: Rewriter, mask: Value) -> Value:
-    """Softmax gives NaN for a row that is masked throughout, and attention zeros, unless its mask is NaN there."""
-    mask = r.reshape(mask, *(1, 1, *shape_of(mask))[-max(len(shape_of(mask)), 2) :])
-    hidden = r.emit(aten.eq.Scalar, mask, -math.inf, dtype=torch.bool)
-    rows = r.emit(aten.all.dim, hidden, -1, True, shape=resized(mask, -1, 1))
-    return r.emit(aten.masked_fill.Scalar, mask, rows, math.nan)
 
 
 @rule("scaled_dot_product_attention")
@@ -146,9 +49,9 @@ def fuse_attention(r: Rewriter, out: Value) -> Value | None:
     if mask is not None and mask.rank == 3 == query.rank:
         mask = r.reshape(mask, mask.shape[0], 1, *mask.shape[1:])
     batch, length = query.shape[0], query.shape[-2]
-    nonempty = all(map(r.is_nonzero, (batch, length, key.shape[-2])))
+    nonempty = tuple(map(r.is_nonzero, (batch, length, key.shape[-2])))
     present, past = (key, value), ()
-    if nonempty and not causal and (cache := _appended(r, key, value)):
+    if all(nonempty) and not causal and (cache := _appended(r, key, value)):
         past, (key, value) = cache
     inputs = [query, key, value]
     merged = [x if x.rank == 3 else r.used_once(x) and _merged(r, x) for x in inputs]
@@ -168,7 +71,7 @@ def _same_length(a: Any, b: Any) -> bool:
 
 def _is_fusable(query: Any, key: Any, value: Any, mask: Any, grouped: bool) -> bool:
     """The operator broadcasts only the mask, and needs constant heads and depths."""
-    if query.dtype not in FUSED_DTYPES or query.rank not in (3, 4) or key.shape[:-1] != value.shape[:-1]:
+    if query.dtype not in operators.FUSED_DTYPES or query.rank not in (3, 4) or key.shape[:-1] != value.shape[:-1]:
         return False
     if key.rank != query.rank or key.shape[0] != query.shape[0] or key.shape[-1] != query.shape[-1]:
         return False

@@ -9,7 +9,7 @@ import torch
 
 from exporter.ir.graph import Value, leaves, map_args
 from exporter.ir.operators import invoke, tensors_of
-from exporter.passes.deferred import derived
+from exporter.passes.deferred import Deferred, derived
 from exporter.passes.rewriter import ANY, Rewriter, rule, shape_of
 
 _ALLOWANCE = 1024
@@ -31,6 +31,8 @@ def fold_constants(r: Rewriter, out: Value) -> Value | None:
     if not _is_foldable(node.op) or out.dtype.is_complex or not all(isinstance(n, int) for n in shape_of(out)):
         return None
     inputs = list(dict.fromkeys(inputs))
+    if any(isinstance(x.constant, Deferred) and not r.used_once(x) for x in inputs):
+        return None  # each reader would compute it again
     if _bytes(out) > _ALLOWANCE + sum(_freed(r, x) for x in inputs):
         return None
 

@@ -12,7 +12,9 @@ from exporter.passes import operators
 from exporter.passes.deferred import derived
 from exporter.passes.matching import operands, static_cut
 from exporter.passes.rewriter import Rewriter, aten, name_of, resized, rule, shape_of
-from exporter.passes.rotary import FUSED_DTYPES
+
+_MOST_PACKED = 4
+"""Dozens of experts in one matrix would need as much memory again while it is written."""
 
 
 def _split(r: Rewriter, x: Value, sizes: tuple[int, ...], axis: int) -> Any:
@@ -47,7 +49,7 @@ def pack_projections(r: Rewriter, out: Value) -> Value | None:
     if ("packed", x) not in r.memo:
         r.memo["packed", x] = {}  # first, since the packed layer comes by here too
         layers = [each.args[1:] for each in _readers(r, x, "linear") if _has_own_weights(r, *each.args[1:])]
-        if len(layers) > 1:
+        if 1 < len(layers) <= _MOST_PACKED:
             r.memo["packed", x] = dict(zip(layers, _packed(r, x, layers)))
     return r.memo["packed", x].get((weight, bias))
 
@@ -83,7 +85,7 @@ def fuse_skip_norm(r: Rewriter, out: Value) -> Value | None:
     name, total, sizes, weight, *rest = r.made(out)
     bias, eps = rest[:2] if name == "layer_norm" else (None, rest[0])
     parameters = [weight] if bias is None else [weight, bias]
-    if out.rank != 3 or out.dtype not in FUSED_DTYPES or len(sizes) != 1 or weight is None or eps is None:
+    if out.rank != 3 or out.dtype not in operators.FUSED_DTYPES or len(sizes) != 1 or weight is None or eps is None:
         return None
     pairs = [
         pair for pair in operands(r, total, "add") if all(isinstance(x, Value) and x.type == out.type for x in pair)

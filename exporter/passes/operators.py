@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+FUSED_DTYPES = (torch.float32, torch.float16)
 _library = torch.library.Library("onnx_exporter", "DEF")
 
 
@@ -32,7 +33,7 @@ def _laid_out_as(x: Tensor, original: Tensor) -> Tensor:
 
 @_operator(
     "(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor[] past, bool causal, float scale,"
-    " int heads, int key_heads, bool nonempty) -> Tensor[]"
+    " int heads, int key_heads, bool[] nonempty) -> Tensor[]"
 )
 def attention(
     query: Tensor,
@@ -44,9 +45,12 @@ def attention(
     scale: float,
     heads: int,
     key_heads: int,
-    nonempty: bool,
+    nonempty: list[bool],
 ) -> list[Tensor]:
-    """Given a past key and value, it also returns those with the new ones appended. `nonempty` is a promise."""
+    """Given a past key and value, it also returns those with the new ones appended.
+
+    `nonempty` tells of the batch, the queries and the keys whether they are known not to be empty.
+    """
     pair = [_by_head(x, key_heads) for x in (key, value)]
     present = [torch.cat(parts, 2) for parts in zip(past, pair)]
     keys, values = (x.repeat_interleave(heads // key_heads, 1) for x in present or pair)

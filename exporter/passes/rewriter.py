@@ -12,7 +12,8 @@ import torch
 from exporter.ir.graph import Block, Control, Node, Origin, Value, leaves, map_args
 from exporter.ir.liveness import prune
 from exporter.ir.operators import in_schema_order
-from shape_inference import Expr, Shape, Size, algebra
+from exporter.passes.certainties import Certainties
+from shape_inference import Shape, Size
 
 aten = torch.ops.aten
 ANY = "*"
@@ -54,13 +55,7 @@ class _Scope:
         self.nodes: list[Node] = []
         self.emitted: dict[Any, Sequence[Value]] = {}
         self.superseded: dict[Value, Value] = {}
-        self.nonzero = {
-            factor
-            for node in block.nodes
-            if node.op is aten.reshape.default and -1 in node.args[1]
-            for size in node.args[1]
-            for factor in _factors(size)
-        }
+        self.certainties: Certainties = Certainties(block, outer.certainties if outer else None)
 
 
 class Rewriter:
@@ -93,17 +88,8 @@ class Rewriter:
         return all(self._uses.get(value, 1) == 1 for value in values)
 
     def is_nonzero(self, size: Size) -> bool:
-        """Whether PyTorch rejects every input for which this is 0, as it does for the sizes beside a -1."""
-        if not isinstance(size, Expr) or algebra.least(size) > 0:
-            return size != 0
-        scope = self._scope
-        while scope is not None:
-            if size in scope.nonzero:
-                return True
-            scope = scope.outer
-        if size.op == "add":
-            return all(algebra.least(term) >= 0 for term in size.args) and any(map(self.is_nonzero, size.args))
-        return size.op == "mul" and all(map(self.is_nonzero, size.args))
+        """Whether PyTorch rejects every input for which this is 0."""
+        return self._scope.certainties.is_nonzero(size)
 
     def emit(self, op: Any, *args: Any, shape: Shape | None = None, dtype: torch.dtype | None = None) -> Value:
         """The result of a new node, to which the rules apply too. Its type defaults to that of its first tensor."""
@@ -132,9 +118,10 @@ class Rewriter:
 
     def block(self, block: Block) -> Block:
         scope = self._scope = _Scope(block, self._scope)
+        simplified = scope.certainties.simplified
         for node in block.nodes:
             args, blocks = map_args(node.args, self._current), tuple(map(self.block, node.blocks))
-            copies = tuple(Value(x.dtype, x.shape, name=x.name, is_list=x.is_list, rank=x.rank) for x in node.outputs)
+            copies = tuple(Value(x.dtype, simplified(x.shape), is_list=x.is_list, rank=x.rank) for x in node.outputs)
             self._origin = node.origin
             results = self._add(Node(node.op, args, copies, node.origin, node.binds, blocks))
             for old, new in zip(node.outputs, results):
@@ -176,10 +163,6 @@ def _is_plain(node: Node) -> bool:
     if node.binds or len(node.outputs) != 1 or isinstance(node.op, Control) or node.outputs[0].shape is None:
         return False
     return all(leaf.shape is not None for leaf in leaves(node.args) if isinstance(leaf, Value))
-
-
-def _factors(size: Size) -> tuple[Size, ...]:
-    return size.args if isinstance(size, Expr) and size.op == "mul" else (size,)
 
 
 def shape_of(x: Value) -> Shape:

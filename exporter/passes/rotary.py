@@ -11,7 +11,6 @@ from exporter.passes import operators
 from exporter.passes.matching import is_last, number, operands, static_cut
 from exporter.passes.rewriter import Rewriter, aten, rule, shape_of
 
-FUSED_DTYPES = (torch.float32, torch.float16)
 _LONGEST_DERIVATION = 16
 
 
@@ -102,10 +101,10 @@ def _has_equal_halves(r: Rewriter, table: Any) -> bool:
 
 def _rotary(r: Rewriter, x: Any, cos: Any, sin: Any, *, interleaved: bool) -> Value | None:
     """`x` has its heads on axis 1 or 2: the one that the tables are broadcast along."""
-    if x.rank != 4 or x.dtype not in FUSED_DTYPES or not isinstance(cos, Value) or not isinstance(sin, Value):
+    if x.rank != 4 or x.dtype not in operators.FUSED_DTYPES or not isinstance(cos, Value) or not isinstance(sin, Value):
         return None
     sizes = (1, 1, 1, 1, *shape_of(cos))[-4:]
-    fits = all(size in (1, own) for size, own in zip(sizes, x.shape[:3])) and sizes[3] == x.shape[3] // 2
+    fits = sizes[3] == x.shape[3] // 2
     head_axis = next((axis for axis in (1, 2) if sizes[axis] == 1 and isinstance(x.shape[axis], int)), None)
     if not fits or head_axis is None or cos.type != sin.type or cos.dtype != x.dtype or len(shape_of(cos)) > 4:
         return None

@@ -76,10 +76,10 @@ def unflatten_product(r: Rewriter, out: Value) -> Value | None:
     product = r.made(out)[1]
     match r.made(product):
         case ("addmm", Value(rank=1) as bias, rows, Value(constant=matrix) as weight, 1, 1) if matrix is not None:
-            match r.made(rows):
-                case ("reshape", x, _) if x.shape == (*shape_of(out)[:-1], len(matrix)) and r.used_once(
-                    product, weight
-                ):
-                    transposed = Value.of(matrix.detach().permute([1, 0]), weight.name)
-                    return r.emit(aten.linear.default, x, transposed, bias, shape=(*x.shape[:-1], matrix.shape[1]))
+            *leading, width = shape_of(out) or (None,)
+            if r.made(rows)[:1] == ("reshape",) and width == matrix.shape[1] > 0 and r.used_once(product, weight):
+                transposed = Value.of(matrix.detach().permute([1, 0]), weight.name)
+                return r.emit(
+                    aten.linear.default, r.reshape(rows, *leading, len(matrix)), transposed, bias, shape=out.shape
+                )
     return None

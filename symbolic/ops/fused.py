@@ -36,12 +36,12 @@ def attention(
     scale: float,
     heads: int,
     key_heads: int,
-    nonempty: bool,
+    nonempty: Sequence[bool],
 ) -> Sequence[Value]:
     batch, rows, columns = query.sizes[0], query.sizes[-2], key.sizes[-2] + (past[0].sizes[2] if past else 0)
     inputs = [query, key, value, mask and _full_bias(g, mask, batch, rows, columns)]
-    if not nonempty:  # ONNX Runtime refuses an empty batch or sequence
-        inputs = [x and _at_least_one(g, x) for x in inputs]
+    doubtful = {size for size, known in zip((batch, rows, columns), nonempty) if not known}
+    inputs = [x and _at_least_one(g, x, doubtful) for x in inputs]
     counts = {"q_num_heads": heads, "kv_num_heads": key_heads} if query.rank == 3 else {}
     results = g.Attention(*inputs, *past, is_causal=causal or None, scale=scale, **counts, outputs=1 + len(past))
     if inputs[0] is query:
@@ -60,8 +60,9 @@ def _full_bias(g: Builder, mask: Value, batch: Size, rows: Size, columns: Size) 
     return bias.shaped(full) if mask.shape == full else g.Expand(bias, full, shape=full)
 
 
-def _at_least_one(g: Builder, x: Value) -> Value:
-    missing = [algebra.maximum(1 - size, 0) for size in x.sizes]
+def _at_least_one(g: Builder, x: Value, doubtful: set[Size]) -> Value:
+    """ONNX Runtime refuses attention over an empty batch or sequence."""
+    missing = [algebra.maximum(1 - size, 0) if size in doubtful else 0 for size in x.sizes]
     return x if all(size == 0 for size in missing) else g.Pad(x, [0] * x.rank + missing)
 
 

@@ -54,7 +54,12 @@ def permute(g: Builder, x: Value, dims: Sequence[int]) -> Value:
     order = [dim % len(dims) for dim in dims]
     if order == sorted(order):
         return x
-    return g.Transpose(x, perm=order, shape=x.shape and tuple(x.shape[dim] for dim in order))
+    shape, earlier = x.shape and tuple(x.shape[dim] for dim in order), x.wire.node
+    if earlier is not None and earlier.op == "Transpose" and earlier.inputs[0] is not None:
+        return permute(g, Value(earlier.inputs[0], x.dtype), [earlier.attributes["perm"][i] for i in order]).shaped(
+            shape
+        )
+    return g.Transpose(x, perm=order, shape=shape)
 
 
 @symbolic("transpose.int")

@@ -46,7 +46,8 @@ def added(keep, fill):
         lambda q, k, v, keep: (q @ k.transpose(-1, -2) / 2).softmax(-1) @ v,
         lambda q, k, v, keep: ((q * 0.5) @ k.mT + added(keep, LOWEST)).softmax(3) @ v,
         lambda q, k, v, keep: (q @ k.mT * 0.5).masked_fill(~keep, -math.inf).softmax(-1) @ v,
-        lambda q, k, v, keep: (q @ k.mT + q[..., :1]).masked_fill(~keep, -1e9).softmax(-1) @ v,
+        lambda q, k, v, keep: (q @ k.mT + q[..., :1]).masked_fill(~keep, LOWEST).softmax(-1) @ v,
+        lambda q, k, v, keep: (q @ k.mT * 99).masked_fill(~keep, -1e9).softmax(-1) @ v,
         lambda q, k, v, keep: torch.where(keep, q @ k.mT, LOWEST).softmax(-1) @ v,
         lambda q, k, v, keep: torch.bmm(torch.bmm(q[:, 0], k[:, 0].mT).softmax(-1), v[:, 0]),
         lambda q, k, v, keep: torch.einsum("bhij,bhjd->bhid", torch.einsum("bhid,bhjd->bhij", q, k).softmax(-1), v),
@@ -70,6 +71,7 @@ def test_attention_is_exact_for_masked_rows_and_empty_sizes(function, opset):
         lambda q, k, v: (q @ k.mT).softmax(-2) @ v,
         lambda q, k, v: (q @ k.mT).tanh().softmax(-1) @ v,
         lambda q, k, v: (q @ k.mT).masked_fill(q[..., :1] > 0, -5.0).softmax(-1) @ v,
+        lambda q, k, v: (q @ k.mT + LOWEST).masked_fill(k[..., None, :, 0] > 0, -1e9).softmax(-1) @ v,
         lambda q, k, v: (weights := (q @ k.mT).softmax(-1), weights @ v),
     ],
 )
@@ -142,3 +144,13 @@ def test_a_table_of_angles_is_looked_at(doubled):
     positions = (torch.tensor([5, 0, 99, 7]), "s")
     found = fused(lambda x, at: rotated_halves(x, table[at]), "b, 2, s, 4", positions)
     assert found["RotaryEmbedding"] == doubled
+
+
+def test_rotary_embedding_and_cache_are_fused_when_positions_are_cut_from_a_longer_tensor():
+    def function(x, positions, past):
+        turns = torch.cat([positions[:, None, -x.shape[1] :, None] * FREQUENCIES] * 2, -1)
+        key, value = torch.cat([past, rotated_halves(by_head(x), turns)], 2), torch.cat([past, by_head(x)], 2)
+        return sdpa(by_head(x), key, value), key, value
+
+    found = fused(function, "b, s=2, 8", "b, total=5", "b, 2, past=3, 4")
+    assert (found["RotaryEmbedding"], found["Attention"], found["Pad"]) == (1, 1, 0)

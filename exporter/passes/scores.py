@@ -1,0 +1,129 @@
+"""Attention that a model spells out as two products around a softmax."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import torch
+
+from exporter.ir.graph import Value
+from exporter.passes.matching import is_last, number, operands, scaled
+from exporter.passes.operators import FUSED_DTYPES
+from exporter.passes.rewriter import Rewriter, aten, resized, rule, shape_of
+from shape_inference.rules.elementwise import broadcast_shapes
+
+_MOST_MASKS = 3
+_HIDING = -1e9
+"""A score this low gets no weight beside any real one."""
+_SWALLOWING = -1e30
+"""In float32, adding this to a score is the same as replacing the score by it."""
+_PRODUCT = re.compile(r"(\w*)(\w)(\w),\1(?:\3(\w)|(?P<transposed>\w)\3)->\1\2(?:\4|\5)")
+
+
+class _Fill(NamedTuple):
+    """Scores become `number` where `condition` is `where`."""
+
+    condition: Value
+    where: bool
+    number: float
+
+
+class _Scores(NamedTuple):
+    """`query @ key.T * scale`, after which each of `masks` is added or filled in."""
+
+    query: Any
+    key: Any
+    scale: float
+    masks: tuple[Value | _Fill, ...] = ()
+
+
+@rule("matmul bmm einsum")
+def recognise_attention(r: Rewriter, out: Value) -> Value | None:
+    """softmax(q @ k.T * scale + mask) @ v -> attention(q, k, v, mask)"""
+    weights, value, transposed = _product(r, out)
+    if weights is None or transposed or out.rank not in (3, 4) or out.dtype not in FUSED_DTYPES:
+        return None
+    if r.made(weights)[:1] == ("_to_copy",) and r.used_once(weights):
+        weights = r.made(weights)[1]
+    match r.made(weights):
+        case ("softmax.int" | "_softmax", scores, axis, _) if is_last(axis, scores) and r.used_once(weights):
+            found = _scores(r, scores, _MOST_MASKS) if weights.dtype in (out.dtype, torch.float32) else None
+        case _:
+            return None
+    if found is None or not _can_be_added(found.masks, out.dtype):
+        return None
+    query, key, scale, masks = found
+    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2] or not query.dtype == scores.dtype == out.dtype:
+        return None
+    mask = _failing_where_hidden(r, _additive(r, masks, out.dtype)) if masks else None
+    return r.emit(
+        aten.scaled_dot_product_attention.default, query, key, value, mask, 0.0, False, scale, shape=out.shape
+    )
+
+
+def _product(r: Rewriter, x: Value) -> tuple[Any, Any, bool]:
+    """The operands of a batched matrix product, and whether it transposes the second; or None for both."""
+    match r.made(x):
+        case ("matmul" | "bmm", a, b) if a.rank == b.rank > 2:
+            return a, b, False
+        case ("einsum", equation, (a, b), _) if found := _PRODUCT.fullmatch(equation := equation.replace(" ", "")):
+            if len(set(equation) - set(",->")) == a.rank + 1 and a.shape[-1] == b.shape[-1 if found[5] else -2]:
+                return a, b, found["transposed"] is not None
+    return None, None, False
+
+
+def _scores(r: Rewriter, scores: Value, most_masks: int) -> _Scores | None:
+    if not r.used_once(scores):
+        return None
+    scale, product = scaled(r, scores)
+    query, key, transposed = _product(r, product)
+    if query is not None and r.used_once(product):
+        (first, query), (second, key) = scaled(r, query), scaled(r, key)
+        key = key if transposed else r.permute(key, *range(key.rank - 2), key.rank - 1, key.rank - 2)
+        return _Scores(query, key, scale * first * second)
+    for inner, mask in _maskings(r, scores) if most_masks else ():
+        if inner.type == scores.type and (found := _scores(r, inner, most_masks - 1)):
+            return found._replace(masks=(*found.masks, mask))
+    return None
+
+
+def _maskings(r: Rewriter, scores: Value) -> list[tuple[Value, Value | _Fill]]:
+    """The ways to read these as other scores with a mask."""
+    match r.made(scores):
+        case ("masked_fill", inner, condition, fill):
+            return [(inner, _Fill(condition, True, number(fill) or 0))]
+        case ("where.self" | "where.ScalarOther", condition, Value() as inner, fill):
+            return [(inner, _Fill(condition, False, number(fill) or 0))]
+    return [pair for pair in operands(r, scores, "add") if all(isinstance(x, Value) for x in pair)]
+
+
+def _can_be_added(masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> bool:
+    """How a finite mask rounds the scores decides a fully masked row, and only in float32 is that the same if fused."""
+    if dtype != torch.float32:
+        return all(isinstance(mask, _Fill) and mask.number == -math.inf for mask in masks)
+    highest = _HIDING if len(masks) == 1 else _SWALLOWING
+    return all(mask.number <= highest if isinstance(mask, _Fill) else mask.dtype == dtype for mask in masks)
+
+
+def _additive(r: Rewriter, masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> Value:
+    def combined(op: Any, *args: Value) -> Value:
+        return r.emit(op, *args, shape=broadcast_shapes(*map(shape_of, args)), dtype=dtype)
+
+    total = zero = Value.of(torch.zeros((), dtype=dtype))
+    for mask in masks:
+        if isinstance(mask, _Fill):
+            fill = Value.of(torch.tensor(min(mask.number, _SWALLOWING), dtype=dtype))
+            total = combined(aten.where.self, mask.condition, *((fill, total) if mask.where else (total, fill)))
+        else:
+            total = mask if total is zero else combined(aten.add.Tensor, total, mask)
+    return total
+
+
+def _failing_where_hidden(r: Rewriter, mask: Value) -> Value:
+    """Softmax gives NaN for a row that is masked throughout, and attention zeros, unless its mask is NaN there."""
+    mask = r.reshape(mask, *(1, 1, *shape_of(mask))[-max(len(shape_of(mask)), 2) :])
+    hidden = r.emit(aten.eq.Scalar, mask, -math.inf, dtype=torch.bool)
+    rows = r.emit(aten.all.dim, hidden, -1, True, shape=resized(mask, -1, 1))
+    return r.emit(aten.masked_fill.Scalar, mask, rows, math.nan)
