@@ -83,9 +83,10 @@ class Shaken(TorchFunctionMode):
         result = func(*args, **kwargs)
         if SATURATING.fullmatch(name) and isinstance(result, torch.Tensor):
             return self.shake(result, exact=False).where(result != 0, result)
-        if name in ("interpolate", "grid_sample") and args and result.dtype == torch.float32:
+        if args and (name.startswith("grid_sample") or (name == "interpolate" and result.dtype == torch.float32)):
             # The place of a sample is a float, which is the coarser the larger the image.
-            return result + (self.shake(result) - result).nan_to_num(0) * max(max(args[0].shape[2:]) // 8, 1)
+            pixels = max(args[0].shape[2:]) // (1 if result.element_size() == 2 else 8)
+            return result + (self.shake(result) - result).nan_to_num(0) * max(pixels, 1)
         if SUMMING.fullmatch(name):
             return self.shake(result)
         narrow = (

@@ -63,8 +63,9 @@ def weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
 @decomposition("embedding_bag.padding_idx")
 def embedding_bag_with_padding(*arguments: Any) -> tuple[Tensor, None, None, None]:
     """Here a negative index counts from the end, whereas elsewhere -1 means none."""
-    weight, *rest, padding = arguments
-    return embedding_bag(*(weight, *rest, -1 if padding is None else padding % weight.shape[0]))
+    *rest, padding = arguments
+    rest.append(-1 if padding is None else padding % rest[0].shape[0])
+    return embedding_bag(*rest)
 
 
 @decomposition("embedding_bag.default _embedding_bag _embedding_bag_forward_only")

@@ -57,13 +57,18 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
     return x.unflatten(1, (groups, -1)).transpose(1, 2).reshape(x.shape)
 
 
+def _gaps(count: int) -> Any:
+    """Between this many points; at least one, to divide by."""
+    return torch.sym_max(count - 1, 1)
+
+
 @decomposition("affine_grid_generator")
 def affine_grid(theta: Tensor, size: Sequence[int], align: bool) -> Tensor:
     columns = theta.mT.reshape(size[0], theta.shape[2], *[1] * len(size[2:]), theta.shape[1])
     grid = columns[:, -1]
     for column, count in enumerate(reversed(size[2:])):
         doubled = torch.arange(1 - count, count, 2, dtype=theta.dtype, device=theta.device)
-        steps = doubled.div(torch.sym_max(count - 1, 1) if align else count)
+        steps = doubled / (_gaps(count) if align else count)
         grid = grid + steps.view(count, *[1] * (column + 1)) * columns[:, column]
     return grid
 
@@ -88,7 +93,7 @@ def fractional_max_pool(
     for axis in range(-spatial, 0):
         last, count, sample = x.shape[axis] - kernel[axis], counts[axis], samples[..., axis, None]
         places = torch.arange(count, device=x.device)
-        step = rounded(sample.new_full((), last).div(torch.sym_max(count - 1, 1)))
+        step = rounded(sample.new_full((), last) / _gaps(count))
         starts = rounded(rounded(places + sample) * step).long() - rounded(sample * step).long()
         starts = torch.where(places == count - 1, last, starts)
         starts = starts.view(*starts.shape[:-1], *[1] * (spatial + axis), count, *[1] * (-1 - axis))

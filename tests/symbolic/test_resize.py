@@ -92,3 +92,9 @@ def test_rounding_of_places_in_a_large_image_is_no_mismatch():
 def test_bytes(mode, antialias):
     image = torch.randint(256, (1, 3, 8, 17), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     check(lambda x: F.interpolate(x, (13, 6), mode=mode, antialias=antialias), (image, "b, 3, h, w"))
+
+
+def test_grid_sample_of_halves_is_no_mismatch():
+    check(
+        lambda x, grid: F.grid_sample(x, grid.sin(), align_corners=False), "1, 2, 90, 90:float16", "1, 9, 9, 2:float16"
+    )
