@@ -1,0 +1,1 @@
+"""Measures this exporter beside its peers. Run `python -m benchmarks --help`."""
