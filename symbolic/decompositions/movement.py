@@ -56,8 +56,8 @@ def arange_between(start: Any, end: Any, dtype: Any, layout: Any, device: Any) -
 
 @decomposition("fill.Scalar fill.Tensor")
 def fill(x: Tensor, value: Any) -> Tensor:
-    return aten.copy(
-        x, value if isinstance(value, Tensor) else aten.scalar_tensor(value, dtype=x.dtype, device=x.device)
+    return aten.copy.default(
+        x, value if isinstance(value, Tensor) else aten.scalar_tensor.default(value, dtype=x.dtype, device=x.device)
     )
 
 
@@ -68,7 +68,7 @@ def zero(x: Tensor) -> Tensor:
 
 @decomposition("new_full")
 def new_full(x: Tensor, sizes: Sequence[int], value: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
-    return aten.full(sizes, value, dtype=dtype or x.dtype, device=device or x.device)
+    return aten.full.default(sizes, value, dtype=dtype or x.dtype, device=device or x.device)
 
 
 @decomposition("full_like.default")
@@ -80,7 +80,7 @@ def full_like(x: Tensor, value: Any, dtype: Any, layout: Any, device: Any) -> Te
 
 def _filled_with(value: int) -> tuple[Callable[..., Tensor], ...]:
     def fresh(sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
-        return aten.full(sizes, value, dtype=dtype or torch.get_default_dtype(), device=device)
+        return aten.full.default(sizes, value, dtype=dtype or torch.get_default_dtype(), device=device)
 
     def new(x: Tensor, sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
         return new_full(x, sizes, value, dtype, layout, device)
