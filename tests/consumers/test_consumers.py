@@ -20,7 +20,11 @@ pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 STEPS = 8
-TEXTS = ["translate English to German: The house by the river is old, and it is wonderful.", "My favourite city is"]
+# No answer ends within the steps: transformers.js does not pad a finished row as `generate` does.
+TEXTS = [
+    "translate English to German: The house by the river is old, and it is wonderful.",
+    "translate English to French: My favourite city in the north of Spain is",
+]
 MODELS = {
     "embedder": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel"),
     "encoder": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "AutoModelForSequenceClassification"),
