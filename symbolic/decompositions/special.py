@@ -186,17 +186,16 @@ def _orthogonal(name: str, first: Callable[[Tensor], Tensor], step: Step, limits
         return torch.where(degree < 0, 0, torch.where(degree == 0, 1, torch.where(too_high, math.nan, current)))
 
 
-def _chebyshev(kind: str, slope: int, offset: int) -> None:
-    for prefix, place in (("", lambda x: x), ("shifted_", lambda x: 2 * x - 1)):
-        _orthogonal(
-            f"{prefix}chebyshev_polynomial_{kind}",
-            lambda x, place=place: slope * place(x) + offset,
-            lambda x, k, p, before, place=place: 2 * place(x) * p - before,
-        )
+def _chebyshev(name: str, place: Callable[[Tensor], Tensor]) -> None:
+    def of_kind(kind: str, slope: int, offset: int) -> None:
+        _orthogonal(f"{name}_{kind}", lambda x: slope * place(x) + offset, lambda x, k, p, q: 2 * place(x) * p - q)
+
+    for row in (("t", 1, 0), ("u", 2, 0), ("v", 2, -1), ("w", 2, 1)):
+        of_kind(*row)
 
 
-for _row in (("t", 1, 0), ("u", 2, 0), ("v", 2, -1), ("w", 2, 1)):
-    _chebyshev(*_row)
+_chebyshev("chebyshev_polynomial", lambda x: x)
+_chebyshev("shifted_chebyshev_polynomial", lambda x: 2 * x - 1)
 _HERMITE_LIMITS = {torch.float32: 128, torch.float64: 512}
 _orthogonal("hermite_polynomial_h", lambda x: 2 * x, lambda x, k, p, q: 2 * x * p - 2 * k * q, _HERMITE_LIMITS)
 _orthogonal("hermite_polynomial_he", lambda x: x, lambda x, k, p, q: x * p - k * q, _HERMITE_LIMITS)

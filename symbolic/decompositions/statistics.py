@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -30,6 +31,18 @@ def var_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Ten
 @formula("std_mean.correction")
 def std_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
     return std(x, dims, correction, keepdim), x.mean(listed(dims), keepdim)
+
+
+@formula("cov")
+def cov(x: Tensor, correction: int, frequencies: Tensor | None, importances: Tensor | None) -> Tensor:
+    rows = torch.atleast_2d(x)
+    weights = math.prod(
+        (each for each in (frequencies, importances) if each is not None), start=rows.new_ones(rows.size(1))
+    )
+    total = weights.sum()
+    freedom = total - correction * (1 if importances is None else (weights * importances).sum() / total)
+    deviations = rows - (rows * weights).sum(1, keepdim=True) / total
+    return (deviations @ (deviations * weights).T / freedom.clamp(min=0)).squeeze()
 
 
 @decomposition("nansum")

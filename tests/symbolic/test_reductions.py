@@ -87,6 +87,10 @@ def test_distances(function):
     check(function, "n, 4", "m, 4")
 
 
+def test_covariance_of_any_number_of_samples():
+    check(lambda x, w: (torch.cov(x), torch.cov(x, aweights=w.exp(), correction=0), torch.corrcoef(x)), "3, n=6", "n")
+
+
 def test_cdist_of_equal_rows_is_zero_without_a_tensor_of_differences():
     x = torch.randn(5, 64) * 10
     program = check(lambda x: torch.cdist(x, x), (x, "n, _"))
