@@ -99,7 +99,7 @@ class Lessons:
                 self._originals.setdefault(function, function.__code__)
         for function, code in self._originals.items():
             if code.co_filename in files:
-                self._replaced.update(map(id, _nested(code)))
+                self._replaced.update(map(id, nested_code(code)))
                 function.__code__ = self._rewrite(function, code, self._lines[code.co_filename])
         self._frames, self._wanted_everywhere, self.scouting = [], [], False
 
@@ -116,9 +116,9 @@ def _is_rewritten(code: CodeType) -> bool:
     return code.co_qualname.endswith(REWRITTEN)
 
 
-def _nested(code: CodeType) -> list[CodeType]:
-    return [code, *(inner for c in code.co_consts if isinstance(c, CodeType) for inner in _nested(c))]
+def nested_code(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for c in code.co_consts if isinstance(c, CodeType) for inner in nested_code(c))]
 
 
 def _encloses(outer: Any, inner: CodeType) -> bool:
-    return outer.co_filename == inner.co_filename and any(code is inner for code in _nested(outer))
+    return outer.co_filename == inner.co_filename and any(code is inner for code in nested_code(outer))

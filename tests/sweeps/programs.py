@@ -45,8 +45,9 @@ RAGGED = [
     "{M}.nonzero()[:, 1].float()", "e.unique()", "torch.tensor([n, {I}]).float()", "e.repeat(2)[:9]",
 ]  # fmt: skip
 INTEGERS = [
-    "n", "m", "k", "j", "1", "2", "3", "len(e)", "len({M})", "({I} + {I})", "({I} - {I})", "({I} * {I} % 7)", "({I} // 2)",
-    "min({I}, {I})", "max({I}, {I})", "int({M}.sum().item() % 4)", "int({I} / 2)", "math.ceil({I} / 3)", "(-{I} % 4)",
+    "n", "m", "k", "j", "1", "2", "3", "len(e)", "len({M})", "({I} + {I})", "({I} - {I})", "({I} * {I} % 7)",
+    "({I} // 2)", "min({I}, {I})", "max({I}, {I})",
+    "int({M}.sum().item() % 4)", "int({I} / 2)", "math.ceil({I} / 3)", "(-{I} % 4)",
     "{W}.numel()", "round({I} * 0.5)", "int(math.sqrt(n * m))", "abs({I})", "int(({M} > 0).sum())", "{W}.dim()",
     "({I} if {C} else {I})", "{M}.shape.numel()", "{M}.stride(0)",
 ]  # fmt: skip
@@ -63,7 +64,8 @@ SIMPLE = [
 ]  # fmt: skip
 LOOPS = [
     ("for i{d} in range({I} % 4):", "k = (k + i{d}) % 5"), ("for i{d} in range(n):", "{M}[i{d}] += v + i{d}"),
-    ("for r{d} in {M}.clone():", "v = (v + r{d}) % 6"), ("for i{d}, r{d} in enumerate({M}.t() + 0):", "a[:, i{d}] = r{d}"),
+    ("for r{d} in {M}.clone():", "v = (v + r{d}) % 6"),
+    ("for i{d}, r{d} in enumerate({M}.t() + 0):", "a[:, i{d}] = r{d}"),
     ("for p{d}, q{d} in zip(a + 0, b + 0):", "v = (p{d} - q{d} + v) % 4"), ("for _ in range(2):", "v = v + 1"),
     ("for r{d} in {M}.clone().split(2):", "v = r{d}.sum(0) % 3"), ("for t{d} in e[:3].tolist():", "v = (v + t{d}) % 5"),
 ]  # fmt: skip
@@ -148,6 +150,8 @@ def verdict(seed):
         exported = exporter.export(program, tuple(cases[0][0]), dynamic_axes=axes, verify=False)
     except exporter.ExportError as error:
         return "refused", str(error)
+    except Exception as error:
+        return "broken", repr(error)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     pinned = [f"{each.text} {each.detail}" for each in exported.ir.conditions if each.outcome == "pinned"]

@@ -52,7 +52,7 @@ def ragged_and_conditional(x):
 
 @loop
 def pairs(x):
-    found = [(a + b, i) for i, (a, b) in enumerate(zip(x, x[1:]))]
+    found = [(a + b, i) for i, (a, b) in enumerate(zip(x, x[1:] * 2))]
     return torch.stack([x.sum(0)] + [row * i for row, i in found])
 
 
