@@ -74,6 +74,12 @@ class CarriedValues:
     def holder(self, item: Any) -> Any:
         return self.tracer.slot(item) if isinstance(item, torch.Tensor) else item
 
+    def before_the_loop(self, slot: Slot) -> Content:
+        """That can no longer be read once the slot views one that holds a parameter."""
+        if any(id(owner) in self.carried for owner in slot.owners()):
+            self.on_conflict()
+        return self.memory.read(slot)
+
     def move(self, before: Any, seen: Seen) -> Any:
         """The variable that held `before` holds something else after the round."""
         carried = self.carried.get(id(self.holder(before)))
@@ -81,9 +87,7 @@ class CarriedValues:
             self.cover(carried, seen)
         else:
             first = self.tracer.filler(seen.item) if before is ABSENT else self.tracer.slot(before)
-            if any(id(owner) in self.carried for owner in first.owners()):
-                self.on_conflict()
-            initial = self.memory.read(first)
+            initial = self.before_the_loop(first)
             sample = seen.content if before is ABSENT else initial
             is_tensor = isinstance(seen.item, torch.Tensor)
             holder = (

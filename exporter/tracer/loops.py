@@ -188,8 +188,9 @@ class _Loop:
         )
         self.values.entangle_variables(start.journal.born)
         # Until the variables have slots of their own, a write through one looks like a write to what it first held.
-        for seen in ending.written if self.values.is_stable else ():
-            self.values.carry(seen.slot, self.memory.read(seen.slot), seen)
+        written = ending.written if self.values.is_stable else []
+        for seen, initial in [(seen, self.values.before_the_loop(seen.slot)) for seen in written]:
+            self.values.carry(seen.slot, initial, seen)
         for slot, stale in ending.stale:
             self.values.is_stable &= slot.held.stale is not None
             self.memory.put(slot, slot.held._replace(stale=stale))
