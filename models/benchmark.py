@@ -157,7 +157,8 @@ def t5_small(small: bool = False) -> Workload:
     def inputs(batch: int, tokens: int) -> Inputs:
         return _tokens(batch, tokens) | {"target": _ids(batch, tokens // 4)}
 
-    inner = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes))
+    config = transformers.T5Config(**sizes, attn_implementation="eager")  # with the default, dynamo fails
+    inner = transformers.T5ForConditionalGeneration(config)
     source = {0: "batch", 1: "tokens"}
     return _workload(inner, logits, inputs, input_ids=source, attention_mask=source, target={0: "batch", 1: "words"})
 
@@ -167,7 +168,8 @@ def whisper_tiny(small: bool = False) -> Workload:
     config = transformers.WhisperConfig(**sizes)
 
     def logits(model: Any, features: Tensor, target: Tensor) -> Tensor:
-        return model(input_features=features, decoder_input_ids=target, use_cache=False).logits
+        mask = torch.ones_like(target)  # without one, the legacy exporter fails
+        return model(features, decoder_input_ids=target, decoder_attention_mask=mask, use_cache=False).logits
 
     def inputs(batch: int, tokens: int) -> Inputs:
         features = torch.randn(batch, config.num_mel_bins, 2 * config.max_source_positions)
