@@ -1,4 +1,7 @@
-"""Loss functions. Those that PyTorch itself writes as a plain formula are traced through it."""
+"""Loss functions. Those that PyTorch itself writes as a plain formula are traced through it.
+
+A plain `decomposition` here is one whose kernel rounds to 16 bits at every step.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def huber_loss(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tenso
     return smooth_l1_loss(x, target, reduction, delta) * delta
 
 
-@formula("soft_margin_loss")
+@decomposition("soft_margin_loss")
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return _reduced((-x * target).exp().log1p(), reduction)
 
@@ -53,7 +56,7 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduc
     return _reduced(_weighted(losses, weight), reduction)
 
 
-@formula("binary_cross_entropy_with_logits")
+@decomposition("binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
     x: Tensor, target: Tensor, weight: Tensor | None, positive_weight: Tensor | None, reduction: int
 ) -> Tensor:
