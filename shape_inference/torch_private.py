@@ -100,8 +100,9 @@ def torch_decomposition(op: Any) -> Callable[..., Any] | None:
     return decomposition_table.get(op)
 
 
-def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    return module._parameters, module._buffers
+def tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """Where a module keeps the attributes that are not in its `__dict__`."""
+    return module._parameters, module._buffers, module._modules
 
 
 def storage_identity(tensor: torch.Tensor) -> int:

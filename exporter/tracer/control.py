@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from exporter.tracer import loops, numbers
+from exporter.tracer import loops, numbers, state
 from exporter.tracer.regions import Region
 from exporter.tracer.sequences import Sequence, is_varying
 from exporter.tracer.session import active, current
 from exporter.tracer.state import ABSENT
-from shape_inference import Expr, algebra
+from shape_inference import Expr, algebra, torch_private
 from shape_inference.subscripts import in_range
 from symbolic.scalars import KIND_DTYPES
 
@@ -38,16 +38,32 @@ def _cells(function: Any, names: Iterable[str]) -> list[Any]:
     return [cells[name] for name in names if name in cells]
 
 
-def statement(site: Hashable, body: Callable[[], Any], dead: tuple[str, ...], is_innermost: bool) -> Any:
-    return _region(site, body, _cells(body, dead), is_innermost)
+def statement(
+    site: Hashable, body: Callable[[], Any], dead: tuple[str, ...], is_innermost: bool, looks: Any = ()
+) -> Any:
+    """`looks` are the variables of which the body only reads some attributes."""
+    return _region(site, body, _cells(body, dead), is_innermost, looks)
 
 
-def _region(site: Hashable, body: Callable[[], Any], dead: list[Any], is_needed: bool) -> Any:
+def _roots(body: Any, looks: Any) -> list[Any]:
+    """Without this, a test of `self.flag` in a loop over the layers would snapshot all of them in each round."""
+    roots = [body]
+    for name, attributes in looks:
+        for cell in _cells(body, [name]):
+            (module,) = state.contents(cell)
+            tables = (vars(module), *torch_private.tables(module)) if isinstance(module, torch.nn.Module) else ()
+            found = [table[attribute] for attribute in attributes for table in tables if attribute in table]
+            if len(found) == len(attributes):
+                roots += [*found, state.Ignored(cell)]
+    return roots
+
+
+def _region(site: Hashable, body: Callable[[], Any], dead: list[Any], is_needed: bool, looks: Any = ()) -> Any:
     if not _is_exploring() or site in current().lessons.transparent:
         return body()
     tracer = current()
     if is_needed or site in tracer.lessons.awake:
-        return Region(tracer, site, body, [body], dead).run()
+        return Region(tracer, site, body, _roots(body, looks), dead).run()
     dormant = tracer.conditions.dormant
     dormant.append(site)
     try:

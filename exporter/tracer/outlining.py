@@ -19,7 +19,7 @@ from typing import Any
 from exporter.tracer import control
 from exporter.tracer.expressions import Expander
 from exporter.tracer.templates import expression, template
-from exporter.tracer.variables import Liveness, assigned, own_nodes
+from exporter.tracer.variables import Liveness, assigned, only_looked_into, own_nodes
 
 
 def _leaves_block(nodes: Iterable[ast.AST]) -> bool:
@@ -87,7 +87,7 @@ class Outliner:
     def _call(self, source: str, at: Any, dead: frozenset[str], regions_before: int, **parts: Any) -> list[ast.stmt]:
         self._lines.add(at.lineno)
         target = ast.unparse(at.target) if isinstance(at, ast.For) else ""  # a comprehension's loops share a place
-        site = f"{self._file}:{at.lineno}:{at.col_offset} {type(at).__name__} {target} {source}"
+        site = f"{self._file}:{at.lineno}:{at.col_offset} {type(at).__name__} {target} {source[:24]}"
         constants = {"SITE": site, "DEAD": tuple(sorted(dead)), "INNERMOST": regions_before == self._regions}
         self._regions += 1
         return template(source, at, **{key: ast.Constant(value) for key, value in constants.items()}, **parts)  # type: ignore[arg-type]
@@ -105,6 +105,7 @@ class Outliner:
             return template("pass", node)
         is_marked, before = self._is_marked(node), self._regions
         names, leaves = assigned([node]), _leaves_block([node])
+        looks = only_looked_into(node) if is_marked else ()
         helpers = self._expand_expressions(node) if is_marked else []
         if is_marked and isinstance(node, ast.For | ast.While):
             new = self._loop(node, in_loop, in_native_loop)
@@ -112,9 +113,8 @@ class Outliner:
             new = self._plain(node, in_loop, in_native_loop)
         if not is_marked or leaves:
             return helpers + new
-        call = self._call(
-            "CONTROL.statement(SITE, body_, DEAD, INNERMOST)", node, names - self._liveness.after[node], before
-        )
+        source = f"CONTROL.statement(SITE, body_, DEAD, INNERMOST, {looks!r})"
+        call = self._call(source, node, names - self._liveness.after[node], before)
         return self._closure("body", "", helpers + new, names, node) + call
 
     def _plain(self, node: Any, in_loop: bool, in_native_loop: bool) -> list[ast.stmt]:

@@ -34,6 +34,13 @@ _ATOMS = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, t
 _OPEN_LIBRARY_MODULES = ("collections", "types", "argparse")
 
 
+class Ignored:
+    """Among a snapshot's roots, something not to look into."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+
 class Attributes:
     """Some names of a module's globals, or an object's `__slots__`, seen as one holder."""
 
@@ -139,6 +146,7 @@ class Snapshot:
         self._empty: list[Any] = []
         self._seen: dict[int, Any] = {}
         self._globals: dict[int, set[str]] = {}
+        self._seen.update((id(root.item), root.item) for root in roots if type(root) is Ignored)
         pending = list(roots)
         while pending:
             item = pending.pop()

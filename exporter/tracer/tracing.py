@@ -105,7 +105,7 @@ class _Job:
     def _name_parts(self, root: torch.nn.Module) -> None:
         for path, module in root.named_modules():
             self.paths.setdefault(id(module), path)
-            for table in (*torch_private.tensor_tables(module), vars(module)):
+            for table in (*torch_private.tables(module), vars(module)):
                 self.owners.setdefault(id(table), path)
                 for key, item in table.items():
                     if isinstance(item, torch.Tensor):
