@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from exporter.ir.graph import Block, Node
-from shape_inference import Expr, Shape, Size, algebra
+from shape_inference import Expr, Shape, Size, algebra, symbols
 
 aten = torch.ops.aten
 _CONVOLUTIONS = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
@@ -30,11 +30,18 @@ class Certainties:
         elif node.op in _CONVOLUTIONS and node.outputs[0].shape and node.args[1].shape:
             self._nonzero.update(node.outputs[0].shape[2 - node.args[1].rank :])
         elif node.op is aten.scaled_dot_product_attention.default and node.args[1].shape and node.args[2].shape:
-            keys, values = (x.shape[-2] for x in node.args[1:3])
-            for term in _parts(keys, "add"):  # keys that were rotated have a length that came from broadcasting
-                same = values - (keys - term)
-                if isinstance(term, Expr) and term.depth > 1 and (same == 1 or same in term.symbols):
-                    self._simpler[term] = same
+            self._equate(*(x.shape[-2] for x in node.args[1:3]))  # rotated keys got their length by broadcasting
+
+    def _equate(self, a: Size, b: Size) -> None:
+        """Solves for the deepest term, if that gives a simpler one of the same symbols."""
+        terms = [term for term in _parts(a - b, "add") if isinstance(term, Expr)]
+        if terms:
+            term = max(terms, key=lambda each: each.depth)
+            known, same = term, term - (a - b)
+            if (-term).depth < term.depth:
+                known, same = -term, -same
+            if known.depth > getattr(same, "depth", 1) and symbols(same) <= known.symbols:
+                self._simpler[known] = same
 
     def simplified(self, shape: Shape | None) -> Shape | None:
         if shape is None or not self._simpler:

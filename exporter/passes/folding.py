@@ -49,7 +49,7 @@ def _is_foldable(op: Any) -> bool:
 
 
 def _bytes(x: Value) -> int:
-    return math.prod(shape_of(x)) * x.dtype.itemsize  # type: ignore[arg-type]
+    return math.prod(shape_of(x)) * x.dtype.itemsize
 
 
 def _freed(r: Rewriter, x: Value) -> float:

@@ -30,7 +30,7 @@ def fuse_gelu(r: Rewriter, out: Value) -> Value | None:
         (first, x), (second, gate) = scaled(r, a), scaled(r, b)
         for one, curve in operands(r, gate, "add") if outer * first * second == 0.5 else ():
             match r.made(curve):
-                case ("erf" | "tanh" as name, argument) if number(one) == 1:
+                case ("erf" | "tanh" as name, argument) if number(one) == 1 and isinstance(x, Value):
                     approximation, wanted = _GELU_ARGUMENTS[name]
                     found = _polynomial(r, argument, x, _DEEPEST_POLYNOMIAL)
                     if found is not None and _are_close(found.coef.tolist(), wanted):
@@ -41,7 +41,7 @@ def fuse_gelu(r: Rewriter, out: Value) -> Value | None:
 def _polynomial(r: Rewriter, y: Any, x: Value, depth: int) -> Any:
     """`y` as a polynomial in `x`, or None."""
     if y is x or number(y) is not None:
-        return Polynomial([0, 1] if y is x else [number(y)])
+        return Polynomial([0, 1] if y is x else [number(y) or 0])
     match r.made(y) if depth else ():
         case ("mul" | "div" | "pow.Tensor_Scalar" as name, a, b) | ("add" as name, a, b, 1):
             left, right = (_polynomial(r, each, x, depth - 1) for each in (a, b))
@@ -102,7 +102,7 @@ def _norm(r: Rewriter, x: Any, spread: Value, eps: float) -> Value | None:
             if sizes and _is_widened(r, base, x):
                 return r.emit(aten.rms_norm.default, base, sizes, None, eps)
         case ("var.correction", y, axes, 0, True) | ("var.dim", y, axes, False, True) if y is source:
-            if centred_over and _trailing(y, axes) == centred_over:
+            if source and centred_over and _trailing(source, axes) == centred_over:
                 return r.emit(aten.layer_norm.default, source, centred_over, None, None, eps)
     return None
 

@@ -75,7 +75,7 @@ def _has_equal_halves(r: Rewriter, table: Any) -> bool:
         return False
     depth = shape_of(table)[-1]
     for _ in range(_LONGEST_DERIVATION):
-        if table.shape[-1:] != (depth,) or not isinstance(depth, int) or depth % 2:
+        if shape_of(table)[-1:] != (depth,) or not isinstance(depth, int) or depth % 2:
             return False
         if table.constant is not None:
             if ("halves", table) not in r.memo:
@@ -92,11 +92,15 @@ def _has_equal_halves(r: Rewriter, table: Any) -> bool:
                 table = source
             case ("slice" | "narrow" | "select.int" | "index_select", source, axis, *_) if not is_last(axis, source):
                 table = source
-            case ("index", source, indices) if len(indices) < source.rank and indices[-1].dtype == torch.int64:
+            case ("index", source, indices) if len(indices) < source.rank and all(map(_is_positions, indices)):
                 table = source
             case _:
                 return False
     return False
+
+
+def _is_positions(index: Value | None) -> bool:
+    return index is None or index.dtype == torch.int64
 
 
 def _rotary(r: Rewriter, x: Any, cos: Any, sin: Any, *, interleaved: bool) -> Value | None:

@@ -13,9 +13,9 @@ _RESHAPES = "reshape unsqueeze squeeze squeeze.dim squeeze.dims flatten.using_in
 _RESHAPE_NAMES = frozenset(_RESHAPES.split())
 
 
-@rule(f"alias _to_copy expand expand_as repeat slice narrow {_RESHAPES}")
+@rule(f"alias expand expand_as repeat slice narrow {_RESHAPES}")
 def drop_unchanged(r: Rewriter, out: Value) -> Value | None:
-    """These change nothing if they change neither shape nor dtype."""
+    """These change nothing if they leave the shape as it is."""
     return r.made(out)[1]
 
 
@@ -29,7 +29,7 @@ def drop_neutral(r: Rewriter, out: Value) -> Value | None:
             return x
         case ("add" | "sub", Value() as x, other, _) if number(other) == 0 and not out.dtype.is_floating_point:
             return x
-        case (name, a, b) if "and" in name and out.dtype == torch.bool:
+        case (name, a, Value() as b) if "and" in name and out.dtype == torch.bool:
             return a if number(b) is True else b if number(a) is True else None
     return None
 

@@ -63,7 +63,11 @@ def _full_bias(g: Builder, mask: Value, batch: Size, rows: Size, columns: Size) 
 def _at_least_one(g: Builder, x: Value, doubtful: set[Size]) -> Value:
     """ONNX Runtime refuses attention over an empty batch or sequence."""
     missing = [algebra.maximum(1 - size, 0) if size in doubtful else 0 for size in x.sizes]
-    return x if all(size == 0 for size in missing) else g.Pad(x, [0] * x.rank + missing)
+    if all(size == 0 for size in missing):
+        return x
+    padded = g.Pad(x, [0] * x.rank + missing, shape=tuple(map(algebra.add, x.sizes, missing)))
+    padded.wire.declared = padded  # or the shape inference of Attention takes the unknown width for 0
+    return padded
 
 
 @symbolic("onnx_exporter::skip_norm")

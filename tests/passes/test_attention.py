@@ -11,7 +11,7 @@ LOWEST = torch.finfo(torch.float32).min
 HEADS = ["b, 2, s, 4", "b, 2, t, 4", "b, 2, t, 4"]
 KEEP = torch.tensor([[True, True, False, True, False], [False] * 5, [True] * 5])
 """For the example's b=3 and t=5; the second of the batch is masked throughout."""
-FREQUENCIES = noise(2)
+FREQUENCIES, PROJECTION = noise(2), noise(8, 3)
 
 
 def fused(function, *specs, **options):
@@ -146,11 +146,21 @@ def test_a_table_of_angles_is_looked_at(doubled):
     assert found["RotaryEmbedding"] == doubled
 
 
-def test_rotary_embedding_and_cache_are_fused_when_positions_are_cut_from_a_longer_tensor():
+@pytest.mark.parametrize("new", ["s=2", "1"])
+def test_rotary_embedding_and_cache_are_fused_when_positions_are_cut_from_a_longer_tensor(new):
     def function(x, positions, past):
         turns = torch.cat([positions[:, None, -x.shape[1] :, None] * FREQUENCIES] * 2, -1)
         key, value = torch.cat([past, rotated_halves(by_head(x), turns)], 2), torch.cat([past, by_head(x)], 2)
         return sdpa(by_head(x), key, value), key, value
 
-    found = fused(function, "b, s=2, 8", "b, total=5", "b, 2, past=3, 4")
+    found = fused(function, f"b, {new}, 8", "b, total=5", "b, 2, past=3, 4")
     assert (found["RotaryEmbedding"], found["Attention"], found["Pad"]) == (1, 1, 0)
+
+
+def test_only_keys_that_may_be_empty_are_padded():
+    def function(q, k):
+        keys = k.unflatten(2, (2, 4)).transpose(1, 2)
+        return sdpa(by_head(q), keys, keys).transpose(1, 2).flatten(2) @ PROJECTION
+
+    found = fused(function, "b, s, 8", "b, t, 8")
+    assert (found["Attention"], found["Pad"], found["Slice"]) == (1, 1, 0)
