@@ -54,7 +54,7 @@ class Conditions:
         lessons = self._lessons
         is_new = lessons.note(innermost.frame, outwards=not lessons.scouting)
         is_asleep = not lessons.scouting and bool(self.dormant)
-        lessons.awake.update(self.dormant)
+        lessons.awake.update(self.dormant[-1:])
         if is_asleep and not is_new and len(self.regions) > 1:
             raise Widen
         if is_new or is_asleep:
