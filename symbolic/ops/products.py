@@ -26,7 +26,15 @@ def matmul(g: Builder, a: Value, b: Value) -> Value:
         return broadcast_to(g, g.const(0, g.dtype), shape).shaped(shape)
     if b.rank == 1:
         return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=shape)
+    if shape is not None and b.rank == 2 and a.dtype == torch.float16 and _has_moved_batch(a):
+        # Fused with that Transpose, a float16 product with a weight crashes ONNX Runtime's CPU provider at loading.
+        return g.reshape(g.MatMul(g.Flatten(a, axis=a.rank - 1), b), shape)
     return g.MatMul(a, b, shape=shape)
+
+
+def _has_moved_batch(x: Value) -> bool:
+    node = x.wire.node
+    return x.rank > 2 and node is not None and node.op == "Transpose" and node.attributes["perm"][0] == 1
 
 
 @symbolic("linear")

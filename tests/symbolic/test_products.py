@@ -96,3 +96,8 @@ def test_grouped_product_with_idle_groups(shapes):
 
     others = [routed([0, 8, 8]), routed([0, 0, 8])]
     check(lambda a, b, ends: F.grouped_mm(a, b, offs=ends), *routed([4, 4, 8]), others=others)
+
+
+def test_a_half_product_after_a_transposed_batch_loads():
+    weight = torch.linspace(-1, 1, 96 * 96).reshape(96, 96).half()
+    check(lambda x: F.linear(x.transpose(0, 1), weight), "b, s, 96:float16")
