@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.ir.operators import invoke, tensors_of
+from exporter.ir.operators import tensors_of
 from exporter.lowering.translate import needs_rank
 from exporter.tracer import frames, views, writes
 from exporter.tracer.memory import Content, Slot
@@ -80,9 +80,11 @@ class Call:
 
     def result(self) -> Any:
         if self._result is NotImplemented:
+            shortcuts, args = self.tracer.lessons.shortcuts, writes.shielded(self.op, self.real_args)
             try:
-                self._result = invoke(self.op, self.op, writes.shielded(self.op, self.real_args))
+                self._result = shortcuts.result(self.op, args, [] if self.is_fixed else self._tensors)
             except Exception as error:
+                shortcuts.need_real_values()
                 self._pin_if_caught(type(error))
                 raise
             if self.tracer.has_complex:  # a lazy conjugate has no real view, and no node of its own

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from exporter.ir.graph import Condition, Control, Node, Origin
 from exporter.tracer import frames
 from exporter.tracer.session import Widen
-from shape_inference import Expr, Number, Symbol, Truth, algebra
+from shape_inference import Expr, Number, Symbol, Truth, algebra, symbols
 
 if TYPE_CHECKING:
     from exporter.tracer.regions import Region
@@ -30,6 +30,12 @@ class Conditions:
         self.witnesses: list[dict[Symbol, int]] = []
         self._last_place: tuple[FrameType, int] | None = None
 
+    def example(self, x: Number) -> Any:
+        """The value on this path, for what Python does next to depend on."""
+        if not symbols(x) <= self._lessons.axes:
+            self._lessons.shortcuts.need_real_values()
+        return self._recorder.number(x)
+
     def decide(self, condition: Truth, asker: FrameType | None = None) -> bool:
         """The answer on this path. The innermost region later replays itself with the other."""
         recorder, region = self._recorder, self.regions[-1]
@@ -37,7 +43,7 @@ class Conditions:
         if known is not None:
             return known
         assert isinstance(condition, Expr)
-        natural = bool(recorder.number(condition))
+        natural = bool(self.example(condition))
         raising = asker and frames.raising_answer(asker)
         if raising is not None and not frames.may_catch(recorder.root_frame, None):
             return self.require(condition if raising is False else algebra.negate(condition)) != raising
@@ -64,7 +70,7 @@ class Conditions:
         """The model raises unless this holds, so the file need not care. False if the example itself breaks it."""
         recorder = self._recorder
         known = recorder.facts.settle(condition)
-        if known is None and (recorder.number(condition) or not recorder.genuine):
+        if known is None and (self.example(condition) or not recorder.genuine):
             self.assumed(condition, recorder.origin())
             recorder.assume(condition, True)
             return True
@@ -74,7 +80,7 @@ class Conditions:
         """Whether an operator's own requirement holds; worth exploring only if the model would catch the error."""
         if isinstance(condition, Expr) and frames.may_catch(self._recorder.root_frame, error):
             return self.decide(condition)
-        return bool(self._recorder.number(condition)) or not self._recorder.genuine
+        return bool(self.example(condition)) or not self._recorder.genuine
 
     def assumed(self, condition: Any, origin: Origin) -> None:
         if not self._fixes_axis(condition, origin, "the model raises otherwise"):
@@ -120,13 +126,13 @@ class Conditions:
             if self._lessons.note(recorder.root_frame, outwards=False):
                 self._lessons.learnt(len(recorder.nodes))
         if self._lessons.scouting:
-            return recorder.number(x)
+            return self.example(x)
         if (choice := _constant_choice(x)) is not None:
             taken = choice.args[1 if self.decide(choice.args[0]) else 2]
             return self.pin(algebra.substitute(x, {choice: taken}), why)
         if x.kind is int and upper - lower < _FEW_VALUES:
             return self.choose(x, int(lower), int(upper))
-        number = recorder.number(x)
+        number = self.example(x)
         self.check(algebra.eq(x, number), why)
         return number
 

@@ -82,7 +82,7 @@ def _settled(site: Hashable, condition: Any) -> bool:
     if _is_open(condition):
         tracer, truth = current(), numbers.expression(condition)
         why = tracer.lessons.unrolled.get(site, f"the loop has not ended after {_MOST_GUARDED_ROUNDS} rounds")
-        tracer.conditions.check(truth if tracer.recorder.number(truth) else algebra.negate(truth), why)
+        tracer.conditions.check(truth if tracer.conditions.example(truth) else algebra.negate(truth), why)
     return bool(condition)
 
 

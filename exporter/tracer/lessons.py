@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from exporter.ir.graph import Condition
 from exporter.tracer import frames, numbers
 from exporter.tracer.session import Restart
+from exporter.tracer.shortcuts import Shortcuts
 from shape_inference import Symbol
 
 _CHEAP_TO_REDO = 100
@@ -32,6 +33,7 @@ class Lessons:
         """Loops that cannot be a `Loop`, and why."""
         self.plain_reads: set[Hashable] = set()
         """Lines at which a stand-in for a number was not accepted."""
+        self.shortcuts = Shortcuts()
         self.scouting = False
         self._rewrite = rewrite
         self._lines: dict[str, set[int]] = collections.defaultdict(set)
@@ -101,7 +103,7 @@ class Lessons:
             if code.co_filename in files:
                 self._replaced.update(map(id, nested_code(code)))
                 function.__code__ = self._rewrite(function, code, self._lines[code.co_filename])
-        self._frames, self._wanted_everywhere, self.scouting = [], [], False
+        self._frames, self._wanted_everywhere, self.scouting, self.shortcuts.taken = [], [], False, False
 
     def undo(self) -> None:
         for function, code in self._originals.items():

@@ -88,6 +88,7 @@ class _Loop:
 
     def run(self) -> None:
         conditions, lessons = self.tracer.conditions, self.tracer.lessons
+        lessons.shortcuts.need_real_values()
         logged = len(conditions.log)
         self.recorder.set_numbers({self.index: 0})
         for _ in range(_MOST_TRIES):

@@ -118,6 +118,8 @@ class Region(Checkpoint):
             except Exception as failure:
                 if self.tracer.lessons.explains(failure, self.tracer.recorder.root_frame):
                     raise Restart from None
+                if not frames.is_deliberate(failure):
+                    self.tracer.lessons.shortcuts.need_real_values()
                 error = failure
             break
         if self.tracer.lessons.scouting and not keep_if_straight:

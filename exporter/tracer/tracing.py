@@ -187,7 +187,8 @@ class _Job:
             self.snapshot.restore()
 
     def _look_for_carried_state(self) -> None:
-        self.lessons.scouting = True
+        self.lessons.scouting, self.lessons.shortcuts.taken = True, False
+        self.lessons.shortcuts.need_real_values()
         with self._tracer(sys._getframe()) as (tracer, params):
 
             def call() -> list[Slot]:

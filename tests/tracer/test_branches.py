@@ -270,3 +270,15 @@ def test_closures_decorators_and_private_names_survive_rewriting():
     before = Child.forward.__wrapped__.__code__
     check(Child(), "n, 4", others=SIGNS)
     assert Child.forward.__wrapped__.__code__ is before
+
+
+def test_a_question_after_repeated_large_layers_sees_real_values():
+    layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(3)))
+
+    def late(x):
+        positive = int((layers(x) > 0).sum())
+        return x * len(str(positive))
+
+    x = randn(2, 256)
+    program = exporter.export(late, (x,), verify=False)
+    assert torch.equal(program(x), x * 3)
