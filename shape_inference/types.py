@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any, NamedTuple, NoReturn
 
@@ -24,11 +25,11 @@ class TensorShape(tuple[Any, ...]):
         return len(self)
 
 
+@dataclasses.dataclass(frozen=True)
 class Unranked:
     """The shape of a tensor whose rank is an expression, or None if a rule cannot even tell that."""
 
-    def __init__(self, rank: Any = None) -> None:
-        self.rank = rank
+    rank: Any = None
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise RankNeeded

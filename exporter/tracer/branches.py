@@ -12,6 +12,7 @@ from exporter.ir.liveness import has_check
 from exporter.tracer import numbers
 from exporter.tracer.memory import DENSE, Content, Slot, entangle
 from exporter.tracer.pairing import Conflict, Pairing
+from exporter.tracer.recorder import type_key
 from exporter.tracer.state import ABSENT, Changes
 from shape_inference import Expr, Unranked, algebra, bounds, kind_of, layouts, symbols
 from shape_inference.intervals import hull
@@ -131,10 +132,11 @@ class _Merge:
         if needed:
             blocks = [Block([], own, [pair[index] for pair in reals]) for index, own in enumerate(nodes)]
             then, otherwise = blocks if decision.truth else blocks[::-1]
-            key = (Control.IF, decision.condition, *(tuple(b.nodes + b.results) for b in (then, otherwise)))
+            types = [(a.dtype, self._shape(a, b)) for a, b in reals]
+            contents = (tuple(block.nodes + block.results) for block in (then, otherwise))
+            key = (Control.IF, decision.condition, *contents, *(type_key(shape) for _, shape in types))
 
             def make() -> Node:
-                types = [(a.dtype, self._shape(a, b)) for a, b in reals]
                 node = recorder.typed(Control.IF, (decision.condition,), types, (then, otherwise))
                 node.origin = decision.origin
                 return node

@@ -14,6 +14,7 @@ from exporter.tracer import numbers
 from exporter.tracer.branches import common_list
 from exporter.tracer.memory import DENSE, Content, Slot, clock, entangle, make_rivals
 from exporter.tracer.pairing import Conflict
+from exporter.tracer.recorder import type_key
 from exporter.tracer.state import ABSENT
 from shape_inference import Symbol, Unranked, bounds, kind_of
 from shape_inference.intervals import hull
@@ -159,8 +160,8 @@ class CarriedValues:
             shape = tuple(a if a == b and a not in own else None for a, b in zip(old.shape, new.shape))
             covers = all(a == b or a in own for a, b in zip(old.shape, new.shape))
         if is_new or not covers:
-            real, described = holder.held.real, shape.shape if old.is_list else getattr(shape, "rank", shape)
-            self._set(carried, (type(shape), described), lambda: recorder.values([(old.dtype, shape)]), real)
+            real = holder.held.real
+            self._set(carried, type_key(shape), lambda: recorder.values([(old.dtype, shape)]), real)
             self.memory.put(holder, Content(carried.param, real, holder.link and holder.link.base.held.value))
 
     def _set(self, carried: Carried, described: Any, make: Callable[[], Any], real: Any) -> None:

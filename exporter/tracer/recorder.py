@@ -239,6 +239,11 @@ class Recorder:
         )
 
 
+def type_key(shape: Any) -> Hashable:
+    """A type may hold only under the facts of one path, so a node with another is another node."""
+    return ("list", shape.shape) if isinstance(shape, Value) else shape
+
+
 def _stem(value: Value) -> str:
     """What to call the only element of a tensor, so that a condition on it can be read."""
     op = getattr(value.node and value.node.op, "overloadpacket", None)

@@ -16,7 +16,7 @@ from exporter.tracer import control, frames, functions, metadata, numbers, routi
 from exporter.tracer.conditions import Conditions
 from exporter.tracer.lessons import Lessons
 from exporter.tracer.memory import Content, Memory, Slot
-from exporter.tracer.recorder import Recorder
+from exporter.tracer.recorder import Recorder, type_key
 from exporter.tracer.sequences import Sequence, Unmaterialized
 from exporter.tracer.session import Restart, active
 from exporter.tracer.tensor import Traced
@@ -145,7 +145,7 @@ class Tracer:
         """`result` is a list's value to take the type from, or a dtype and a shape."""
         values = tuple(self.memory.read(arg).value if isinstance(arg, Slot) else arg for arg in args)
         typed = (result.dtype, result) if isinstance(result, Value) else result
-        key = (op, values, result.type if isinstance(result, Value) else typed[0])
+        key = (op, values, typed[0], type_key(typed[1]))
         node = self.recorder.add(self.recorder.find(key, lambda: self.recorder.typed(op, values, [typed])), [real])
         return Slot(Content(node.outputs[0], real))
 
