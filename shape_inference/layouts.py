@@ -30,14 +30,11 @@ def axis_order(strides: Shape) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=1024)
-def reshaped(shape: Shape, layout: Layout, target: Shape) -> tuple[Truth, Layout] | None:
+def reshaped(shape: Shape, layout: Layout, target: Shape) -> tuple[Truth, Layout]:
     """When `reshape` gives a view rather than a copy, and the result's layout either way."""
     if layout.strides == dense(shape).strides:
         return True, Layout(dense(target).strides, layout.offset)
-    found = view_strides(shape, layout.strides, target)
-    if found is None:
-        return None
-    is_view, strides = found
+    is_view, strides = view_strides(shape, layout.strides, target)
     either = tuple(where(is_view, view, copy) for view, copy in zip(strides, dense(target).strides))
     return is_view, Layout(either, where(is_view, layout.offset, 0))
 

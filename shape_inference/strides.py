@@ -39,8 +39,8 @@ def is_contiguous(shape: Shape, strides: Shape, order: Sequence[int] | None = No
     return any_of(fits, *(eq(size, 0) for size in shape)) if order is None else fits
 
 
-def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Shape] | None:
-    """When a reshape to `target` is a view, and its strides then. None if the sizes are too tangled to tell."""
+def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Shape]:
+    """When a reshape to `target` is a view, and its strides then."""
     if strides == dense_strides(shape):
         return True, dense_strides(target)
     old = [(size, stride) for size, stride in zip(shape, strides) if size != 1]
@@ -48,8 +48,6 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Sh
     conditions, result = [], []
     while old:
         cut = _first_group([size for size, _ in old], new)
-        if cut is None:
-            return None
         condition, group = _regroup(old[: cut[0]], new[: cut[1]])
         conditions.append(condition)
         result += group
@@ -57,13 +55,13 @@ def view_strides(shape: Shape, strides: Shape, target: Shape) -> tuple[Truth, Sh
     return any_of(all_of(*conditions), *(eq(size, 0) for size in shape)), (*result, *[1] * len(new))
 
 
-def _first_group(old: list[Size], new: list[Size]) -> tuple[int, int] | None:
+def _first_group(old: list[Size], new: list[Size]) -> tuple[int, int]:
     """How many leading axes of each shape hold the same elements."""
     for i, j in itertools.product(range(1, len(old) + 1), range(1, len(new) + 1)):
         if prod(old[:i]) == prod(new[:j]):
             return i, j
     # The totals are equal, so axes that are provably the same at the end leave equal groups before them.
-    return next(((1, j) for j in range(1, len(new) + 1) if prod(old[1:]) == prod(new[j:])), None)
+    return next(((1, j) for j in range(1, len(new) + 1) if prod(old[1:]) == prod(new[j:])), (len(old), len(new)))
 
 
 def _regroup(old: list[tuple[Size, Size]], new: list[Size]) -> tuple[Truth, list[Size]]:
