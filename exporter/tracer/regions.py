@@ -169,6 +169,8 @@ class Region(Checkpoint):
                 return self.merge(decision, taken, other)
             except Conflict as conflict:
                 other.error = self._give_up(conflict)
+            except RuntimeError as error:  # a view could not be brought up to date at made-up sizes
+                other.error = self._give_up(Conflict(summary(error)))
         if taken.error is not None and other.error is not None:
             return other if _is_precondition(taken.error) else taken
         if taken.error is not None:
