@@ -177,7 +177,9 @@ def made_plain(tree: Any, kinds: Any, user: str) -> Any:
 
 
 class _Methods:
-    node: Node
+    """`isinstance(size, int)` falls back on `__class__`, so each class below claims to be Python's own."""
+
+    node: Any
 
     def __bool__(self) -> bool:
         truth = algebra.to_bool(self.node.current())
@@ -208,11 +210,11 @@ class _Methods:
     def __repr__(self) -> str:
         return format(self)
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, ndigits: Any = None) -> Any:
         x = self.node.current()
-        if digits is None or (kind_of(x) is not float and digits >= 0):
+        if ndigits is None or (kind_of(x) is not float and ndigits >= 0):
             return wrap(algebra.rounded("round", x))
-        return round(_pin(x, "rounding to digits"), digits)
+        return round(_pin(x, "rounding to digits"), ndigits)
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -309,12 +311,12 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 
 
 class Int(_Methods, torch.SymInt):
-    __class__ = property(lambda self: int)  # type: ignore[assignment]
+    __class__ = property(lambda self: int)
     __index__ = _Methods.__int__
 
 
 class Float(_Methods, torch.SymFloat):
-    __class__ = property(lambda self: float)  # type: ignore[assignment]
+    __class__ = property(lambda self: float)
 
 
 class NumpyFloat(Float):
@@ -322,7 +324,7 @@ class NumpyFloat(Float):
 
 
 class Bool(_Methods, torch.SymBool):
-    __class__ = property(lambda self: bool)  # type: ignore[assignment]
+    __class__ = property(lambda self: bool)
     __index__ = _Methods.__int__
 
 

@@ -45,7 +45,7 @@ class Shortcuts:
         return result
 
 
-def _described(arg: Any) -> Hashable:
+def _described(arg: Any) -> Any:
     if isinstance(arg, torch.Tensor):
         return arg.shape, arg.stride(), arg.dtype, arg.device
     return tuple(map(_described, arg)) if type(arg) is tuple else (type(arg), arg)
