@@ -23,6 +23,7 @@ try:
     no_torch_function = _C._disabled_torch_function_impl
     forbid_storage_access = _C._set_storage_access_error_msg
     pad_sequence = _C._nn.pad_sequence
+    infer_size = _C._infer_size
     shares_storage = _C._is_alias_of
     any_autocast_enabled = _C._is_any_autocast_enabled
     below_autograd = _C._AutoDispatchBelowADInplaceOrView

@@ -190,6 +190,7 @@ def test_a_model_that_cannot_be_exported_says_why(x, model, message):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
 def test_torchscript_is_refused_by_name(x):
     with pytest.raises(UnsupportedError, match="TorchScript"):
         exporter.export(torch.jit.script(nn.ReLU()), x)

@@ -19,8 +19,9 @@ import torch
 from exporter.tracer import control, functions, numbers
 from exporter.tracer.sequences import Sequence, is_varying
 from exporter.tracer.session import active, current
-from shape_inference import Expr, algebra, kind_of
+from shape_inference import Expr, algebra, kind_of, torch_private
 from shape_inference.expr import FLOAT_FUNCTIONS
+from shape_inference.rules.elementwise import broadcast_shapes
 from shape_inference.rules.movement import range_length
 
 _LIFTED: dict[int, Callable[..., Any]] = {}
@@ -59,7 +60,7 @@ def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for kinds in (bool, int | float):
         try:
             return function(*args, **kwargs)
-        except TypeError as error:
+        except (TypeError, RuntimeError) as error:
             if not numbers.was_rejected(error):
                 raise
         args, kwargs = numbers.made_plain((args, kwargs), kinds, f"{function.__name__}()")
@@ -236,6 +237,11 @@ def _legacy_constructor(original: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(args[0], list | tuple) and type(args[0]) is not torch.Size:
         return torch.tensor(args[0], dtype=dtype)
     return torch.empty(*args, dtype=dtype)
+
+
+@_lifts(torch_private.infer_size)
+def _infer_size(_: Any, *shapes: Any) -> Any:
+    return torch.Size(map(numbers.wrap, broadcast_shapes(*(tuple(map(numbers.expression, shape)) for shape in shapes))))
 
 
 @_lifts(torch.tensor, torch.as_tensor)

@@ -17,7 +17,7 @@ from exporter.tracer import frames
 from exporter.tracer.session import active, current
 from shape_inference import Expr, Number, algebra, evaluate, kind_of, torch_private
 
-_OWN_CLASS = re.compile(r"\b(Int|Float|NumpyFloat|Bool)\b")
+_OWN_CLASS = re.compile(r"\b(Int|Float|NumpyFloat|Bool|Sequence|GrowingList)\b")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -165,8 +165,8 @@ class Unhashable(TypeError):
 
 
 def was_rejected(error: BaseException) -> bool:
-    """Whether compiled code turned down one of the classes below where it wanted a real number."""
-    return type(error) is TypeError and _OWN_CLASS.search(str(error)) is not None
+    """Whether compiled code turned down a symbolic number or list where it wanted a real one."""
+    return type(error) in (TypeError, RuntimeError) and _OWN_CLASS.search(str(error)) is not None
 
 
 def made_plain(tree: Any, kinds: Any, user: str) -> Any:

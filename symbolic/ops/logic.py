@@ -138,10 +138,18 @@ def clamp(g: Builder, x: Value, low: Operand | None, high: Operand | None = None
     # Clip ignores a limit of NaN, turns infinity finite if a limit is absent, and fails to load after some Relus.
     if least is not None and most is not None and least <= most and x.dtype in (torch.float32, torch.float16):
         return g.Clip(x, least, most)
-    x = x if low is None else maximum(g, x, low)
-    return x if high is None else minimum(g, x, high)
+    x = x if low is None else maximum(g, x, _limit(low, x.dtype, "min"))
+    return x if high is None else minimum(g, x, _limit(high, x.dtype, "max"))
+
+
+def _limit(limit: Operand, dtype: torch.dtype, side: str) -> Operand:
+    """A limit that a small integer cannot hold wraps around in some releases of PyTorch and saturates in others."""
+    if not isinstance(limit, int) or dtype.is_floating_point or dtype == torch.bool:
+        return limit
+    furthest = torch.tensor(getattr(torch.iinfo(dtype), side), dtype=dtype)
+    return int(furthest.clamp_min(limit) if side == "min" else furthest.clamp_max(limit))
 
 
 @symbolic("clamp_max")
 def clamp_max(g: Builder, x: Value, high: Operand) -> Value:
-    return minimum(g, x, high)
+    return clamp(g, x, None, high)
