@@ -32,9 +32,10 @@ _FUSIONS = [
     scores.recognise_attention,
     attention.fuse_attention,
 ]
+_FOR_CPU = [merging.merge_slices, merging.fuse_skip_norm, merging.keep_bias_apart]
 _MERGES = {
-    "portable": [merging.merge_slices],
-    "onnxruntime-cpu": [merging.merge_slices, merging.fuse_skip_norm, merging.keep_bias_apart],
+    "portable": _FOR_CPU,
+    "onnxruntime-cpu": _FOR_CPU,
     "onnxruntime-cuda": [merging.merge_slices, merging.fuse_skip_norm, merging.pack_projections],
 }
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+import numpy
 import torch
 
 from exporter.ir.operators import invoke
@@ -36,13 +37,19 @@ class Shortcuts:
             return invoke(op, op, args)
         key = (op, _described(args))
         if key in self._types:
-            shape, strides, dtype, device = self._types[key]
             self.taken = True
-            return torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
+            return _zeros(*self._types[key])
         result = invoke(op, op, args)
         if _is_replaceable(op, result, operands):
             self._types[key] = (result.shape, result.stride(), result.dtype, result.device)
         return result
+
+
+def _zeros(shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """NumPy's zeros take no memory until they are written, which these never are."""
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides))
+    storage = torch.from_numpy(numpy.zeros(span * dtype.itemsize, numpy.uint8))
+    return storage.view(dtype).to(device).as_strided(shape, strides)
 
 
 def _described(arg: Any) -> Any:
