@@ -7,12 +7,12 @@ from exporter.errors import ExportError, ExportWarning, ParityError, Unsupported
 
 if TYPE_CHECKING:
     from exporter import testing
-    from exporter.api import export
-    from exporter.axes import ANY_RANK
-    from exporter.checking import check
-    from exporter.custom import decomposition, shape_rule, symbolic_function
+    from exporter.api.check import check
+    from exporter.api.custom_ops import decomposition, shape_rule, symbolic_function
+    from exporter.api.export import export
+    from exporter.api.program import Program
+    from exporter.model.dynamic_axes import ANY_RANK
     from exporter.parity import ParityReport
-    from exporter.program import Program
 
 __all__ = [
     "ANY_RANK",
@@ -33,14 +33,14 @@ __all__ = [
 
 # Loaded on first use, so that the command line can answer `--help` without importing torch.
 _HOMES = {
-    "ANY_RANK": "exporter.axes",
+    "ANY_RANK": "exporter.model.dynamic_axes",
     "ParityReport": "exporter.parity",
-    "Program": "exporter.program",
-    "check": "exporter.checking",
-    "decomposition": "exporter.custom",
-    "export": "exporter.api",
-    "shape_rule": "exporter.custom",
-    "symbolic_function": "exporter.custom",
+    "Program": "exporter.api.program",
+    "check": "exporter.api.check",
+    "decomposition": "exporter.api.custom_ops",
+    "export": "exporter.api.export",
+    "shape_rule": "exporter.api.custom_ops",
+    "symbolic_function": "exporter.api.custom_ops",
 }
 
 

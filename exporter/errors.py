@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from exporter.api.program import Program
     from exporter.parity import ParityReport
-    from exporter.program import Program
 
 
 class ExportError(Exception):

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from exporter import options, saving
-from exporter.api import export
+from exporter.api import options
+from exporter.api.export import export
+from exporter.api.program import Program
 from exporter.errors import ParityError
-from exporter.models import evaluating
+from exporter.model.unwrap import evaluating
+from exporter.onnx_file import saving
 from exporter.parity import Effort, verify
-from exporter.program import Program
 from exporter.runtime import check_providers
 
 

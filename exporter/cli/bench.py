@@ -14,7 +14,7 @@ import torch
 from exporter.cli.facts import read_facts
 from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
 from exporter.cli.terminal import Result, Row, Terminal
-from exporter.flat import FlatModel
+from exporter.model.flat_model import FlatModel
 from exporter.runtime import Session, available_providers, check_providers
 from exporter.runtime.tensors import to_ort
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from exporter.checking import check
+from exporter.api.check import check
 from exporter.cli.facts import read_facts
 from exporter.cli.layers import layer_errors
 from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable

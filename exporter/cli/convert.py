@@ -11,16 +11,17 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from exporter import saving, shrink, wire
-from exporter.api import export
+from exporter import shrink
+from exporter.api.export import export
+from exporter.api.program import Program
 from exporter.cli.facts import read_facts
 from exporter.cli.loading import files_of, flatten, load_bundle, require_runnable
 from exporter.cli.outcome import Outcome, Shrinkage, summarise
 from exporter.cli.report import write_report
 from exporter.cli.terminal import Result, Terminal
 from exporter.errors import ParityError, UnsupportedError, UsageError
+from exporter.onnx_file import protobuf_stream, saving
 from exporter.parity.compare import compare_all
-from exporter.program import Program
 from exporter.runtime import Session
 from exporter.sources import Bundle, Component
 
@@ -160,7 +161,7 @@ class _Job:
         for each in differences:
             if each.name in floats and not each.problem and not math.isfinite(each.error):
                 raise ParityError(f"In {method}, {each.name} has NaN or infinity where PyTorch has none. Use float32.")
-        size = program.proto.ByteSize() + wire.size_of([*program.weights.values()])
+        size = program.proto.ByteSize() + protobuf_stream.size_of([*program.weights.values()])
         self.shrinkages[name] = Shrinkage(method, size, runs[0], max(differences, key=lambda each: each.error), kept)
         return draft
 

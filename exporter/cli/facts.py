@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from exporter.cli.terminal import Row, byte_size, labelled
 from exporter.errors import UsageError
-from exporter.nesting import all_graphs
+from exporter.onnx_file.subgraphs import all_graphs
 
 _CHECK = "check failed"
 _LARGEST_LISTED = 10

@@ -14,9 +14,9 @@ from typing import Any
 import onnx
 import torch
 
-from exporter import saving
-from exporter.flat import FlatModel
 from exporter.ir.graph import Origin
+from exporter.model.flat_model import FlatModel
+from exporter.onnx_file import saving
 from exporter.parity import NodeError
 from exporter.parity.compare import compare
 from exporter.runtime import RunError, Session

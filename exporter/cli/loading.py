@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-from exporter.checking import match_inputs
+from exporter.api.check import match_inputs
 from exporter.cli.facts import Facts
 from exporter.cli.terminal import Terminal
 from exporter.errors import UsageError
-from exporter.flat import FlatModel, Request
+from exporter.model.flat_model import FlatModel, Request
 from exporter.sources import Bundle, Component, infer_example, is_library_source, load_library_source, saved
 from exporter.sources.checkpoints import load_weights
 from exporter.sources.code import build_model

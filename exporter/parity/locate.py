@@ -15,12 +15,12 @@ from exporter.ir import interpret
 from exporter.ir.graph import Control, Graph, Node, Value
 from exporter.ir.operators import invoke, signature, tensors_of
 from exporter.lowering import Lowered, lower, lower_node
+from exporter.onnx_file.saving import staged
 from exporter.parity.compare import compare, compare_all
 from exporter.parity.report import Difference, NodeError
 from exporter.parity.rounding import FINE, ORDERING, Shake, explains
+from exporter.python.preserve import preserved
 from exporter.runtime import Session
-from exporter.saving import staged
-from exporter.tracer import preserved
 
 ROUNDS_PER_NODE = 4
 REDRAWS = 16

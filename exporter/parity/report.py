@@ -10,7 +10,7 @@ from exporter.errors import ParityError
 from exporter.ir.graph import Origin
 
 if TYPE_CHECKING:
-    from exporter.program import Program
+    from exporter.api.program import Program
 
 Verdict = Literal["match", "rounding", "random", "check", "limit", "skipped", "mismatch"]
 """match: within the tolerance. rounding: beyond it, through magnified rounding or the order of equal values.

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from exporter.axes import sizes_of
 from exporter.errors import ExportError, UsageError
-from exporter.flat import FlatModel
 from exporter.ir.graph import Graph
+from exporter.model.dynamic_axes import sizes_of
+from exporter.model.flat_model import FlatModel
+from exporter.model.signature import output_name
 from exporter.parity.compare import compare_all
 from exporter.parity.diagnose import Diagnosis, Tensors
 from exporter.parity.locate import Build
@@ -24,7 +25,6 @@ from exporter.parity.report import ParityReport, Trial, Verdict
 from exporter.parity.sizes import Effort, Planner, Probe
 from exporter.parity.values import derive
 from exporter.runtime import RunError, Session
-from exporter.signature import output_name
 from shape_inference import Shape, evaluate
 
 MOST_WITNESSES = 8

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from exporter.nesting import subgraphs
+from exporter.onnx_file.subgraphs import subgraphs
 from exporter.shrink.model import Model, is_weight, replace_nodes
 from exporter.shrink.ranges import Feeds, measure_peaks
 

@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 import torch
 
-from exporter.nesting import all_graphs, subgraphs
+from exporter.onnx_file.subgraphs import all_graphs, subgraphs
 
 # Smaller constants are scales, offsets and epsilons: they take no room, and their precision matters.
 _MIN_WEIGHT_SIZE = 1024
 
 
 class Model:
-    """`proto` is a copy. `weights` are further initializers, as `exporter.saving` takes them, and are never written."""
+    """`proto` is a copy. `weights` are further initializers, as `saving` takes them, and are never written."""
 
     def __init__(self, proto: onnx.ModelProto, weights: Mapping[str, torch.Tensor]) -> None:
         self.proto = copy.deepcopy(proto)

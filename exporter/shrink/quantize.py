@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from exporter.nesting import all_graphs
+from exporter.onnx_file.subgraphs import all_graphs
 from exporter.shrink.model import Model, is_weight, replace_nodes
 
 _DOMAIN = "com.microsoft"

@@ -11,9 +11,9 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from exporter.nesting import subgraphs
+from exporter.onnx_file.saving import staged
+from exporter.onnx_file.subgraphs import subgraphs
 from exporter.runtime import Session
-from exporter.saving import staged
 from exporter.shrink.model import Model
 
 Feeds = Mapping[str, torch.Tensor]

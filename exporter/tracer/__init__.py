@@ -1,7 +1,6 @@
 """Records what a model does as IR, by running it eagerly on tensors whose sizes are symbolic."""
 
 from exporter.tracer import indexing
-from exporter.tracer.state import preserved
 from exporter.tracer.tracing import Input, trace
 
-__all__ = ["Input", "indexing", "preserved", "trace"]
+__all__ = ["Input", "indexing", "trace"]

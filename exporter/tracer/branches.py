@@ -9,11 +9,11 @@ import torch
 
 from exporter.ir.graph import Block, Condition, Control, Node, Value
 from exporter.ir.liveness import has_check
+from exporter.python.snapshot import ABSENT, Changes
 from exporter.tracer import numbers
 from exporter.tracer.memory import DENSE, Content, Slot, entangle
 from exporter.tracer.pairing import Conflict, Pairing
 from exporter.tracer.recorder import type_key
-from exporter.tracer.state import ABSENT, Changes
 from shape_inference import Expr, Unranked, algebra, bounds, kind_of, layouts, symbols
 from shape_inference.intervals import hull
 from shape_inference.strides import Layout

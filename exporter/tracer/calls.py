@@ -10,7 +10,8 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.operators import tensors_of
 from exporter.lowering.translate import needs_rank
-from exporter.tracer import frames, views, writes
+from exporter.python import frames
+from exporter.tracer import views, writes
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.recorder import SMALL_CONSTANT
 from shape_inference import Expr, torch_private

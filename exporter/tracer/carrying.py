@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from exporter.ir.graph import Binding, Value
+from exporter.python.snapshot import ABSENT
 from exporter.tracer import numbers
 from exporter.tracer.branches import common_list
 from exporter.tracer.memory import DENSE, Content, Slot, clock, entangle, make_rivals
 from exporter.tracer.pairing import Conflict
 from exporter.tracer.recorder import type_key
-from exporter.tracer.state import ABSENT
 from shape_inference import Symbol, Unranked, bounds, kind_of
 from shape_inference.intervals import hull
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from exporter.ir.graph import Node
-from exporter.tracer import memory, state
+from exporter.python import snapshot as state
+from exporter.tracer import memory
 from shape_inference import Facts
 
 if TYPE_CHECKING:

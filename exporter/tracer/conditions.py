@@ -6,7 +6,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from exporter.ir.graph import Condition, Control, Node, Origin
-from exporter.tracer import frames
+from exporter.python import frames
 from exporter.tracer.session import Widen
 from shape_inference import Expr, Number, Symbol, Truth, algebra, symbols
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from exporter.tracer import loops, numbers, state
+from exporter.python import snapshot as state
+from exporter.python.snapshot import ABSENT
+from exporter.tracer import loops, numbers
 from exporter.tracer.regions import Region
 from exporter.tracer.sequences import Sequence, is_varying
 from exporter.tracer.session import active, current
-from exporter.tracer.state import ABSENT
 from shape_inference import Expr, algebra, torch_private
 from shape_inference.subscripts import in_range
 from symbolic.scalars import KIND_DTYPES

@@ -6,7 +6,8 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from exporter.ir.graph import Value
-from exporter.tracer import frames, state
+from exporter.python import frames
+from exporter.python import snapshot as state
 from exporter.tracer.branches import common_list
 from exporter.tracer.lists import Form, GrowingList
 

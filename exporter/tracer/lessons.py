@@ -12,7 +12,8 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn
 
 from exporter.ir.graph import Condition
-from exporter.tracer import frames, numbers
+from exporter.python import frames
+from exporter.tracer import numbers
 from exporter.tracer.session import Restart
 from exporter.tracer.shortcuts import Shortcuts
 from shape_inference import Symbol

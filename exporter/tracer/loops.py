@@ -11,7 +11,9 @@ import torch
 
 from exporter.ir.graph import Block, Condition, Control, Value
 from exporter.ir.interpret import Interpreter
-from exporter.tracer import numbers, state
+from exporter.python import snapshot as state
+from exporter.python.snapshot import ABSENT
+from exporter.tracer import numbers
 from exporter.tracer.carrying import Carried, CarriedValues, Seen, or_zero, shape_after
 from exporter.tracer.checkpoint import Checkpoint, Side
 from exporter.tracer.growth import grown_lists, replace_list
@@ -20,7 +22,6 @@ from exporter.tracer.memory import Content, Slot
 from exporter.tracer.pairing import Conflict, Pairing
 from exporter.tracer.regions import Decision, Region, summary
 from exporter.tracer.session import Restart
-from exporter.tracer.state import ABSENT
 from shape_inference import Size, Symbol, Truth, algebra
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy
 import torch
 
-from exporter.tracer import frames
+from exporter.python import frames
 from exporter.tracer.session import active, current
 from shape_inference import Expr, Number, algebra, evaluate, kind_of, torch_private
 

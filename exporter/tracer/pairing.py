@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from exporter.tracer import numbers, state
+from exporter.python import snapshot as state
+from exporter.python.snapshot import ABSENT
+from exporter.tracer import numbers
 from exporter.tracer.sequences import Sequence
-from exporter.tracer.state import ABSENT
 
 Combine = Callable[[Any, Any], Any]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)

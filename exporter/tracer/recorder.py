@@ -13,7 +13,7 @@ import torch
 
 from exporter.ir.graph import Binding, Block, Control, Node, Origin, Value, leaves, map_args
 from exporter.ir.interpret import read
-from exporter.tracer import frames
+from exporter.python import frames
 from shape_inference import AtMost, Expr, Facts, RankNeeded, Symbol, Unranked, algebra, bounds, symbols
 from shape_inference.expr import remember
 from shape_inference.registry import Rule

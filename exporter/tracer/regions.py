@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exporter.errors import ExportError
 from exporter.ir.graph import Origin
-from exporter.tracer import frames, state
+from exporter.python import frames
+from exporter.python import snapshot as state
 from exporter.tracer.branches import merge_sides
 from exporter.tracer.checkpoint import Checkpoint, Side
 from exporter.tracer.pairing import Conflict

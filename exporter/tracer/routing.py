@@ -11,7 +11,8 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.operators import invoke, signature
 from exporter.lowering.translate import COMPLEX_PRIMITIVES
-from exporter.tracer import frames, numbers, regions, sequences, views, writes
+from exporter.python import frames
+from exporter.tracer import numbers, regions, sequences, views, writes
 from exporter.tracer.calls import Call, traits
 from exporter.tracer.memory import Content, Slot
 from shape_inference import Expr, algebra, torch_private

@@ -9,7 +9,8 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
-from exporter.tracer import frames, metadata, numbers
+from exporter.python import frames
+from exporter.tracer import metadata, numbers
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.session import current
 from exporter.tracer.tensor import method

@@ -11,7 +11,8 @@ from exporter.errors import UnsupportedError
 from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.interpret import run
 from exporter.ir.liveness import prune, reads
-from exporter.tracer import state
+from exporter.python import snapshot as state
+from exporter.python.preserve import random_state_kept
 from exporter.tracer.memory import Content, Slot
 from shape_inference import Symbol
 
@@ -88,7 +89,7 @@ def refuse_carried_state(
 
     def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:
         block = Block([*params, *opaque], tracer.recorder.nodes, outputs, input_bindings(params))
-        with state.random_state_kept():
+        with random_state_kept():
             return run(Graph(prune(block)), [*examples, *held])
 
     def is_read(position: int) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.tracer import frames, numbers
+from exporter.python import frames
+from exporter.tracer import numbers
 from exporter.tracer.memory import Slot
 from exporter.tracer.session import active
 from shape_inference import torch_private

@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Control, Value
 from exporter.ir.operators import in_schema_order
-from exporter.tracer import control, frames, functions, metadata, numbers, routing, views
+from exporter.python import frames
+from exporter.tracer import control, functions, metadata, numbers, routing, views
 from exporter.tracer.conditions import Conditions
 from exporter.tracer.lessons import Lessons
 from exporter.tracer.memory import Content, Memory, Slot

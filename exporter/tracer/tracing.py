@@ -14,7 +14,10 @@ import torch
 from exporter.errors import ExportError, UnsupportedError
 from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.liveness import without_repeats
-from exporter.tracer import frames, higher_order, state, streaming, views
+from exporter.python import frames
+from exporter.python import snapshot as state
+from exporter.python.preserve import random_state_kept
+from exporter.tracer import higher_order, streaming, views
 from exporter.tracer.lessons import Lessons
 from exporter.tracer.memory import Content, Slot
 from exporter.tracer.recorder import Recorder
@@ -181,7 +184,7 @@ class _Job:
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
         try:
-            with state.random_state_kept():
+            with random_state_kept():
                 yield
         finally:
             self.snapshot.restore()

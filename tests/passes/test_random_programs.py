@@ -7,8 +7,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from exporter.api.options import TARGETS
 from exporter.ir.interpret import run
-from exporter.options import TARGETS
 from tests.support.graphs import noise
 from tests.support.ops import check
 

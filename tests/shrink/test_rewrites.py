@@ -4,8 +4,8 @@ import onnx
 import pytest
 import torch
 
+from exporter.onnx_file.saving import serialize
 from exporter.runtime import Session
-from exporter.saving import serialize
 from exporter.shrink import Model, quantize, to_float16
 
 IN_BRANCHES = """

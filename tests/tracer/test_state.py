@@ -9,6 +9,7 @@ from torch import nn, ones, randn
 from torch.utils.checkpoint import checkpoint
 
 import exporter
+from exporter.python.preserve import preserved
 from tests.support.ops import check
 
 
@@ -96,7 +97,7 @@ def test_a_counter_that_nothing_reads_is_no_state():
 def test_weights_that_the_model_writes_are_put_back():
     table = nn.Embedding(5, 3, max_norm=0.5)
     before = table.weight.clone()
-    with exporter.tracer.preserved(table):
+    with preserved(table):
         table(torch.tensor([1, 2]))
         assert not torch.equal(table.weight, before)
     assert torch.equal(table.weight, before)

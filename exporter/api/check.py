@@ -10,13 +10,14 @@ from typing import Any
 
 import onnx
 
-from exporter import options, saving
-from exporter.axes import input_shapes
+from exporter.api import options
+from exporter.api.program import Program
 from exporter.errors import UsageError, suggest
-from exporter.flat import FlatModel, Request
-from exporter.models import evaluating, unwrap
+from exporter.model.dynamic_axes import input_shapes
+from exporter.model.flat_model import FlatModel, Request
+from exporter.model.unwrap import evaluating, unwrap
+from exporter.onnx_file import saving
 from exporter.parity import Effort, ParityReport, verify
-from exporter.program import Program
 from exporter.runtime import RunError, Session, check_providers
 
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import operator
-import random
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy
 import torch
 
-from exporter.tracer import frames, higher_order
-from shape_inference import torch_private
+from exporter.python import frames
 
 
 class _Absent:
@@ -106,7 +102,7 @@ def _same(a: Any, b: Any) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_open(kind: type) -> bool:
     """Loggers, locks and the like belong to the process rather than to the model."""
-    if str(kind.__module__).startswith(("exporter.tracer", "exporter.ir", "shape_inference")):
+    if str(kind.__module__).startswith(("exporter.tracer", "exporter.python", "exporter.ir", "shape_inference")):
         return issubclass(kind, list)  # the tracer's lists hold the model's data
     package = str(kind.__module__).partition(".")[0]
     return not issubclass(kind, type) and (package not in sys.stdlib_module_names or package in _OPEN_LIBRARY_MODULES)
@@ -218,69 +214,3 @@ class Snapshot:
 def apply(changes: Changes) -> None:
     for holder, new in changes.values():
         fill(holder, new)
-
-
-@contextlib.contextmanager
-def random_state_kept() -> Iterator[None]:
-    with torch_private.dispatch_off(), torch_private.torch_function_off():
-        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        states = random.getstate(), numpy.random.get_state(), torch.get_rng_state()
-    try:
-        yield
-    finally:
-        with torch_private.dispatch_off(), torch_private.torch_function_off():
-            random.setstate(states[0])
-            numpy.random.set_state(states[1])
-            torch.set_rng_state(states[2])
-            torch.cuda.set_rng_state_all(gpus)
-
-
-class _CopyOnWrite(torch_private.DispatchMode):
-    """Copies the storage of a watched tensor just before the first write to it."""
-
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
-        super().__init__()
-        self._watched = {torch_private.storage_identity(tensor) for tensor in tensors}
-        self.copies: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
-
-    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for place in _written_arguments(op):
-            target: Any = args[place[0]] if place[0] < len(args) else (kwargs or {}).get(place[1])
-            for tensor in target if isinstance(target, list | tuple) else [target]:
-                if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
-                    self._watched.remove(identity)
-                    self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
-        return torch_private.with_conjugates(op, *args, **(kwargs or {}))
-
-
-@functools.cache
-def _written_arguments(op: Any) -> list[tuple[int, str]]:
-    """Batch norm updates its running statistics without saying so in its schema."""
-    arguments = enumerate(torch_private.schema(op).arguments)
-    return [
-        (i, a.name) for i, a in arguments if a.name.startswith("running_") or (a.alias_info and a.alias_info.is_write)
-    ]
-
-
-def _has_storage(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-
-
-@contextlib.contextmanager
-def preserved(*roots: Any) -> Iterator[None]:
-    """Run a model eagerly, then restore its attributes, its containers, the tensors that it wrote and the RNG."""
-    snapshot = Snapshot(*roots)
-    tensors = [(tensor, tensor.data) for tensor in snapshot.tensors if _has_storage(tensor)]
-    guard = _CopyOnWrite([tensor for tensor, _ in tensors])
-    try:
-        with random_state_kept(), higher_order.as_plain_python(), torch_private.uncompiled(), guard:
-            yield
-    finally:
-        snapshot.restore()
-        for storage, copy in guard.copies:
-            if storage.nbytes() != copy.nbytes():
-                storage.resize_(copy.nbytes())
-            storage.copy_(copy)
-        for tensor, data in tensors:
-            if tensor.dtype != data.dtype or not tensor.is_set_to(data):
-                tensor.data = data

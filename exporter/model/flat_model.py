@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from exporter import trees
+from exporter.api.options import check_examples
 from exporter.errors import UnsupportedError, UsageError
-from exporter.models import unwrap
-from exporter.options import check_examples
-from exporter.signature import Signature, assign_names, name_list, output_name, parameters_of
-from exporter.state import State
-from exporter.tracer import preserved
+from exporter.model import trees
+from exporter.model.signature import Signature, assign_names, name_list, output_name, parameters_of
+from exporter.model.state_inputs import State
+from exporter.model.unwrap import unwrap
+from exporter.python.preserve import preserved
+from exporter.tracer.higher_order import as_plain_python
 
 
 class Request(NamedTuple):
@@ -138,7 +139,7 @@ class FlatModel:
     def eager(self, tensors: Sequence[torch.Tensor], *contexts: Any) -> dict[trees.Path, torch.Tensor]:
         """What PyTorch returns, when run inside these contexts. The model and the inputs stay as they were."""
         copies = self.copies(tensors)
-        with preserved(self.function), torch.no_grad():
+        with preserved(self.function), as_plain_python(), torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)

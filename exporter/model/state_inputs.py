@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import nn
 
-from exporter import trees
 from exporter.errors import UnsupportedError, UsageError, suggest
-from exporter.signature import as_tensor
+from exporter.model import trees
+from exporter.model.signature import as_tensor
 
 
 class State:

@@ -10,19 +10,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from exporter import options, passes, saving
-from exporter.axes import input_shapes
+from exporter import passes
+from exporter.api import options
+from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError
-from exporter.flat import FlatModel, Request
 from exporter.ir.graph import Graph
 from exporter.lowering import Lowered, lower
-from exporter.models import evaluating, unwrap
-from exporter.output_axes import name_output_axes
+from exporter.model.dynamic_axes import input_shapes
+from exporter.model.flat_model import FlatModel, Request
+from exporter.model.output_axes import name_output_axes
+from exporter.model.signature import name_list
+from exporter.model.unwrap import evaluating, unwrap
+from exporter.onnx_file import saving
 from exporter.parity import Build
 from exporter.parity import verify as compare
-from exporter.program import Program
 from exporter.runtime import available_providers, check_providers
-from exporter.signature import name_list
 from exporter.tracer import Input, trace
 
 Progress = Callable[[str], None]

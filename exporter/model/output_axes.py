@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx
 
-from exporter.axes import listed_axes
 from exporter.errors import UsageError, suggest
+from exporter.model.dynamic_axes import listed_axes
 
 
 def name_output_axes(proto: onnx.ModelProto, dynamic_axes: Mapping[str, Any]) -> None:

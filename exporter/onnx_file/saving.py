@@ -14,8 +14,8 @@ from typing import IO, Any
 import onnx
 import torch
 
-from exporter import wire
 from exporter.errors import ExportError, UsageError
+from exporter.onnx_file import protobuf_stream
 from exporter.runtime.tensors import TORCH_TYPES
 
 Destination = str | os.PathLike[str] | IO[bytes]
@@ -54,36 +54,36 @@ def is_stream(f: Any) -> bool:
     return not isinstance(f, str | os.PathLike) or (os.path.exists(f) and not os.path.isfile(f))
 
 
-def needs_external_data(proto: onnx.ModelProto, weights: wire.Weights) -> bool:
+def needs_external_data(proto: onnx.ModelProto, weights: protobuf_stream.Weights) -> bool:
     headers = sum(len(name.encode()) + 128 for name in weights)
-    return proto.ByteSize() + headers + wire.size_of(list(weights.values())) > wire.PROTOBUF_LIMIT
+    return proto.ByteSize() + headers + protobuf_stream.size_of(list(weights.values())) > protobuf_stream.PROTOBUF_LIMIT
 
 
-def serialize(proto: onnx.ModelProto, weights: wire.Weights) -> bytes:
+def serialize(proto: onnx.ModelProto, weights: protobuf_stream.Weights) -> bytes:
     if needs_external_data(proto, weights):
         raise UsageError("A model above 2 GB does not fit one protobuf message. Save it to a path.")
     buffer = io.BytesIO()
-    wire.write(wire.layout(proto, weights)[0], buffer)
+    protobuf_stream.write(protobuf_stream.layout(proto, weights)[0], buffer)
     return buffer.getvalue()
 
 
-def split(whole: onnx.ModelProto) -> tuple[onnx.ModelProto, wire.Weights]:
+def split(whole: onnx.ModelProto) -> tuple[onnx.ModelProto, protobuf_stream.Weights]:
     """A model that holds its weights, as the two parts that `save` takes."""
-    graph = onnx.GraphProto(**wire.fields_but("initializer", whole.graph))
+    graph = onnx.GraphProto(**protobuf_stream.fields_but("initializer", whole.graph))
     weights = {}
     for tensor in whole.graph.initializer:
-        if tensor.data_type in TORCH_TYPES and len(raw := tensor.raw_data) >= wire.SMALLEST_EXTERNAL:
+        if tensor.data_type in TORCH_TYPES and len(raw := tensor.raw_data) >= protobuf_stream.SMALLEST_EXTERNAL:
             weights[tensor.name] = torch.frombuffer(bytearray(raw), dtype=TORCH_TYPES[tensor.data_type]).view(
                 tuple(tensor.dims)
             )
         else:
             graph.initializer.append(tensor)
-    return onnx.ModelProto(graph=graph, **wire.fields_but("graph", whole)), weights
+    return onnx.ModelProto(graph=graph, **protobuf_stream.fields_but("graph", whole)), weights
 
 
 def save(
     proto: onnx.ModelProto,
-    weights: wire.Weights,
+    weights: protobuf_stream.Weights,
     f: Destination,
     *,
     external_data: bool | None = None,
@@ -98,7 +98,7 @@ def save(
 @contextlib.contextmanager
 def staged(
     proto: onnx.ModelProto,
-    weights: wire.Weights,
+    weights: protobuf_stream.Weights,
     f: Destination | None,
     *,
     external_data: bool | None = None,
@@ -116,7 +116,9 @@ def staged(
         path = folder / (target.name if target else "model.onnx")
         draft = Draft(proto, weights, target, path)
         with reporting(target or path):
-            model, data = wire.layout(proto, weights, path.name + data_suffix if large or external_data else None)
+            model, data = protobuf_stream.layout(
+                proto, weights, path.name + data_suffix if large or external_data else None
+            )
             write_file(model, path)
             if data:
                 draft.data = write_file(data, folder / (path.name + data_suffix))
@@ -126,7 +128,9 @@ def staged(
 
 
 class Draft:
-    def __init__(self, proto: onnx.ModelProto, weights: wire.Weights, target: Any, model: Path | bytes) -> None:
+    def __init__(
+        self, proto: onnx.ModelProto, weights: protobuf_stream.Weights, target: Any, model: Path | bytes
+    ) -> None:
         self.proto = proto
         self.weights = weights
         self.target = target
@@ -155,7 +159,9 @@ class Draft:
             data.replace(data_target)
             return [model.replace(self.target), data_target]
         passing = self.target.with_name(f"{model.parent.name[1:]}.data")
-        interim = write_file(wire.layout(self.proto, self.weights, passing.name)[0], model.parent / passing.name)
+        interim = write_file(
+            protobuf_stream.layout(self.proto, self.weights, passing.name)[0], model.parent / passing.name
+        )
         try:
             link_or_copy(data, passing)
             interim.replace(self.target)
@@ -174,9 +180,9 @@ def link_or_copy(source: Path, destination: Path) -> None:
         shutil.copyfile(source, destination)
 
 
-def write_file(pieces: list[wire.Piece], path: Path) -> Path:
+def write_file(pieces: list[protobuf_stream.Piece], path: Path) -> Path:
     with path.open("wb") as file:
-        wire.write(pieces, file)
+        protobuf_stream.write(pieces, file)
     return path
 
 

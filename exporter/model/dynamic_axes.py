@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from exporter import trees
 from exporter.errors import UsageError, suggest
-from exporter.flat import FlatModel
+from exporter.model import trees
+from exporter.model.flat_model import FlatModel
 from shape_inference import Expr, Shape, Size, Symbol, evaluate
 
 

@@ -5,8 +5,8 @@ import torch
 from torch.export import Dim
 
 from exporter import ANY_RANK, UsageError
-from exporter.axes import input_shapes
-from exporter.flat import FlatModel, Request
+from exporter.model.dynamic_axes import input_shapes
+from exporter.model.flat_model import FlatModel, Request
 from shape_inference import TensorType
 
 X, Y = torch.ones(2, 3), torch.ones(5)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError
-from exporter.tracer.state import Snapshot
+from exporter.python.snapshot import Snapshot
 
 _turns = threading.RLock()
 

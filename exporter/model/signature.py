@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from exporter import trees
 from exporter.errors import UsageError
-from exporter.trees import Path
+from exporter.model import trees
+from exporter.model.trees import Path
 from shape_inference import Shape, TensorType
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

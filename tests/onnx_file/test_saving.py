@@ -8,7 +8,8 @@ import onnx
 import pytest
 import torch
 
-from exporter import ExportError, UsageError, saving, wire
+from exporter import ExportError, UsageError
+from exporter.onnx_file import protobuf_stream, saving
 from exporter.runtime import Session
 from tests.support.handmade import handmade
 
@@ -39,7 +40,7 @@ def value_in(model):
     ],
 )
 def test_weights_are_stored_in_row_major_order(tensor, monkeypatch):
-    monkeypatch.setattr(wire, "COPY_LIMIT", 256)
+    monkeypatch.setattr(protobuf_stream, "COPY_LIMIT", 256)
     [stored] = onnx.load_model_from_string(saving.serialize(PROTO, {"w": tensor})).graph.initializer
     expected = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
     assert list(stored.dims) == list(expected.shape)
@@ -66,7 +67,7 @@ def test_external_data_is_aligned_and_passes_the_checker(tmp_path):
 
 
 def test_weights_past_the_protobuf_limit_go_external(tmp_path, monkeypatch):
-    monkeypatch.setattr(wire, "PROTOBUF_LIMIT", 100_000)
+    monkeypatch.setattr(protobuf_stream, "PROTOBUF_LIMIT", 100_000)
     assert len(saving.save(PROTO, weights(1.0), tmp_path / "m.onnx", external_data=False)) == 2
     with pytest.raises(UsageError, match="Save it to a path"):
         saving.save(PROTO, weights(1.0), io.BytesIO())
@@ -123,7 +124,7 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
     def full(tensor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(wire, "memory", full)
+    monkeypatch.setattr(protobuf_stream, "memory", full)
     with pytest.raises(ExportError, match=r"Cannot write .*m\.onnx: No space left"):
         saving.save(PROTO, weights(2.0), path)
     assert os.listdir(tmp_path) == ["m.onnx"]

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from exporter import UnsupportedError, trees
+from exporter import UnsupportedError
+from exporter.model import trees
 
 Pair = collections.namedtuple("Pair", "left right")
 

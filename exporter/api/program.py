@@ -10,15 +10,16 @@ from typing import Any
 import onnx
 import torch
 
-from exporter import saving, trees, wire
-from exporter.axes import sizes_of
 from exporter.errors import UsageError
-from exporter.flat import FlatModel
 from exporter.lowering import Lowered
+from exporter.model import trees
+from exporter.model.dynamic_axes import sizes_of
+from exporter.model.flat_model import FlatModel
+from exporter.model.signature import Port
+from exporter.onnx_file import protobuf_stream, saving
 from exporter.parity import Build, NodeError, ParityReport, measure_nodes
 from exporter.passes.deferred import originals
 from exporter.runtime import Session, check_providers
-from exporter.signature import Port
 from shape_inference.torch_private import storage_identity, version_of
 
 
@@ -93,8 +94,8 @@ class Program:
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         for name, tensor in self._unchanged_weights().items():
-            proto.graph.initializer.append(wire.header(name, tensor))
-            proto.graph.initializer[-1].raw_data = b"".join(wire.memory(tensor))
+            proto.graph.initializer.append(protobuf_stream.header(name, tensor))
+            proto.graph.initializer[-1].raw_data = b"".join(protobuf_stream.memory(tensor))
         return proto
 
     def save(self, f: saving.Destination, *, external_data: bool | None = None, data_suffix: str = ".data") -> None:
@@ -133,7 +134,7 @@ class Program:
         return self.weights
 
     def __str__(self) -> str:
-        size = self.proto.ByteSize() + wire.size_of(list(self.weights.values()))
+        size = self.proto.ByteSize() + protobuf_stream.size_of(list(self.weights.values()))
         name = self.files[0].name if self.files else "ONNX model"
         lines = [f"{name}: {len(self.proto.graph.node)} nodes, {size:,} bytes, opset {self.opset}, {self.target}"]
         lines += [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]

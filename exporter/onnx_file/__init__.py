@@ -1,0 +1,1 @@
+"""ONNX files: writing them safely, and reading what they hold."""
