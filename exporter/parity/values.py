@@ -7,6 +7,8 @@ from typing import Literal
 
 import torch
 
+from exporter.ir.resize import crop_and_tile
+
 Values = Literal["close", "mirrored", "magnified", "shrunk"]
 FACTORS = {"close": 1.0, "mirrored": -1.0, "magnified": 8.0, "shrunk": 0.125}
 
@@ -32,15 +34,6 @@ def derive(example: torch.Tensor, shape: Sequence[int], values: Values, generato
     if not constant and not source.is_complex() and bool((source[..., 1:] >= source[..., :-1]).all()) and shape:
         tensor = tensor.sort().values
     return tensor.to(example).contiguous()
-
-
-def crop_and_tile(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    while tensor.dim() != len(shape):
-        tensor = tensor[0] if tensor.dim() > len(shape) else tensor[None]
-    for axis, size in enumerate(shape):
-        if size != tensor.shape[axis]:
-            tensor = tensor.index_select(axis, torch.arange(size, device="cpu") % tensor.shape[axis])
-    return tensor
 
 
 def is_discrete(tensor: torch.Tensor) -> bool:
