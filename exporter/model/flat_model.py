@@ -16,7 +16,6 @@ from exporter.model.signature import Signature, assign_names, name_list, output_
 from exporter.model.state_inputs import State
 from exporter.model.unwrap import unwrap
 from exporter.python.preserve import preserved
-from exporter.tracer.higher_order import as_plain_python
 
 
 class Request(NamedTuple):
@@ -139,7 +138,7 @@ class FlatModel:
     def eager(self, tensors: Sequence[torch.Tensor], *contexts: Any) -> dict[trees.Path, torch.Tensor]:
         """What PyTorch returns, when run inside these contexts. The model and the inputs stay as they were."""
         copies = self.copies(tensors)
-        with preserved(self.function), as_plain_python(), torch.no_grad():
+        with preserved(self.function), torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)

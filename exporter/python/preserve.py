@@ -33,19 +33,40 @@ def random_state_kept() -> Iterator[None]:
 class _CopyOnWrite(torch_private.DispatchMode):
     """Copies the storage of a watched tensor just before the first write to it."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         super().__init__()
         self._watched = {torch_private.storage_identity(tensor) for tensor in tensors}
         self.copies: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
 
-    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for place in _written_arguments(op):
-            target: Any = args[place[0]] if place[0] < len(args) else (kwargs or {}).get(place[1])
+    def __torch_dispatch__(self, op: Any, _: object, args: Any = (), kwargs: Any = None) -> object:
+        kwargs = kwargs or {}
+        if not isinstance(op, torch_private.OpOverload):
+            if torch.compiler.is_dynamo_compiling():  # `cond` has started Dynamo, which cannot follow a mode
+                return op(*args, **kwargs)
+            # `cond` and its relatives run outside the mode, so the functions that they call must enter it again.
+            return op(*map(self._watching, args), **kwargs)
+        for position, name in _written_arguments(op):
+            target = args[position] if position < len(args) else kwargs.get(name)
             for tensor in target if isinstance(target, list | tuple) else [target]:
-                if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
-                    self._watched.remove(identity)
-                    self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
-        return torch_private.with_conjugates(op, *args, **(kwargs or {}))
+                self._copy_if_watched(tensor)
+        return torch_private.with_conjugates(op, *args, **kwargs)
+
+    def _copy_if_watched(self, tensor: torch.Tensor) -> None:
+        if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
+            self._watched.remove(identity)
+            self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
+
+    def _watching(self, argument: object) -> object:
+        if not callable(argument) or isinstance(argument, torch_private.OpOverload):
+            return argument
+
+        def watched(*args: object, **kwargs: object) -> object:
+            with self:
+                return argument(*args, **kwargs)
+
+        return watched
 
 
 @functools.cache
