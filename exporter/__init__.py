@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from exporter.errors import ExportError, ExportWarning, ParityError, UnsupportedError, UsageError
+from exporter.errors import ExportError, ExportWarning, InternalError, ParityError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from exporter import testing
@@ -18,6 +18,7 @@ __all__ = [
     "ANY_RANK",
     "ExportError",
     "ExportWarning",
+    "InternalError",
     "ParityError",
     "ParityReport",
     "Program",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,6 +29,28 @@ class ParityError(ExportError):
 
     report: ParityReport | None = None
     program: Program | None = None
+
+
+class InternalError(ExportError):
+    """A bug in the exporter, not in the model or the arguments."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"Internal error: {self.problem}. This is a bug in onnx-exporter; please report it with the traceback."
+
+
+@contextlib.contextmanager
+def internal_errors(stage: str) -> Iterator[None]:
+    """Reports any exception that is not one of the errors above as a bug of ours, met while `stage` was going on."""
+    try:
+        yield
+    except (ExportError, MemoryError, Warning):  # a warning is raised only where the user asked for that
+        raise
+    except Exception as error:
+        raise InternalError(f"{type(error).__name__} while {stage}: {error}") from error
 
 
 class ExportWarning(UserWarning):
