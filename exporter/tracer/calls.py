@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from exporter.errors import UnsupportedError
+from exporter.ir.graph import Value
 from exporter.ir.operators import tensors_of
 from exporter.lowering.translate import needs_rank
 from exporter.python import frames
@@ -140,6 +141,12 @@ class Call:
             recorder.fixed.update(node.outputs)
         return self._structured([self._slot(value, real) for value, real in zip(node.outputs, reals)])
 
+    def _laid_out(self, value: Value, own: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        """`real` may have been skipped or computed from skipped results, so a constant takes only its strides."""
+        if own.shape != real.shape:
+            return own
+        return torch.empty_like(real).copy_(own) if self.tracer.recorder.is_fixed(value) else real
+
     def adopt(self, traced: Any) -> Any:
         """A decomposition's values, in tensors that are laid out and aliased as PyTorch's are."""
         tracer, slots = self.tracer, []
@@ -158,7 +165,7 @@ class Call:
                     f"{list(own.shape)} where PyTorch gives {list(real.shape)}."
                 )
             if not any(torch_private.shares_storage(real, given) for given in self._tensors):
-                slot = self._slot(value, real if own.shape == real.shape else own)
+                slot = self._slot(value, self._laid_out(value, own, real))
             slots.append(slot)
         return self._structured(slots)
 
