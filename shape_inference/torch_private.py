@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -21,7 +21,7 @@ try:
     TensorBase = _C.TensorBase
     make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
     no_torch_function = _C._disabled_torch_function_impl
-    forbid_storage_access = _C._set_storage_access_error_msg
+    _forbid_data_pointer = _C._set_throw_on_mutable_data_ptr
     pad_sequence = _C._nn.pad_sequence
     infer_size = _C._infer_size
     shares_storage = _C._is_alias_of
@@ -44,6 +44,19 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first dispatch imports Dynamo and SymPy."""
         return False
+
+
+Subclass = TypeVar("Subclass", bound=torch.Tensor)
+
+
+def make_opaque_tensor(cls: type[Subclass], dtype: torch.dtype, device: torch.device) -> Subclass:
+    """A tensor that is asked for its sizes through the dispatcher, and raises when a kernel reads its memory.
+
+    It claims one element, since kernels check for missing memory only in a tensor that is not empty.
+    """
+    tensor = make_wrapper_subclass(cls, (1,), dtype=dtype, device=device, dispatch_sizes_strides_policy="sizes")
+    _forbid_data_pointer(tensor)
+    return tensor
 
 
 def with_conjugates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 aten = torch.ops.aten
 _ALWAYS_HANDLED = ("__getitem__", "__setitem__", "split", "chunk", "numpy")
-_NEVER_HANDLED = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "set_data", "__iter__")
+_NEVER_HANDLED = ("data_ptr", "const_data_ptr", "untyped_storage", "storage", "__dlpack__", "set_data", "__iter__")
 
 
 def _scalars(data: Any) -> Iterator[Any]:

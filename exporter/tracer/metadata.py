@@ -118,7 +118,7 @@ def to_numpy(tracer: Tracer, x: torch.Tensor, force: bool = False) -> Any:
     return array
 
 
-@method("data_ptr", "untyped_storage", "storage", "__dlpack__")
+@method("data_ptr", "const_data_ptr", "untyped_storage", "storage", "__dlpack__")
 def raw_memory(tracer: Tracer, x: torch.Tensor, **_: Any) -> NoReturn:
     raise UnsupportedError(
         f"{tracer.recorder.origin()} reads a tensor's memory directly, which cannot be traced. "

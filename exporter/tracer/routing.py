@@ -157,7 +157,14 @@ def _by_pytorch(tracer: Tracer, op: Any, args: tuple[Any, ...]) -> Any:
             given = tracer.outward(args)
             return _resume(tracer, lambda: invoke(kernel, op, given), native=True)
 
-        return _explored(tracer, op, run)
+        try:
+            return _explored(tracer, op, run)
+        except RuntimeError as error:
+            Call(tracer, op, args).result()  # raises if PyTorch rejects the call itself
+            raise UnsupportedError(
+                f"{op} at {tracer.recorder.origin()} cannot be traced, as its kernel reads a tensor's memory or "
+                "needs what a traced tensor lacks. Write that step with other operators, or register a decomposition."
+            ) from error
     function = torch_private.torch_decomposition(op)
     if function is not None:
         return decompose(tracer, op, args, functools.partial(invoke, function, op))

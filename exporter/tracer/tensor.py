@@ -30,10 +30,7 @@ class Traced(torch.Tensor):
     def __new__(cls: Any, slot: Slot, token: Any) -> Any:
         value, real, *_ = slot.held
         device = torch.device("cpu") if value.is_list else real.device
-        made = torch_private.make_wrapper_subclass(
-            cls, (0,), dtype=value.dtype, device=device, dispatch_sizes_strides_policy="sizes"
-        )
-        torch_private.forbid_storage_access(made, "its kernel reads a tensor's memory, which cannot be traced")
+        made = torch_private.make_opaque_tensor(cls, value.dtype, device)
         made.held, made.token = slot, token
         return made
 

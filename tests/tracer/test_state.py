@@ -188,3 +188,25 @@ def test_threads_are_refused_by_name():
 
     with pytest.raises(exporter.ExportError, match="another thread"):
         exporter.export(threaded, (randn(3),), verify=False)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, n: torch.choose_qparams_optimized(x.flatten(), 12, 10, 0.5, 4)[0],
+        lambda x, n: x * n.data_ptr(),
+        lambda x, n: torch.from_dlpack(torch.utils.dlpack.to_dlpack(n)),
+    ],
+)
+def test_reading_a_traced_tensors_memory_is_refused_without_a_crash(read):
+    with pytest.raises(exporter.ExportError):
+        exporter.export(read, (ones(4, 3), torch.tensor([2, 2])), verify=False)
+
+
+def test_constants_made_from_large_tensors_are_not_skipped():
+    def clipped(x):
+        low, high = x.new_ones(1) * -2, x.new_ones(1) * 2
+        return x.clamp(low, high) + x.new_full((2, 2), 3.0).sum() + x.new_full((2, 2), 3.0).tril().sum()
+
+    x = randn(300, 300) * 3
+    torch.testing.assert_close(exporter.export(clipped, (x,), verify=False)(x), clipped(x))
