@@ -9,13 +9,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast, overload
 
 from shape_inference.expr import (
     FLOAT_FUNCTIONS,
     MEANINGS,
     ROUNDINGS,
     Expr,
+    Known,
+    Num,
     Number,
     Size,
     Symbol,
@@ -26,45 +28,61 @@ from shape_inference.expr import (
 )
 
 Terms = dict[tuple[Expr, ...], int]
+Binary = TypeVar("Binary", bound=Callable[..., Number])
+Operand = TypeVar("Operand", bound=Number)
 _PROOF_DEPTH = 4
 
 
-def _binary(op: str) -> Callable[[Callable[[Any, Any], Any]], Callable[[Number, Number], Any]]:
+def _binary(op: str) -> Callable[[Binary], Binary]:
     """Fold plain numbers, give both operands one kind, and remember results."""
 
-    def decorate(build: Callable[[Any, Any], Any]) -> Callable[[Number, Number], Any]:
+    def decorate(build: Binary) -> Binary:
         @functools.lru_cache(maxsize=8192, typed=True)
-        def promoted(a: Number, b: Number) -> Any:
+        def promoted(a: Number, b: Number) -> Number:
             convert = to_float if float in (kind_of(a), kind_of(b)) else to_int
             return build(convert(a), convert(b))
 
         @functools.wraps(build)
-        def apply(a: Number, b: Number) -> Any:
+        def apply(a: Number, b: Number) -> Number:
             return promoted(a, b) if isinstance(a, Expr) or isinstance(b, Expr) else MEANINGS[op](a, b)
 
-        return apply
+        return cast(Binary, apply)
 
     return decorate
 
 
-def _is(x: Any, op: str) -> bool:
-    return isinstance(x, Expr) and x.op == op
+class Arithmetic(Protocol):
+    """An operation that gives a size for two sizes."""
+
+    @overload
+    def __call__(self, a: Size, b: Size, /) -> Size: ...
+    @overload
+    def __call__(self, a: Number, b: Number, /) -> Number: ...
 
 
-def _ordered(operands: Iterable[Any]) -> list[Any]:
+def _arithmetic(op: str) -> Callable[[Callable[[Number, Number], Number]], Arithmetic]:
+    return lambda build: cast(Arithmetic, _binary(op)(build))
+
+
+def _operands(x: Number, op: str) -> tuple[Any, ...]:
+    """The arguments of `x` if it is this operation, and otherwise none."""
+    return x.args if isinstance(x, Expr) and x.op == op else ()
+
+
+def _ordered(operands: Iterable[Operand]) -> list[Operand]:
     return sorted(operands, key=lambda x: x.serial if isinstance(x, Expr) else -1)
 
 
-def _terms(x: Any) -> Terms:
+def _terms(x: Number) -> Terms:
     if not isinstance(x, Expr):
-        return {(): x} if x else {}
+        return {(): int(x)} if x else {}
     if x.op == "add":
         return {factors: c for arg in x.args for factors, c in _terms(arg).items()}
     return {x.args[1:]: x.args[0]} if x.op == "mul" else {(x,): 1}
 
 
-def _from_terms(terms: Terms) -> Any:
-    parts = []
+def _from_terms(terms: Terms) -> Size:
+    parts: list[Size] = []
     for factors, c in sorted(terms.items(), key=lambda term: [f.serial for f in term[0]]):
         if c:
             parts.append(
@@ -73,7 +91,7 @@ def _from_terms(terms: Terms) -> Any:
     return make("add", int, *parts) if len(parts) > 1 else parts[0] if parts else 0
 
 
-def split_linear(x: Size) -> tuple[int, Any, int]:
+def split_linear(x: Number) -> tuple[int, Size, int]:
     """`(scale, body, offset)` with `x == scale * body + offset`, the same body for every scale and offset."""
     terms = _terms(x)
     offset = terms.pop((), 0)
@@ -83,22 +101,22 @@ def split_linear(x: Size) -> tuple[int, Any, int]:
     return scale, _from_terms({factors: c // scale for factors, c in terms.items()}), offset
 
 
-def _factors(x: Size) -> tuple[int, list[Expr]]:
+def _factors(x: Number) -> tuple[int, list[Expr]]:
     terms = _terms(x)
     if len(terms) <= 1:
         return next(((c, list(factors)) for factors, c in terms.items()), (0, []))
     common = math.gcd(*terms.values())
-    return common, [_from_terms({factors: c // common for factors, c in terms.items()})]
+    return common, [cast(Expr, _from_terms({factors: c // common for factors, c in terms.items()}))]
 
 
-def _from_factors(scale: int, factors: list[Expr]) -> Any:
+def _from_factors(scale: int, factors: list[Expr]) -> Size:
     if len(factors) == 1:
         return _from_terms({inner: c * scale for inner, c in _terms(factors[0]).items()})
     return _from_terms({tuple(_ordered(factors)): scale})
 
 
-@_binary("add")
-def add(a: Any, b: Any) -> Any:
+@_arithmetic("add")
+def add(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
         return make("add", float, a, b)
     terms = _terms(a)
@@ -107,23 +125,30 @@ def add(a: Any, b: Any) -> Any:
     return _from_terms(terms)
 
 
-def sub(a: Number, b: Number) -> Any:
+@overload
+def sub(a: Size, b: Size) -> Size: ...
+@overload
+def sub(a: Number, b: Number) -> Number: ...
+def sub(a: Number, b: Number) -> Number:
     return add(a, mul(b, -1))
 
 
-@_binary("mul")
-def mul(a: Any, b: Any) -> Any:
+@_arithmetic("mul")
+def mul(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
         return a if b == 1 else b if a == 1 else make("mul", float, a, b)
     (scale, factors), (other_scale, others) = _factors(a), _factors(b)
     return _from_factors(scale * other_scale, factors + others)
 
 
-def prod(sizes: Iterable[Size]) -> Any:
-    return functools.reduce(mul, sizes, 1)
+def prod(sizes: Iterable[Size]) -> Size:
+    product: Size = 1
+    for size in sizes:
+        product = mul(product, size)
+    return product
 
 
-def _cancel(a: Size, b: Size) -> tuple[Any, Any]:
+def _cancel(a: Number, b: Number) -> tuple[Size, Size]:
     (scale, factors), (divisor, divisors) = _factors(a), _factors(b)
     for factor in list(divisors):
         if factor in factors:
@@ -133,11 +158,14 @@ def _cancel(a: Size, b: Size) -> tuple[Any, Any]:
     return _from_factors(scale // common, factors), _from_factors(divisor // common, divisors)
 
 
-@_binary("floordiv")
-def floordiv(a: Any, b: Any) -> Any:
+@_arithmetic("floordiv")
+def floordiv(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
         return to_float(rounded("round", truediv(sub(a, mod(a, b)), b)))
-    a, b = _cancel(a, b)
+    return _quotient(*_cancel(a, b))
+
+
+def _quotient(a: Size, b: Size) -> Size:
     if isinstance(b, Expr):
         return 0 if a == 0 else make("floordiv", int, a, b)
     terms = _terms(a)
@@ -148,19 +176,19 @@ def floordiv(a: Any, b: Any) -> Any:
         return whole
     common = math.gcd(b, *rest.values())
     body, offset, b = _from_terms({f: c // common for f, c in rest.items()}), offset // common, b // common
-    if _is(body, "floordiv") and isinstance(inner := body.args[1], int):
-        return add(whole, floordiv(add(body.args[0], offset * inner), inner * b))
+    if (inner := _operands(body, "floordiv")) and isinstance(inner[1], int):
+        return add(whole, floordiv(add(inner[0], offset * inner[1]), inner[1] * b))
     return add(whole, make("floordiv", int, add(body, offset), b))
 
 
-@_binary("mod")
-def mod(a: Any, b: Any) -> Any:
+@_arithmetic("mod")
+def mod(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
         return make("mod", float, a, b)
     if a == 0 or _cancel(a, b)[1] == 1:
         return 0
     if isinstance(b, int) and b > 0:
-        rest: Any = 0
+        rest: Size = 0
         for factors, c in _terms(a).items():
             if len(factors) == 1 and factors[0].op == "mod" and factors[0].args[1] == b:
                 rest = add(rest, mul(c, factors[0].args[0]))
@@ -172,11 +200,11 @@ def mod(a: Any, b: Any) -> Any:
 
 
 @_binary("truediv")
-def truediv(a: Any, b: Any) -> Any:
+def truediv(a: Number, b: Number) -> Number:
     return make("truediv", float, to_float(a), to_float(b))
 
 
-def power(a: Number, b: Number) -> Any:
+def power(a: Number, b: Number) -> Number:
     if not isinstance(a, Expr) and not isinstance(b, Expr):
         return a**b
     if float in (kind_of(a), kind_of(b)) or bounds(b)[0] < 0:
@@ -184,7 +212,7 @@ def power(a: Number, b: Number) -> Any:
     return make("pow", int, to_int(a), to_int(b)) if isinstance(b, Expr) else prod([to_int(a)] * int(b))
 
 
-def least(x: Size, depth: int = _PROOF_DEPTH) -> float:
+def least(x: Number, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound that sees relations which intervals miss, such as `n - min(n, 4) >= 0`."""
     best = bounds(x)[0]
     for factors, c in _terms(x).items() if depth and best < 0 else ():
@@ -200,7 +228,7 @@ def least(x: Size, depth: int = _PROOF_DEPTH) -> float:
     return best
 
 
-def _stand_ins(atom: Expr, larger: bool) -> tuple[tuple[Any, ...], Callable[..., float]]:
+def _stand_ins(atom: Expr, larger: bool) -> tuple[tuple[Size, ...], Callable[..., float]]:
     """What may replace `atom` in a bound, and whether the best (`max`) or the worst (`min`) of them counts."""
     if atom.op in ("min", "max"):
         return atom.args, max if (atom.op == "min") == larger else min
@@ -213,28 +241,34 @@ def _stand_ins(atom: Expr, larger: bool) -> tuple[tuple[Any, ...], Callable[...,
     return (), max
 
 
-def _extreme(op: str, a: Any, b: Any) -> Any:
+def _extreme(op: str, a: Number, b: Number) -> Number:
     if kind_of(a) is float:
         return where(lt(b, a) if op == "min" else lt(a, b), b, a)
-    kept: list[Any] = []
+    kept: list[Number] = []
 
-    def beats(x: Size, y: Size) -> bool:
+    def beats(x: Number, y: Number) -> bool:
         return least(sub(y, x) if op == "min" else sub(x, y)) >= 0
 
-    for x in (*(a.args if _is(a, op) else (a,)), *(b.args if _is(b, op) else (b,))):
+    for x in (_operands(a, op) or (a,)) + (_operands(b, op) or (b,)):
         if not any(beats(y, x) for y in kept):
             kept = [y for y in kept if not beats(x, y)] + [x]
     return make(op, int, *_ordered(kept)) if len(kept) > 1 else kept[0]
 
 
-minimum = _binary("min")(functools.partial(_extreme, "min"))
-maximum = _binary("max")(functools.partial(_extreme, "max"))
+@_arithmetic("min")
+def minimum(a: Number, b: Number) -> Number:
+    return _extreme("min", a, b)
+
+
+@_arithmetic("max")
+def maximum(a: Number, b: Number) -> Number:
+    return _extreme("max", a, b)
 
 
 @_binary("broadcast")
-def broadcast(a: Any, b: Any) -> Any:
+def broadcast(a: Size, b: Size) -> Size:
     """The size that two sizes broadcast to, given that they do."""
-    sizes = _ordered({x for size in (a, b) for x in (size.args if _is(size, "broadcast") else (size,))} - {1})
+    sizes = _ordered({x for size in (a, b) for x in _operands(size, "broadcast") or (size,)} - {1})
     for size in sizes:
         if eq(size, 1) is False:
             return size
@@ -251,7 +285,13 @@ def _one_if_one(size: Expr, other: Expr) -> bool:
         return False
 
 
-def where(condition: Truth, a: Number, b: Number) -> Any:
+@overload
+def where(condition: Truth, a: Truth, b: Truth) -> Truth: ...
+@overload
+def where(condition: Truth, a: Size, b: Size) -> Size: ...
+@overload
+def where(condition: Truth, a: Number, b: Number) -> Number: ...
+def where(condition: Truth, a: Number, b: Number) -> Number:
     if not isinstance(condition, Expr):
         return a if condition else b
     if condition.op == "not":
@@ -263,15 +303,17 @@ def where(condition: Truth, a: Number, b: Number) -> Any:
     return a if a == b else make("where", kind, condition, a, b)
 
 
-def _by_cases(compare: Callable[[Any, Any], Any], body: Any, limit: int) -> Any:
+def _by_cases(compare: Callable[[Number, Number], Truth], body: Size, limit: int) -> Truth | None:
     """Turn a question about a choice between constants into a question about what chose."""
-    if _is(body, "where") and not (isinstance(body.args[1], Expr) and isinstance(body.args[2], Expr)):
-        return where(body.args[0], compare(body.args[1], limit), compare(body.args[2], limit))
+    if choice := _operands(body, "where"):
+        condition, a, b = choice
+        if not (isinstance(a, Expr) and isinstance(b, Expr)):
+            return where(condition, compare(a, limit), compare(b, limit))
     return None
 
 
 @_binary("le")
-def le(a: Any, b: Any) -> Any:
+def le(a: Number, b: Number) -> Truth:
     if kind_of(a) is float:
         return make("le", bool, a, b)
     gap = sub(b, a)
@@ -285,12 +327,12 @@ def le(a: Any, b: Any) -> Any:
 
 
 @_binary("lt")
-def lt(a: Any, b: Any) -> Any:
+def lt(a: Number, b: Number) -> Truth:
     return make("lt", bool, a, b) if kind_of(a) is float else le(add(a, 1), b)
 
 
 @_binary("eq")
-def eq(a: Any, b: Any) -> Any:
+def eq(a: Number, b: Number) -> Truth:
     if kind_of(a) is float:
         return make("eq", bool, a, b)
     scale, body, offset = split_linear(sub(a, b))
@@ -302,53 +344,57 @@ def eq(a: Any, b: Any) -> Any:
     return make("eq", bool, body, -offset // scale) if by_cases is None else by_cases
 
 
-def ne(a: Number, b: Number) -> Any:
+def ne(a: Number, b: Number) -> Truth:
     return negate(eq(a, b))
 
 
-def negate(a: Truth) -> Any:
+def negate(a: Truth) -> Truth:
     if not isinstance(a, Expr):
         return not a
     return a.args[0] if a.op == "not" else make("not", bool, a)
 
 
-def _connect(op: str, *conditions: Truth) -> Any:
+def _connect(op: str, *conditions: Truth) -> Truth:
     deciding = op == "or"
-    parts = {part for c in conditions for part in (c.args if isinstance(c, Expr) and c.op == op else (c,))}
+    parts = {part for c in conditions for part in _operands(c, op) or (c,)}
     parts.discard(not deciding)
     if deciding in parts or any(negate(part) in parts for part in parts):
         return deciding
     return make(op, bool, *_ordered(parts)) if len(parts) > 1 else next(iter(parts), not deciding)
 
 
-all_of = functools.partial(_connect, "and")
-any_of = functools.partial(_connect, "or")
+def all_of(*conditions: Truth) -> Truth:
+    return _connect("and", *conditions)
 
 
-def to_bool(x: Number) -> Any:
-    return x if kind_of(x) is bool else ne(x, 0)
+def any_of(*conditions: Truth) -> Truth:
+    return _connect("or", *conditions)
 
 
-def to_int(x: Number) -> Any:
+def to_bool(x: Number) -> Truth:
+    return cast(Truth, x) if kind_of(x) is bool else ne(x, 0)
+
+
+def to_int(x: Number) -> Size:
     if not isinstance(x, Expr):
         return int(x)
     return x if x.kind is int else where(x, 1, 0) if x.kind is bool else rounded("trunc", x)
 
 
-def to_float(x: Number) -> Any:
+def to_float(x: Number) -> Number:
     if not isinstance(x, Expr):
         return float(x)
     return x if x.kind is float else make("float", float, to_int(x))
 
 
-def _whole(x: Any) -> Any:
+def _whole(x: Number) -> Size | None:
     """The integer that a float is exactly, if it plainly is one."""
     if isinstance(x, Expr):
         return x.args[0] if x.op == "float" else None
-    return int(x) if x.is_integer() else None
+    return int(x) if float(x).is_integer() else None
 
 
-def rounded(how: str, x: Number) -> Any:
+def rounded(how: str, x: Number) -> Size:
     """`floor`, `ceil`, `trunc` or `round`, giving an integer."""
     if not isinstance(x, Expr):
         return ROUNDINGS[how](x)
@@ -361,27 +407,29 @@ def rounded(how: str, x: Number) -> Any:
     if x.op == "mul" and how != "round":
         for size, scale in (x.args, x.args[::-1]):
             # A short binary fraction multiplies without rounding, so the product is a ratio of integers.
-            if isinstance(scale, float) and (scale * 1024).is_integer() and _whole(size) is not None:
-                x = truediv(mul(_whole(size), int(scale * 1024)), 1024)
-    if _is(x, "truediv") and how in ("floor", "ceil") and None not in (ratio := [_whole(arg) for arg in x.args]):
-        return floordiv(*ratio) if how == "floor" else ceildiv(*ratio)
+            if isinstance(scale, float) and (scale * 1024).is_integer() and (whole := _whole(size)) is not None:
+                x = truediv(mul(whole, int(scale * 1024)), 1024)
+    if how in ("floor", "ceil") and (ratio := _operands(x, "truediv")):
+        a, b = map(_whole, ratio)
+        if a is not None and b is not None:
+            return floordiv(a, b) if how == "floor" else ceildiv(a, b)
     return make(how, int, x) if isinstance(x, Expr) else ROUNDINGS[how](x)
 
 
-def ceildiv(a: Size, b: Size) -> Any:
+def ceildiv(a: Size, b: Size) -> Size:
     return floordiv(add(a, sub(b, 1)), b) if bounds(b)[0] >= 0 else mul(floordiv(mul(a, -1), b), -1)
 
 
-def float_function(name: str, x: Number) -> Any:
+def float_function(name: str, x: Number) -> Number:
     """One of `FLOAT_FUNCTIONS`."""
     return make(name, float, to_float(x)) if isinstance(x, Expr) else MEANINGS[name](x)
 
 
-def _fold(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _fold(combine: Callable[..., Number]) -> Callable[..., Number]:
     return lambda *operands: functools.reduce(combine, operands)
 
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
+_BUILDERS: dict[str, Callable[..., Number]] = {
     "add": _fold(add),
     "mul": _fold(mul),
     "min": _fold(minimum),
@@ -404,11 +452,11 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def substitute(x: Any, replacements: Mapping[Any, Any]) -> Any:
+def substitute(x: Num, replacements: Mapping[Known, Number]) -> Num:
     """`x` with some of its symbols or subexpressions replaced."""
-    done = dict(replacements)
+    done: dict[Expr, Number] = dict(replacements.items())
 
-    def rebuild(part: Any) -> Any:
+    def rebuild(part: Number) -> Number:
         if not isinstance(part, Expr):
             return part
         if part not in done:
@@ -416,4 +464,4 @@ def substitute(x: Any, replacements: Mapping[Any, Any]) -> Any:
             done[part] = part if args == part.args else _BUILDERS[part.op](*args)
         return done[part]
 
-    return rebuild(x)
+    return cast(Num, rebuild(x))

@@ -10,12 +10,12 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
 
 _serials = itertools.count()
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[tuple[str, type, tuple[Number, ...]], Expr] = weakref.WeakValueDictionary()
 
 
 class Expr:
@@ -25,7 +25,7 @@ class Expr:
 
     def __init__(self, op: str, args: tuple[Any, ...], kind: type, interval: Interval) -> None:
         self.op = op
-        self.args = args
+        self.args = args  # numbers and expressions; which stands where depends on `op`
         self.kind = kind
         self.lower, self.upper = interval
         self.serial = next(_serials)
@@ -39,49 +39,49 @@ class Expr:
     def __repr__(self) -> str:
         return printing.text(self)
 
-    def __add__(self, other: Number) -> Any:
+    def __add__(self, other: Num) -> Num:
         return algebra.add(self, other)
 
-    def __sub__(self, other: Number) -> Any:
+    def __sub__(self, other: Num) -> Num:
         return algebra.sub(self, other)
 
-    def __rsub__(self, other: Number) -> Any:
+    def __rsub__(self, other: Num) -> Num:  # type: ignore[misc]
         return algebra.sub(other, self)
 
-    def __mul__(self, other: Number) -> Any:
+    def __mul__(self, other: Num) -> Num:
         return algebra.mul(self, other)
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Size:
         return algebra.mul(self, -1)
 
-    def __floordiv__(self, other: Number) -> Any:
+    def __floordiv__(self, other: Num) -> Num:
         return algebra.floordiv(self, other)
 
-    def __rfloordiv__(self, other: Number) -> Any:
+    def __rfloordiv__(self, other: Num) -> Num:  # type: ignore[misc]
         return algebra.floordiv(other, self)
 
-    def __truediv__(self, other: Number) -> Any:
+    def __truediv__(self, other: Number) -> Number:
         return algebra.truediv(self, other)
 
-    def __rtruediv__(self, other: Number) -> Any:
+    def __rtruediv__(self, other: Number) -> Number:
         return algebra.truediv(other, self)
 
-    def __mod__(self, other: Number) -> Any:
+    def __mod__(self, other: Num) -> Num:
         return algebra.mod(self, other)
 
-    def __rmod__(self, other: Number) -> Any:
+    def __rmod__(self, other: Num) -> Num:  # type: ignore[misc]
         return algebra.mod(other, self)
 
-    def __lt__(self, other: Number) -> Any:
+    def __lt__(self, other: Number) -> Truth:
         return algebra.lt(self, other)
 
-    def __le__(self, other: Number) -> Any:
+    def __le__(self, other: Number) -> Truth:
         return algebra.le(self, other)
 
-    def __gt__(self, other: Number) -> Any:
+    def __gt__(self, other: Number) -> Truth:
         return algebra.lt(other, self)
 
-    def __ge__(self, other: Number) -> Any:
+    def __ge__(self, other: Number) -> Truth:
         return algebra.le(other, self)
 
     __radd__ = __add__
@@ -109,9 +109,16 @@ class Symbol(Expr):
 Size = int | Expr
 Number = int | float | bool | Expr
 Truth = bool | Expr
+Num = TypeVar("Num", Size, Number)
+"""For arithmetic, which gives a `Size` if it takes only those, and otherwise a `Number`."""
+Known = TypeVar("Known", bound=Expr)
 
 
-def make(op: str, kind: type, *args: Any) -> Any:
+@overload
+def make(op: str, kind: type[bool], *args: Number) -> Expr: ...
+@overload
+def make(op: str, kind: type, *args: Number) -> Size: ...
+def make(op: str, kind: type, *args: Number) -> Size:
     """The one object for this expression, or a plain number if its bounds leave only one."""
     key = (op, kind, args)
     found = _interned.get(key)
@@ -131,7 +138,7 @@ def kind_of(x: Number) -> type:
     return x.kind if isinstance(x, Expr) else type(x)
 
 
-def symbols(x: Any) -> frozenset[Symbol]:
+def symbols(x: object) -> frozenset[Symbol]:
     return x.symbols if isinstance(x, Expr) else frozenset()
 
 
@@ -142,7 +149,7 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "trunc": math.trunc,
     "round": round,
 }
-MEANINGS: dict[str, Callable[..., Any]] = {
+MEANINGS: dict[str, Callable[..., float]] = {
     "add": lambda *terms: sum(terms),
     "mul": lambda *factors: math.prod(factors),
     "floordiv": operator.floordiv,
@@ -162,12 +169,16 @@ MEANINGS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(x: Any, values: Mapping[Any, Any]) -> Any:
+@overload
+def evaluate(x: Size, values: Mapping[Known, float]) -> int: ...  # type: ignore[overload-overlap]
+@overload
+def evaluate(x: Number, values: Mapping[Known, float]) -> float: ...
+def evaluate(x: Number, values: Mapping[Known, float]) -> float:
     """The number that `x` stands for when its symbols have these values."""
     return remember(x, dict(values)) if isinstance(x, Expr) else x
 
 
-def remember(x: Any, values: MutableMapping[Any, Any]) -> Any:
+def remember(x: Number, values: MutableMapping[Any, Any]) -> Any:
     """Like `evaluate`, but adds each partial result to `values`."""
     if not isinstance(x, Expr):
         return x

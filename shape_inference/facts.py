@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shape_inference.algebra import split_linear
-from shape_inference.expr import Expr, Number, Symbol, Truth, evaluate
+from shape_inference.expr import Expr, Number, Size, Symbol, Truth, evaluate
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
 
 _MOST_TRIES = 400
@@ -19,7 +19,7 @@ class Facts:
 
     def __init__(self) -> None:
         self._truths: dict[Expr, bool] = {}
-        self._ranges: dict[Expr, Interval] = {}
+        self._ranges: dict[Size, Interval] = {}
 
     def given(self, condition: Truth, truth: bool = True) -> Facts:
         facts = Facts()

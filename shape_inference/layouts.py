@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shape_inference.algebra import eq, lt, where
+from shape_inference.axes import replaced, swapped, wrap_index
 from shape_inference.expr import Size, Truth, evaluate, symbols
-from shape_inference.rules import movement
+from shape_inference.slicing import slice_bounds
 from shape_inference.strides import Layout, dense_strides, view_strides
 from shape_inference.types import Shape
 
@@ -39,21 +40,17 @@ def reshaped(shape: Shape, layout: Layout, target: Shape) -> tuple[Truth, Layout
     return is_view, Layout(either, where(is_view, layout.offset, 0))
 
 
-def _from_front(index: Size, size: Size) -> Size:
-    return where(lt(index, 0), index + size, index)
-
-
 def _select(shape: Shape, strides: Shape, dim: int, index: Size) -> Layout:
-    return Layout(movement.replaced(strides, dim), strides[dim] * _from_front(index, shape[dim]))
+    return Layout(replaced(strides, dim), strides[dim] * wrap_index(index, shape[dim]))
 
 
 def _narrow(shape: Shape, strides: Shape, dim: int, start: Size, length: Size) -> Layout:
-    return Layout(strides, strides[dim] * _from_front(start, shape[dim]))
+    return Layout(strides, strides[dim] * wrap_index(start, shape[dim]))
 
 
 def _slice(shape: Shape, strides: Shape, dim: int, start: Size | None, end: Size | None, step: Size) -> Layout:
-    first, _ = movement.slice_bounds(shape[dim], start, end)
-    return Layout(movement.replaced(strides, dim, strides[dim] * step), strides[dim] * first)
+    first, _ = slice_bounds(shape[dim], start, end)
+    return Layout(replaced(strides, dim, strides[dim] * step), strides[dim] * first)
 
 
 def _unsqueeze(shape: Shape, strides: Shape, dim: int) -> Layout:
@@ -80,12 +77,12 @@ def _diagonal(shape: Shape, strides: Shape, offset: int, first: int, second: int
 
 
 def _unfold(shape: Shape, strides: Shape, dim: int, size: Size, step: Size) -> Layout:
-    return Layout((*movement.replaced(strides, dim, strides[dim] * step), strides[dim]) if shape else (1,))
+    return Layout((*replaced(strides, dim, strides[dim] * step), strides[dim]) if shape else (1,))
 
 
 _VIEWS: dict[str, Callable[..., Layout]] = {
-    "permute": lambda shape, strides, dims: Layout(movement.permute(strides, dims)),
-    "transpose": lambda shape, strides, first, second: Layout(movement.transpose(strides, first, second)),
+    "permute": lambda shape, strides, dims: Layout(tuple(strides[dim] for dim in dims)),
+    "transpose": lambda shape, strides, first, second: Layout(swapped(strides, first, second)),
     "select": _select,
     "narrow": _narrow,
     "slice": _slice,

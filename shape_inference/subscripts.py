@@ -48,3 +48,11 @@ def locate(parts: Sequence[Any], shape: Shape | None) -> list[int]:
 
 def in_range(index: Size, size: Size) -> Truth:
     return all_of(lt(index, size), le(-size, index))
+
+
+def indexed_axes(indices: Sequence[object]) -> list[int]:
+    return [axis for axis, index in enumerate(indices) if index is not None]
+
+
+def are_adjacent(axes: Sequence[int]) -> bool:
+    return axes[-1] - axes[0] < len(axes)

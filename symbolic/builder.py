@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from shape_inference import Expr, Number, Shape, Size, Symbol, TensorType, algebra, kind_of
-from shape_inference.rules.elementwise import broadcast_shapes
+from shape_inference.broadcasting import broadcast_shapes
 from symbolic import kernels, scalars, schemas
 from symbolic.values import ONNX_TYPES, OnnxNode, Operand, Subgraph, Unsupported, Value, Wire
 

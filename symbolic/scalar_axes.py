@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from shape_inference.axes import listed
 from shape_inference.registry import Function
-from shape_inference.rules.reductions import listed
 from symbolic.builder import Builder
 from symbolic.registry import symbolic
 from symbolic.values import Value

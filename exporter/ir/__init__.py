@@ -1,5 +1,5 @@
 """The intermediate representation: its data types, a printer, an interpreter, and dead code removal."""
 
-from exporter.ir.graph import Block, Condition, Control, Graph, Node, Origin, Value
+from exporter.ir.graph import Arg, Block, Condition, Control, Graph, Node, Op, Origin, Real, RealArg, Value
 
-__all__ = ["Block", "Condition", "Control", "Graph", "Node", "Origin", "Value"]
+__all__ = ["Arg", "Block", "Condition", "Control", "Graph", "Node", "Op", "Origin", "Real", "RealArg", "Value"]

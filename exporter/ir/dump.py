@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from exporter.ir.graph import Binding, Block, Control, Graph, Node, Value
+from exporter.ir.graph import Arg, Binding, Block, Control, Graph, Node, Value
 from exporter.ir.operators import signature
 
 _LONGEST_LITERAL = 6
@@ -22,7 +21,7 @@ class _Printer:
         self._names: dict[Value, str] = {}
         self._numbers = itertools.count()
 
-    def text(self, arg: Any) -> str:
+    def text(self, arg: Arg) -> str:
         if isinstance(arg, tuple):
             return f"[{', '.join(map(self.text, arg))}]"
         if not isinstance(arg, Value):
@@ -33,7 +32,7 @@ class _Printer:
             self._names[arg] = arg.name or f"t{next(self._numbers)}"
         return self._names[arg]
 
-    def typed(self, values: Any) -> str:
+    def typed(self, values: Sequence[Value]) -> str:
         return ", ".join(f"{self.text(v)}: {f'list[{v.type}]' if v.is_list else v.type}" for v in values)
 
     def block(self, block: Block, verb: str) -> Iterator[str]:
@@ -41,7 +40,7 @@ class _Printer:
         for line in [*lines, f"{verb} {', '.join(map(self.text, block.results))}"]:
             yield f"    {line}"
 
-    def _items(self, binds: tuple[Binding, ...], values: Any) -> list[str]:
+    def _items(self, binds: tuple[Binding, ...], values: Sequence[Value]) -> list[str]:
         return [f"{symbol} = {self.text(values[i])}.item()" for symbol, i, what in binds if what == "item"]
 
     def _node(self, node: Node) -> Iterator[str]:

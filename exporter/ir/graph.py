@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import enum
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import torch
 
 from shape_inference import Expr, Shape, Size, Symbol, TensorType
+from shape_inference.torch_private import OpOverload
 
 
 class Origin(NamedTuple):
@@ -82,6 +83,26 @@ class Control(enum.Enum):
     """Args: a list, an axis, and whether to stack rather than concatenate."""
 
 
+Op: TypeAlias = OpOverload | Control
+Attribute: TypeAlias = (
+    bool | int | float | complex | str | torch.dtype | torch.device | torch.layout | torch.memory_format | None
+)
+"""An argument that is a plain Python value."""
+Arg: TypeAlias = "Value | Expr | Attribute | tuple[Arg, ...]"
+"""An argument of a node."""
+Real: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+"""What a `Value` holds at run time: a tensor, or the tensors of a list."""
+Leaf = TypeVar("Leaf")
+Mapped: TypeAlias = "Leaf | Attribute | tuple[Mapped[Leaf], ...]"
+"""An `Arg` with something else in place of its values and expressions."""
+RealArg: TypeAlias = "Mapped[Real]"
+"""What an `Arg` holds at run time."""
+Reading: TypeAlias = int | Literal["rank", "item"]
+"""What a symbol reads from a tensor: the size of an axis, the rank, or the only element."""
+Binding: TypeAlias = tuple[Symbol, int, Reading]
+"""The definition of a symbol: the symbol, the position of a tensor among outputs or parameters, and what it reads."""
+
+
 class Node:
     """One op. `args` follow the operator's schema in full, keyword-only ones included; lists are tuples.
 
@@ -93,8 +114,8 @@ class Node:
 
     def __init__(
         self,
-        op: Any,
-        args: tuple[Any, ...],
+        op: Op,
+        args: tuple[Arg, ...],
         outputs: tuple[Value, ...],
         origin: Origin,
         binds: tuple[Binding, ...] = (),
@@ -109,11 +130,12 @@ class Node:
         for output in outputs:
             output.node = self
 
+    def operand(self, position: int) -> Value:
+        """The argument at a position where the op takes a tensor or a list."""
+        return cast(Value, self.args[position])
+
     def __repr__(self) -> str:
         return f"<{self.op} at {self.origin}>"
-
-
-Binding = tuple[Symbol, int, int | Literal["rank", "item"]]
 
 
 @dataclasses.dataclass(eq=False)
@@ -164,27 +186,34 @@ class Graph:
         return dump(self)
 
 
-def leaves(args: Any) -> Iterator[Value | Expr]:
+def leaves(args: Iterable[Arg]) -> Iterator[Value | Expr]:
     """The values and expressions among a node's arguments."""
     for arg in args:
-        if isinstance(arg, Value | Expr):
+        if isinstance(arg, (Value, Expr)):
             yield arg
         elif type(arg) is tuple:
             yield from leaves(arg)
 
 
-def map_args(args: tuple[Any, ...], change: Callable[[Value | Expr], Any]) -> tuple[Any, ...]:
-    return tuple(
-        change(arg) if isinstance(arg, Value | Expr) else map_args(arg, change) if type(arg) is tuple else arg
-        for arg in args
-    )
+def map_args(args: tuple[Arg, ...], change: Callable[[Value | Expr], Leaf]) -> tuple[Mapped[Leaf], ...]:
+    """The arguments with `change` applied to each value and expression among them."""
+    mapped: list[Mapped[Leaf]] = []
+    for arg in args:
+        if isinstance(arg, (Value, Expr)):
+            mapped.append(change(arg))
+        elif type(arg) is tuple:
+            mapped.append(map_args(arg, change))
+        else:
+            mapped.append(cast(Attribute, arg))
+    return tuple(mapped)
 
 
 def input_bindings(params: list[Value]) -> tuple[Binding, ...]:
     """Each symbol of the inputs, read from the first place where it stands."""
     found: dict[Symbol, Binding] = {}
     for position, param in enumerate(params):
-        places: Any = [("rank", param.rank)] if param.shape is None else enumerate(param.shape)
+        places: Iterable[tuple[Reading, Size]]
+        places = [("rank", param.rank)] if param.shape is None else enumerate(param.shape)
         for what, size in places:
             if isinstance(size, Symbol):
                 found.setdefault(size, (size, position, what))

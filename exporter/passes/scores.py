@@ -12,7 +12,7 @@ from exporter.ir.graph import Value
 from exporter.passes.matching import is_last, number, operands, scaled
 from exporter.passes.operators import FUSED_DTYPES
 from exporter.passes.rewriter import Rewriter, aten, resized, rule, shape_of
-from shape_inference.rules.elementwise import broadcast_shapes
+from shape_inference.broadcasting import broadcast_shapes
 
 _MOST_MASKS = 3
 _HIDING = -1e9

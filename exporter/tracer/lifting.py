@@ -20,9 +20,9 @@ from exporter.tracer import control, functions, numbers
 from exporter.tracer.sequences import Sequence, is_varying
 from exporter.tracer.session import active, current
 from shape_inference import Expr, algebra, kind_of, torch_private
+from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.expr import FLOAT_FUNCTIONS
-from shape_inference.rules.elementwise import broadcast_shapes
-from shape_inference.rules.movement import range_length
+from shape_inference.slicing import range_length
 
 _LIFTED: dict[int, Callable[..., Any]] = {}
 

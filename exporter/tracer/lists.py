@@ -16,7 +16,7 @@ from exporter.tracer.pairing import is_leaf
 from exporter.tracer.sequences import Sequence, transparent_to_pytrees
 from exporter.tracer.session import current
 from shape_inference import Unranked, torch_private
-from shape_inference.rules.movement import replaced
+from shape_inference.axes import replaced
 
 if TYPE_CHECKING:
     from exporter.tracer.tracer import Tracer

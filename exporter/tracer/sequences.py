@@ -15,7 +15,7 @@ from exporter.tracer.memory import Content, Slot
 from exporter.tracer.session import current
 from exporter.tracer.tensor import method
 from shape_inference import Expr, Size, algebra, torch_private
-from shape_inference.rules.movement import range_length, slice_bounds
+from shape_inference.slicing import range_length, slice_bounds
 from shape_inference.subscripts import in_range
 
 if TYPE_CHECKING:

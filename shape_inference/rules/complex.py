@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from shape_inference.axes import replaced
+from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.registry import shape_rule
-from shape_inference.rules.elementwise import broadcast_shapes
-from shape_inference.rules.movement import replaced
 from shape_inference.types import Shape, Unranked
 
 

@@ -6,23 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from shape_inference.algebra import prod
+from shape_inference.axes import replaced
+from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.expr import Size
 from shape_inference.registry import AtMost, shape_rule
-from shape_inference.rules.elementwise import broadcast_shapes, same_shape
-from shape_inference.rules.movement import replaced
+from shape_inference.rules.elementwise import same_shape
 from shape_inference.rules.reductions import reduced_with_indices
+from shape_inference.subscripts import are_adjacent, indexed_axes
 from shape_inference.types import Shape, Unranked
 
 shape_rule("index_put put scatter scatter_add scatter_reduce tril triu flip roll")(same_shape)
 shape_rule("median.dim nanmedian.dim mode")(reduced_with_indices)
-
-
-def indexed_axes(indices: Sequence[Any]) -> list[int]:
-    return [axis for axis, index in enumerate(indices) if index is not None]
-
-
-def are_adjacent(axes: Sequence[int]) -> bool:
-    return axes[-1] - axes[0] < len(axes)
 
 
 @shape_rule("index.Tensor")

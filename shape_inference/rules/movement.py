@@ -5,22 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from shape_inference.algebra import ceildiv, eq, least, lt, maximum, minimum, prod, rounded, to_int, truediv, where
+from shape_inference.algebra import ceildiv, eq, least, lt, maximum, prod, to_int, where
+from shape_inference.axes import replaced, swapped
+from shape_inference.broadcasting import broadcast_shapes
+from shape_inference.concatenation import agreed, cat_operands
 from shape_inference.expr import Size, bounds
 from shape_inference.registry import shape_rule
-from shape_inference.rules.elementwise import broadcast_shapes
+from shape_inference.slicing import range_length, slice_bounds
 from shape_inference.types import Shape, TensorShape, Unranked
-
-END = 2**62
-"""Slice bounds from here on stand for "to the end"."""
-
-
-def replaced(x: Shape, dim: int, *sizes: Any) -> Shape:
-    """`x` with these sizes in place of one axis."""
-    if not len(x):
-        return ()
-    dim %= len(x)
-    return (*x[:dim], *sizes, *x[dim + 1 :])
 
 
 @shape_rule("reshape")
@@ -48,11 +40,7 @@ def permute(x: Any, dims: Sequence[int]) -> tuple[Any, ...]:
 
 @shape_rule("transpose.int")
 def transpose(x: Any, first: int, second: int) -> Any:
-    if isinstance(x, Unranked) or not x:
-        return x
-    sizes = list(x)
-    sizes[first], sizes[second] = sizes[second], sizes[first]
-    return tuple(sizes)
+    return x if isinstance(x, Unranked) else swapped(x, first, second)
 
 
 @shape_rule("unsqueeze")
@@ -92,17 +80,6 @@ def select(x: Any, dim: int) -> Any:
     return Unranked(x.rank - 1) if isinstance(x, Unranked) else replaced(x, dim)
 
 
-def slice_bounds(size: Size, start: Size | None, end: Size | None) -> tuple[Size, Size]:
-    """Python's slice bounds as positions within the axis, for a positive step."""
-
-    def position(index: Size) -> Size:
-        if bounds(index)[0] >= END:
-            return size
-        return where(lt(index, 0), maximum(index + size, 0), minimum(index, size))
-
-    return 0 if start is None else position(start), size if end is None else position(end)
-
-
 @shape_rule("slice.Tensor")
 def slice_(x: Any, dim: int, start: Size | None, end: Size | None, step: Size) -> Any:
     if isinstance(x, Unranked):
@@ -121,19 +98,6 @@ def narrow(x: Any, dim: int, start: Size, length: Size) -> Any:
 @shape_rule("slice_scatter select_scatter")
 def scatter_into(x: Shape) -> Shape:
     return x
-
-
-def cat_operands(shapes: Sequence[Any]) -> list[int]:
-    """The positions of the operands that count: `cat` skips those of shape `(0,)`, whatever the others' rank."""
-    ranked = [shape for shape in shapes if shape is not None and not isinstance(shape, Unranked)]
-    vectors_are_empty = any(len(shape) > 1 for shape in ranked)
-    skipped = [shape for shape in ranked if len(shape) == 1 and (vectors_are_empty or shape[0] == 0)]
-    return [i for i, shape in enumerate(shapes) if shape not in skipped] or [0]
-
-
-def agreed(sizes: Sequence[Size]) -> Size:
-    """Of sizes that must be equal, the one that says most."""
-    return min(sizes, key=lambda size: 0 if isinstance(size, int) else size.depth)
 
 
 @shape_rule("cat.default")
@@ -173,10 +137,6 @@ def scalar() -> Shape:
 @shape_rule("full.default")
 def full(sizes: Sequence[Size]) -> Shape:
     return tuple(sizes)
-
-
-def range_length(start: Any, end: Any, step: Any) -> Size:
-    return maximum(rounded("ceil", truediv(end - start, step)), 0)
 
 
 @shape_rule("arange.start_step")

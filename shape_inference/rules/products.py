@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shape_inference.algebra import broadcast
+from shape_inference.broadcasting import broadcast_shapes
+from shape_inference.einsum import einsum_labels
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
-from shape_inference.rules.elementwise import broadcast_shapes
 from shape_inference.types import Shape, Unranked
-
-_ELLIPSIS_LABELS = "".join(map(chr, range(0x100, 0x140)))
 
 
 @shape_rule("matmul mm bmm mv dot _int_mm")
@@ -35,20 +34,6 @@ def grouped_product(a: Shape, b: Shape, ends: Shape | None) -> Shape:
 @shape_rule("linear")
 def linear(x: Any, weight: Shape) -> Any:
     return Unranked(x.rank + len(weight) - 2) if isinstance(x, Unranked) else (*x[:-1], *weight[:-1])
-
-
-def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """One letter for each axis of each operand and of the result, with ellipses spelled out."""
-    left, arrow, output = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    widths = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
-    if not arrow:
-        output = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
-
-    def spelled(term: str, width: int) -> str:
-        return term.replace("...", _ELLIPSIS_LABELS[:width][::-1])
-
-    return list(map(spelled, terms, widths)), spelled(output, max(widths))
 
 
 @shape_rule("einsum")

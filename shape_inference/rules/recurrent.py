@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from shape_inference.algebra import maximum
+from shape_inference.axes import swapped
 from shape_inference.expr import Size
 from shape_inference.registry import AtMost, shape_rule
-from shape_inference.rules.movement import transpose
 from shape_inference.types import Shape, TensorShape
 
 
@@ -41,4 +41,4 @@ def pack(x: Shape, lengths: Shape, batch_first: bool) -> list[Any]:
 def unpack(data: Shape, batch_sizes: Shape, batch_first: bool, padding: Any, total: Size) -> list[Any]:
     batch = AtMost(data[0], 1)
     padded = (maximum(batch_sizes[0], total), batch, *data[1:])
-    return [transpose(padded, 0, 1) if batch_first else padded, (batch,)]
+    return [swapped(padded, 0, 1) if batch_first else padded, (batch,)]

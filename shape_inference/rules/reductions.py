@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from shape_inference.algebra import maximum
+from shape_inference.axes import Dims, listed
 from shape_inference.registry import shape_rule
 from shape_inference.rules.elementwise import pointwise, same_shape
 from shape_inference.rules.movement import full
 from shape_inference.types import Unranked
-
-Dims = int | Sequence[int] | None
-
-
-def listed(dims: Dims) -> list[int] | None:
-    """The axes as a list, or None for all of them, which is also what an empty list means."""
-    return [dims] if isinstance(dims, int) else list(dims) if dims else None
 
 
 @shape_rule(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from shape_inference.algebra import maximum, minimum
+from shape_inference.axes import replaced
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
-from shape_inference.rules.movement import replaced
 from shape_inference.types import Shape
 
 

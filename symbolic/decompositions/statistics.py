@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from shape_inference.rules.reductions import Dims, listed
+from shape_inference.axes import Dims, listed
 from symbolic.decompositions.floats import formula
 from symbolic.registry import decomposition
 

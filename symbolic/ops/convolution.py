@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shape_inference import Expr, Size
-from shape_inference.rules.spatial import Window, convolution_windows, per_axis
+from shape_inference.windows import Window, convolution_windows, per_axis
 from symbolic.builder import Builder
 from symbolic.ops.padding import pad
 from symbolic.registry import symbolic

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from shape_inference import Size, algebra
-from shape_inference.rules.elementwise import broadcast_shapes
+from shape_inference.broadcasting import broadcast_shapes
 from symbolic.builder import Builder
 from symbolic.ops.matrices import column, grid, positions, row, spread, steps, total, transposed, zeros
 from symbolic.registry import symbolic

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from shape_inference import Shape, algebra
-from shape_inference.rules.elementwise import broadcast_shapes
-from shape_inference.rules.indexing import are_adjacent, indexed_axes
+from shape_inference.broadcasting import broadcast_shapes
+from shape_inference.subscripts import are_adjacent, indexed_axes
 from symbolic.builder import Builder
 from symbolic.ops.movement import broadcast_to, expand_as, permute
 from symbolic.registry import symbolic

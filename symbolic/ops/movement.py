@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import torch
 
 from shape_inference import Expr, Number, Size, algebra, bounds, kind_of
-from shape_inference.rules.elementwise import broadcast_shapes
-from shape_inference.rules.movement import END, cat_operands, range_length, slice_bounds
+from shape_inference.axes import wrap_index
+from shape_inference.broadcasting import broadcast_shapes
+from shape_inference.concatenation import cat_operands
+from shape_inference.slicing import END, range_length, slice_bounds
 from symbolic.builder import INT64_MAX, Builder
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
@@ -131,7 +133,7 @@ def slice_(g: Builder, x: Value, dim: int, start: Size | None, end: Size | None,
 @symbolic("narrow.default")
 def narrow(g: Builder, x: Value, dim: int, start: Size, length: Size) -> Value:
     if algebra.least(start) < 0:
-        start = algebra.where(algebra.lt(start, 0), start + g.size(x, dim), start)
+        start = wrap_index(start, g.size(x, dim))
     return slice_(g, x, dim, start, start + length, 1)
 
 
@@ -152,7 +154,7 @@ def slice_scatter(
 
 @symbolic("select_scatter.default")
 def select_scatter(g: Builder, x: Value, source: Value, dim: int, index: Size) -> Value:
-    first = algebra.where(algebra.lt(index, 0), index + g.size(x, dim), index)
+    first = wrap_index(index, g.size(x, dim))
     return slice_scatter(g, x, g.Unsqueeze(source, [dim]), dim, first, first + 1, 1)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from shape_inference import Expr, Size, algebra
-from shape_inference.rules.spatial import Window, per_axis, windows
+from shape_inference.windows import Window, per_axis, windows
 from symbolic.builder import Builder
 from symbolic.kernels import working_dtype
 from symbolic.ops.convolution import batched, window_attributes

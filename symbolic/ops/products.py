@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from shape_inference import Number, Shape, algebra
+from shape_inference.einsum import einsum_labels
 from shape_inference.rules import products as shapes
 from symbolic.builder import Builder
 from symbolic.ops.movement import broadcast_to, permute, stack, transpose
@@ -102,7 +103,7 @@ class _Term(NamedTuple):
 @symbolic("einsum")
 def einsum(g: Builder, equation: str, operands: Sequence[Value]) -> Value:
     """As matrix products, which every runtime has and which broadcast as PyTorch does."""
-    inputs, output = shapes.einsum_labels(equation, [x.rank for x in operands])
+    inputs, output = einsum_labels(equation, [x.rank for x in operands])
     terms = [_diagonals(g, _Term(g.cast(x, g.dtype), labels)) for x, labels in zip(operands, inputs)]
     result = terms.pop(0)
     while terms:

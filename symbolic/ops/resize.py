@@ -11,7 +11,8 @@ import numpy
 import torch
 
 from shape_inference import Number, Size, algebra
-from shape_inference.rules import spatial
+from shape_inference.rules import resize as shapes
+from shape_inference.windows import per_axis
 from symbolic.builder import Builder
 from symbolic.kernels import working_dtype
 from symbolic.ops.movement import permute
@@ -50,8 +51,8 @@ def _ratio(a: Size, b: Size) -> float | None:
 def _axes(x: Value, sizes: Sequence[Size] | None, scales: Sequence[Any]) -> list[_Axis]:
     """The `vec` overloads take one list of factors, and the others a factor for each axis."""
     count = x.rank - 2
-    factors = spatial.per_axis(scales if len(scales) > 1 else scales[0], count)
-    return list(map(_Axis, range(-count, 0), x.sizes[2:], spatial.resize(x.sizes, sizes, factors)[2:], factors))
+    factors = per_axis(scales if len(scales) > 1 else scales[0], count)
+    return list(map(_Axis, range(-count, 0), x.sizes[2:], shapes.resize(x.sizes, sizes, factors)[2:], factors))
 
 
 def _step(g: Builder, axis: _Axis, dtype: torch.dtype, align: bool = False) -> Value:
@@ -171,5 +172,5 @@ def _register(mode: str, names: str) -> None:
         return _interpolate(mode, g, x, *arguments)
 
 
-for _mode, _names in spatial.RESIZES.items():
+for _mode, _names in shapes.RESIZES.items():
     _register(_mode, _names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shape_inference import Size
-from shape_inference.rules.spatial import per_axis, windows
+from shape_inference.windows import per_axis, windows
 from symbolic import schemas
 from symbolic.builder import Builder
 from symbolic.ops.convolution import batched
