@@ -19,7 +19,7 @@ import onnx
 import onnxruntime as ort
 import torch
 
-from exporter.runtime.session import PROVIDERS
+from exporter.runtime import RUNTIMES
 from models.benchmark import Inputs, Workload
 
 Clock = Callable[[], float]
@@ -85,8 +85,8 @@ def count_nodes(path: Path) -> Figures:
 def load(path: Path, provider: str = "cpu") -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    session = ort.InferenceSession(path, options, [PROVIDERS[provider]])
-    if PROVIDERS[provider] not in session.get_providers():
+    session = ort.InferenceSession(path, options, [RUNTIMES[provider].alias])
+    if RUNTIMES[provider].alias not in session.get_providers():
         raise RuntimeError(f"ONNX Runtime cannot use {provider}")
     return session
 

@@ -16,7 +16,6 @@ from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, 
 from exporter.cli.terminal import Result, Row, Terminal
 from exporter.model.flat_model import FlatModel
 from exporter.runtime import Session, available_providers, check_providers
-from exporter.runtime.tensors import to_ort
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS = 5
@@ -24,7 +23,7 @@ _FEWEST_RUNS = 5
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
     arguments.onnx.stat()  # before the model, which may take long to load
-    providers = check_providers(arguments.provider or available_providers())
+    providers = check_providers(arguments.provider or available_providers() or "cpu")
     bundle, description = load_bundle(arguments, terminal)
     files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
     threads = torch.get_num_threads()
@@ -58,21 +57,14 @@ def _time(flat: FlatModel, file: Path, feeds: dict[str, torch.Tensor], provider:
     """Inputs and outputs stay on the device for both."""
     session = Session(file, provider)
     session.run(feeds)  # fails with a clear message, which the bound run would not
-    binding = session.ort.io_binding()
-    values = {each.name: to_ort(feeds[each.name]) for each in session.inputs}
-    for name, value in values.items():
-        binding.bind_ortvalue_input(name, value)  # copies it to the device, once
-    flat.root.to(provider)
-    args, kwargs = flat.signature.arguments([tensor.to(provider, copy=True) for tensor in feeds.values()])
-
-    def onnx() -> None:
-        for output in session.outputs:  # afresh, as its shape may depend on values
-            binding.bind_output(output.name, provider)
-        session.ort.run_with_iobinding(binding)
+    onnx = session.bind(feeds)
+    device = session.runtime.device
+    flat.root.to(device)
+    args, kwargs = flat.signature.arguments([tensor.to(device, copy=True) for tensor in feeds.values()])
 
     def eager() -> None:
         flat.function(*args, **kwargs)
-        if provider == "cuda":
+        if device == "cuda":
             torch.cuda.synchronize()
 
     with torch.no_grad():

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from exporter.cli.terminal import Row, byte_size, labelled
 from exporter.errors import UsageError
+from exporter.onnx_file.checks import is_check_name
 from exporter.onnx_file.subgraphs import all_graphs
 
-_CHECK = "check failed"
 _LARGEST_LISTED = 10
 
 
@@ -119,7 +119,7 @@ def _describe(model: onnx.ModelProto, path: Path) -> Facts:
         unused_inputs=[str(value.name) for value in model.graph.input if value.name not in read],
         bounds={axis: (lower, upper) for axis, (lower, upper) in bounds.items()},
         conditions=[Condition(**entry) for entry in json.loads(metadata.get("onnx_exporter.conditions", "[]"))],
-        checks=[node.name for node in nodes if node.op_type == "Reshape" and node.name.startswith(_CHECK)],
+        checks=[node.name for node in nodes if node.op_type == "Reshape" and is_check_name(node.name)],
         op_counts=dict(ops.most_common()),
         largest_tensors=stored[:_LARGEST_LISTED],
     )

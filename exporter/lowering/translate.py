@@ -10,12 +10,12 @@ import torch
 import symbolic
 from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_args
 from exporter.ir.liveness import has_check
+from exporter.onnx_file.checks import check_name
 from shape_inference import Expr, Number, RankNeeded, TensorType, algebra, kind_of
 from symbolic.registry import find_symbolic
 from symbolic.scalars import KIND_DTYPES
 from symbolic.values import Wire
 
-CHECK_PREFIX = "check failed"
 COMPLEX_PRIMITIVES = frozenset(
     getattr(torch.ops.aten, name).default
     for name in ("view_as_real", "view_as_complex", "real", "imag", "complex", "_fft_r2c", "_fft_c2c")
@@ -141,7 +141,7 @@ class Translator:
                 return self._loop(node, *args)
             case Control.CHECK:
                 token = g.Reshape(g.const([0]), [algebra.where(args[0], 1, 2)], shape=(1,))
-                token.wire.node.name = f"{CHECK_PREFIX}: {args[1]}"
+                token.wire.node.name = check_name(args[1])
                 self._passed(token)
                 return []
             case Control.READ:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from symbolic import ONNX_TYPES
+from exporter.onnx_file.tensors import stored_type
 
 PROTOBUF_LIMIT = 2**31 - 1
 ALIGNMENT = 2**16  # the coarsest granularity at which an operating system maps files
@@ -39,8 +39,8 @@ def fields_but(name: str, message: Any) -> dict[str, Any]:
 
 
 def header(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
-    dtype, shape = (tensor.dtype.to_real(), (*tensor.shape, 2)) if tensor.is_complex() else (tensor.dtype, tensor.shape)
-    return onnx.TensorProto(name=name, dims=shape, data_type=ONNX_TYPES[dtype])
+    data_type, dims = stored_type(tensor)
+    return onnx.TensorProto(name=name, dims=dims, data_type=data_type)
 
 
 def layout(proto: onnx.ModelProto, weights: Weights, location: str | None = None) -> tuple[list[Piece], list[Piece]]:

@@ -16,7 +16,7 @@ import torch
 
 from exporter.errors import ExportError, UsageError
 from exporter.onnx_file import protobuf_stream
-from exporter.runtime.tensors import TORCH_TYPES
+from exporter.onnx_file.tensors import TORCH_TYPES
 
 Destination = str | os.PathLike[str] | IO[bytes]
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import torch
 
+from exporter.onnx_file.tensors import as_stored
 from exporter.parity.report import Difference
-from exporter.runtime.tensors import as_stored
 from shape_inference import TensorType
 
 TOLERANCES = {torch.float64: 1e-5, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}

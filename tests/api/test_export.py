@@ -144,7 +144,7 @@ def test_weights_as_inputs(x, option, stored):
     assert sorted(names(program.proto.graph.input)) == ["linear.bias", "linear.weight", "x"]
     assert len(program.weights) == stored
     feeds = {"x": x.numpy(), "linear.weight": torch.eye(20).roll(1, 0).numpy(), "linear.bias": torch.zeros(20).numpy()}
-    assert program.session().ort.run(None, feeds)[0] == pytest.approx(2 * x.roll(1, -1).numpy())
+    assert program.session().loaded.ort.run(None, feeds)[0] == pytest.approx(2 * x.roll(1, -1).numpy())
     assert type(model.linear.weight) is nn.Parameter
 
 
