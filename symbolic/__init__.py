@@ -3,10 +3,11 @@
 from symbolic import decompositions, ops
 from symbolic.builder import Builder
 from symbolic.registry import decomposition, symbolic
-from symbolic.values import ONNX_TYPES, Operand, Unsupported, Value
+from symbolic.values import ONNX_TYPES, TORCH_TYPES, Operand, Unsupported, Value
 
 __all__ = [
     "ONNX_TYPES",
+    "TORCH_TYPES",
     "Builder",
     "Operand",
     "Unsupported",

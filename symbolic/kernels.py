@@ -29,13 +29,13 @@ MISSING = {
     dtype: frozenset(ops.split())
     for dtype, ops in {
         torch.bool: f"{_BLOCK_MOVES} EyeLike GridSample OneHot Resize Unique Where",
-        torch.uint8: f"{_SMALL_INTEGERS} Unique",
-        torch.int8: f"{_SMALL_INTEGERS} NonZero",
-        torch.int16: f"{_SMALL_INTEGERS} {_BLOCK_MOVES} {_SHORT} ArgMax ArgMin NonZero Relu Resize Unique",
-        torch.int32: f"{_ALL_INTEGERS} {_BLOCK_MOVES} Gemm PRelu QuantizeLinear Unique",
+        torch.uint8: f"{_SMALL_INTEGERS} Max Min SpaceToDepth TopK Unique",
+        torch.int8: f"{_SMALL_INTEGERS} {_BLOCK_MOVES} ConvInteger Max Min NonZero TopK Where",
+        torch.int16: f"{_SMALL_INTEGERS} {_BLOCK_MOVES} {_SHORT} ArgMax ArgMin NonZero Relu Resize TopK Unique",
+        torch.int32: f"{_ALL_INTEGERS} {_BLOCK_MOVES} Gemm PRelu QuantizeLinear Trilu Unique",
         torch.int64: f"{_ALL_INTEGERS} {_BLOCK_MOVES} Gemm PRelu Relu Resize",
-        torch.uint16: f"{_UNSIGNED} {_SHORT}",
-        torch.uint32: _UNSIGNED,
+        torch.uint16: f"{_UNSIGNED} {_SHORT} BitShift",
+        torch.uint32: f"{_UNSIGNED} Where",
         torch.uint64: f"{_UNSIGNED} Where",
         torch.float64: (
             "Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf GRU "
@@ -51,7 +51,7 @@ RUN_IN_BFLOAT16 = frozenset(
     "Split Squeeze Transpose Unsqueeze".split()
 )
 _RANDOM = "Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
-LAST_OPSET = dict.fromkeys(f"GlobalLpPool MaxRoiPool RoiAlign {_RANDOM}".split(), 21)
+LAST_OPSET = dict.fromkeys(f"GlobalLpPool LpNormalization MaxRoiPool RoiAlign {_RANDOM}".split(), 21)
 
 _NEXT = {
     torch.bool: torch.uint8,

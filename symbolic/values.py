@@ -27,6 +27,7 @@ ONNX_TYPES: dict[torch.dtype, int] = {
     torch.float32: TensorProto.FLOAT,
     torch.float64: TensorProto.DOUBLE,
 }
+TORCH_TYPES = {code: dtype for dtype, code in ONNX_TYPES.items()}
 
 
 class Unsupported(Exception):

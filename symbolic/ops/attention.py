@@ -42,8 +42,12 @@ def attention(
     result = product(g, weights.shaped(scores.shape), value)
     if mask is None or bias is None:
         return result
-    hidden = g.Equal(g.reduce("ReduceMax", bias, [-1], keepdims=True), -math.inf)
-    return g.Where(hidden, 0.0, result)  # the softmax of a fully masked row is NaN
+    return g.Where(hidden_rows(g, bias), 0.0, result)  # the softmax of a fully masked row is NaN
+
+
+def hidden_rows(g: Builder, bias: Value) -> Value:
+    """Whether each row of the bias hides every key. The last axis stays, with size 1."""
+    return g.Equal(g.reduce("ReduceMax", bias, [-1], keepdims=True), -math.inf)
 
 
 def as_bias(g: Builder, mask: Value) -> Value:

@@ -8,7 +8,7 @@ import torch
 
 from shape_inference import Shape, Size, algebra
 from symbolic.builder import Builder
-from symbolic.ops.attention import as_bias
+from symbolic.ops.attention import as_bias, hidden_rows
 from symbolic.ops.layers import layer_norm, rms_norm
 from symbolic.registry import symbolic
 from symbolic.values import Value
@@ -43,10 +43,27 @@ def attention(
     doubtful = {size for size, known in zip((batch, rows, columns), nonempty) if not known}
     inputs = [x and _at_least_one(g, x, doubtful) for x in inputs]
     counts = {"q_num_heads": heads, "kv_num_heads": key_heads} if query.rank == 3 else {}
+    bias = inputs[3]
+    if bias is not None:  # before 1.30, ONNX Runtime gives NaN for a fully masked row
+        hidden = hidden_rows(g, bias).shaped((*bias.sizes[:-1], 1))
+        inputs[3] = g.Where(hidden, 0.0, bias)
     results = g.Attention(*inputs, *past, is_causal=causal or None, scale=scale, **counts, outputs=1 + len(past))
+    if bias is not None:
+        visible = g.cast(g.Not(hidden), g.dtype)
+        if query.rank == 3:
+            visible = _by_feature(g, visible, value.sizes[-1] // key_heads)
+        results = [g.Mul(results[0], visible), *results[1:]]
     if inputs[0] is query:
         return results
     return [g.Slice(results[0], [0, 0], [batch, rows], [0, query.rank - 2])]
+
+
+def _by_feature(g: Builder, x: Value, depth: Size) -> Value:
+    """(batch, heads, rows, 1), ready to broadcast against (batch, rows, heads * depth)."""
+    heads = x.sizes[1]
+    if heads == 1:
+        return g.Squeeze(x, [1])
+    return g.Reshape(g.Expand(g.Transpose(x, perm=[0, 2, 1, 3]), [depth]), [0, 0, heads * depth])
 
 
 def _full_bias(g: Builder, mask: Value, batch: Size, rows: Size, columns: Size) -> Value:

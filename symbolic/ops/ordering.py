@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -15,9 +16,34 @@ from symbolic.registry import symbolic
 from symbolic.values import Value
 
 
+def top_k(g: Builder, x: Value, k: Size, axis: int, largest: bool) -> Sequence[Value]:
+    """The `k` largest or smallest elements in order, and their indices. NaN ranks above infinity."""
+    if not x.dtype.is_floating_point:
+        return _top_k_of_any_batch(g, x, k, axis, largest)
+    has_nan = g.IsNaN(g.reduce("ReduceSum", g.Abs(x), None, keepdims=True))
+    ceiling = g.Where(has_nan, g.const(torch.finfo(x.dtype).max, x.dtype), math.inf)
+    keys = g.Where(g.IsNaN(x), math.inf, g.Min(x, ceiling)).shaped(x.shape)
+    _, indices = _top_k_of_any_batch(g, keys, k, axis, largest)
+    return g.GatherElements(x, indices, axis=axis), indices
+
+
+def _top_k_of_any_batch(g: Builder, x: Value, k: Size, axis: int, largest: bool) -> Sequence[Value]:
+    """Before 1.32, ONNX Runtime ends the process if it is asked for any element of an empty batch."""
+    rows = g.numel(x) if x.shape is None else algebra.prod(x.shape[:axis])
+    taken = algebra.where(algebra.eq(rows, 0), 0, k)
+    found = g.TopK(x, [taken], axis=axis, largest=int(largest), outputs=2)
+    if taken == k:
+        return found
+    if x.shape is None:
+        return [g.reshape(each, g.ScatterElements(g.shape(x), [axis], g.numbers([k]))) for each in found]
+    sizes = list(x.shape)
+    sizes[axis] = k
+    return [g.reshape(each, sizes) for each in found]
+
+
 @symbolic("topk.default")
 def topk(g: Builder, x: Value, k: Size, dim: int, largest: bool) -> Sequence[Value]:
-    found = g.TopK(at_least_1d(g, x), [k], axis=dim, largest=int(largest), outputs=2)
+    found = top_k(g, at_least_1d(g, x), k, dim, largest)
     if x.shape is None:
         sizes = g.Slice(g.shape(found[0]), [0], [g.rank(x)])
         return [g.reshape(each, sizes) for each in found]

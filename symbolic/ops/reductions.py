@@ -118,14 +118,26 @@ def _extreme(g: Builder, largest: bool, x: Value, dim: int | None, keepdim: bool
     if dim is None:
         value, index = _extreme(g, largest, g.Reshape(x, [-1], shape=(g.numel(x),)), 0, False)
         return value, g.reshape(index, [1] * x.rank) if keepdim else index
+    axis = dim if x.shape is None else dim % x.rank
     if not x.dtype.is_floating_point:
-        axis = dim if x.shape is None else dim % x.rank
-        index = g.op("ArgMax" if largest else "ArgMin", x, axis=axis, keepdims=int(keepdim))
+        index = _arg_extreme(g, largest, x, axis, keepdim)
         return (amax if largest else amin)(g, x, dim, keepdim), index
-    # ArgMax loses NaN. TopK ranks it first, and gives ties to the lowest index.
-    value, index = g.TopK(x if largest else g.Neg(x), [1], axis=dim, outputs=2)
-    value = value if largest else g.Neg(value)
-    return (value, index) if keepdim else (g.Squeeze(value, [dim]), g.Squeeze(index, [dim]))
+    # ArgMax loses NaN, so the first NaN is looked for separately.
+    first_nan = _arg_extreme(g, True, g.cast(g.IsNaN(x), torch.int32), axis, True)
+    has_nan = g.IsNaN(g.GatherElements(x, first_nan, axis=axis))
+    index = g.Where(has_nan, first_nan, _arg_extreme(g, largest, x, axis, True))
+    value = g.GatherElements(x, index, axis=axis)
+    return (value, index) if keepdim else (g.Squeeze(value, [axis]), g.Squeeze(index, [axis]))
+
+
+def _arg_extreme(g: Builder, largest: bool, x: Value, axis: int, keepdim: bool) -> Value:
+    op = "ArgMax" if largest else "ArgMin"
+    if x.shape is not None or axis >= 0:
+        return g.op(op, x, axis=axis, keepdims=int(keepdim))
+    # ONNX Runtime ignores a negative axis if the tensor is empty.
+    sizes = g.ScatterElements(g.shape(x), [axis], [1])
+    index = g.reshape(g.op(op, x, axis=axis, keepdims=1), sizes)
+    return index if keepdim else g.Squeeze(index, [axis])
 
 
 def _extremes(name: str) -> None:

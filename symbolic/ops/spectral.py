@@ -11,6 +11,7 @@ from shape_inference import algebra
 from symbolic.builder import Builder
 from symbolic.ops.factorisations import apply_reflectors, householder
 from symbolic.ops.matrices import grid, identity, positions, total, transposed
+from symbolic.ops.ordering import top_k
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -69,7 +70,8 @@ def _orthogonalised(g: Builder, a: Value) -> tuple[Value, Value]:
 
 def _sorted(g: Builder, keys: Value, largest: bool, *matrices: Value) -> list[Value]:
     """The keys, which are a column, as a sorted vector; and the matrices with their rows in that order."""
-    values, order = g.TopK(keys, [matrices[0].sizes[-2]], axis=-2, largest=int(largest), outputs=2)
+    *batch, count, _ = matrices[0].sizes
+    values, order = top_k(g, keys.shaped((*batch, count, 1)), count, -2, largest)
     ordered = [g.GatherElements(x, g.Expand(order, g.shape(x)), axis=-2, shape=x.shape) for x in matrices]
     return [g.Squeeze(values, [-1]), *ordered]
 

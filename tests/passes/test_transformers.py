@@ -37,4 +37,4 @@ def test_with_fixed_sizes_nothing_reads_a_shape_or_branches():
 def test_a_portable_file_has_only_standard_operators_and_one_mask():
     program = export("llama-135m", opset_version=23)
     assert [each.domain for each in program.proto.opset_import] == [""]
-    assert [ops(program)[op] for op in ("Attention", "RotaryEmbedding", "RMSNormalization", "Where")] == [2, 4, 5, 1]
+    assert [ops(program)[op] for op in ("Attention", "RotaryEmbedding", "RMSNormalization", "Where")] == [2, 4, 5, 2]

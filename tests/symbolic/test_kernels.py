@@ -38,7 +38,7 @@ def test_the_tables_cover_what_the_runtime_lacks():
                 name = f"tensor({TensorProto.DataType.Name(ONNX_TYPES[dtype]).lower()})"
                 if name not in present and kernels.runs(op, dtype) and (op, variable) != ("Where", "B"):
                     unlisted.add((op, dtype))
-    assert not unlisted
+    assert not unlisted, " ".join(sorted(f"{what}:{op}" for op, what in unlisted))
 
 
 def test_a_loss_of_precision_is_noted():

@@ -105,3 +105,22 @@ def test_bincount():
 )
 def test_histograms(function):
     check(function, "n=9, 2", others=[(torch.ones(3, 2),), (torch.arange(-4.0, 4).view(4, 2),)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.topk(2).values,
+        lambda x: x.sort(stable=True, dim=1),
+        lambda x: x.long().sort(stable=True),
+        lambda x: (x.argmax(-1), x.max(1), x.min(-1, keepdim=True), x.long().argmin(-1)),
+    ],
+)
+def test_an_empty_batch_keeps_its_shape(function):
+    check(function, "b, 3, 4", others=[(torch.zeros(0, 3, 4),)], hide_ranks=True)
+
+
+def test_nan_infinity_and_the_largest_number_are_told_apart():
+    most = torch.finfo().max
+    others = [(tensor([[inf, most, 1.0], [most, inf, -inf]]),), (tensor([[inf, nan, 1.0], [nan, inf, -inf]]),)]
+    check(lambda x: (x.sort(stable=True), x.topk(1), x.max(1), x.min(1)), "n, 3", others=others)
