@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-pytestmark = pytest.mark.slow
+from exporter.runtime.onnx_runtime import OLDEST_VERSION
 
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 GIT_URL = f"git+{ROOT.as_uri()}"
 USERS_MODELS = """
 import torch
@@ -23,6 +24,17 @@ from layers import block
 
 def build():
     return torch.nn.Sequential(block(64), block(64))
+"""
+WITHOUT_RUNTIME = """
+import os, sys
+sys.modules["onnxruntime"] = None
+import exporter, pytest, torch
+
+arguments = torch.nn.Linear(2, 2), (torch.ones(2),), sys.argv[1]
+with pytest.raises(exporter.UsageError, match="pip install onnxruntime"):
+    exporter.export(*arguments)
+assert not os.path.exists(sys.argv[1])
+exporter.export(*arguments, verify=False)
 """
 
 
@@ -53,6 +65,20 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def test_onnx_runtime_is_installed_only_on_request_and_at_the_version_that_is_checked():
+    oldest = ">={}.{}".format(*OLDEST_VERSION)
+    groups = {"": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
+    found = [(extra, Requirement(line)) for extra, lines in groups.items() for line in lines]
+    runtimes = {extra: (each.name, str(each.specifier)) for extra, each in found if "onnxruntime" in each.name}
+    assert runtimes == {"cpu": ("onnxruntime", oldest), "gpu": ("onnxruntime-gpu", oldest)}
+
+
+def test_a_file_is_written_without_onnx_runtime_only_if_it_need_not_be_verified(tmp_path):
+    run(sys.executable, "-c", WITHOUT_RUNTIME, tmp_path / "m.onnx", cwd=ROOT)
+    assert os.listdir(tmp_path) == ["m.onnx"]
+
+
+@pytest.mark.slow
 def test_the_wheel_holds_the_three_typed_packages_only(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     packages = {name.partition("/")[0] for name in names if ".dist-info/" not in name}
@@ -60,12 +86,13 @@ def test_the_wheel_holds_the_three_typed_packages_only(wheel):
     assert {f"{package}/py.typed" for package in packages} <= set(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_commands_run_outside_the_checkout(wheel, tmp_path, source):
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     site, scripts = (Path(sysconfig.get_path(kind, "venv", {"base": environment})) for kind in ("purelib", "scripts"))
-    link_requirements(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"], site)
+    link_requirements([*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["cpu"]], site)
     package = wheel if source == "wheel" else GIT_URL
     run(sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-deps", package)
 
