@@ -117,7 +117,7 @@ def declared_axes(session: Session, model: FlatModel) -> dict[str, dict[int, str
     ranks = {name: tensor.dim() for name, tensor in zip(model.input_names, model.examples[0])}
     return {
         each.name: {
-            axis: size or "" for axis, size in enumerate(each.shape[: ranks[each.name]]) if type(size) is not int
+            axis: size or "" for axis, size in enumerate(each.shape[: ranks[each.name]]) if not isinstance(size, int)
         }
         for each in session.inputs
     }

@@ -7,18 +7,27 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
-from exporter.cli.facts import read_facts
 from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
 from exporter.cli.terminal import Result, Row, Terminal
 from exporter.model.flat_model import FlatModel
-from exporter.runtime import Session, available_providers, check_providers
+from exporter.onnx_file.summary import read_summary
+from exporter.runtime import RUNTIMES, Session, available_providers, check_providers
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS = 5
+
+
+class Timing(NamedTuple):
+    """The medians of both sides, each over at least `runs` runs."""
+
+    onnx_ms: float
+    pytorch_ms: float
+    speedup: float
+    runs: int
 
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
@@ -31,29 +40,30 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     timings = []
     for component in bundle.components:
         file, flat = files[component.file_name], flatten(component)
-        feeds = dict(zip(names_in_file(flat, read_facts(file)), flat.examples[0]))
+        feeds = dict(zip(names_in_file(flat, read_summary(file)), flat.examples[0]))
         require_runnable(flat)
         shapes = {name: list(tensor.shape) for name, tensor in feeds.items()}
         listed = [f"{name}{shape}" for name, shape in shapes.items()]
-        rows.append(Row("file", f"{file} at {', '.join(listed[:3])}{', ...' * (len(listed) > 3)}"))
+        shown = [*listed[:3], "..."] if len(listed) > 3 else listed
+        rows.append(Row("file", f"{file} at {', '.join(shown)}"))
         for provider in providers:
             terminal.progress(f"timing {file.name} on {provider}")
             timing = _time(flat, file, feeds, provider, arguments.seconds)
-            timings.append({"file": str(file), "provider": provider, "shapes": shapes, **timing})
-            rows.append(Row(provider, _describe(timing)))
+            timings.append({"file": str(file), "provider": provider, "shapes": shapes, **timing._asdict()})
+            rows.append(Row(provider, _describe(timing, RUNTIMES[provider].name)))
     return Result({"model": description, "threads": threads, "timings": timings}, rows)
 
 
-def _describe(timing: dict[str, Any]) -> str:
-    ratio = timing["speedup"]
+def _describe(timing: Timing, runtime: str) -> str:
+    ratio = timing.speedup
     verdict = f"{ratio:.2f}x faster" if ratio >= 1 else f"{1 / ratio:.2f}x slower"
     return (
-        f"ONNX Runtime {timing['onnx_ms']:.4g} ms, PyTorch {timing['pytorch_ms']:.4g} ms: {verdict} "
-        f"(medians of at least {timing['runs']} runs)"
+        f"{runtime} {timing.onnx_ms:.4g} ms, PyTorch {timing.pytorch_ms:.4g} ms: {verdict} "
+        f"(medians of at least {timing.runs} runs)"
     )
 
 
-def _time(flat: FlatModel, file: Path, feeds: dict[str, torch.Tensor], provider: str, seconds: float) -> dict[str, Any]:
+def _time(flat: FlatModel, file: Path, feeds: dict[str, torch.Tensor], provider: str, seconds: float) -> Timing:
     """Inputs and outputs stay on the device for both."""
     session = Session(file, provider)
     session.run(feeds)  # fails with a clear message, which the bound run would not
@@ -71,7 +81,7 @@ def _time(flat: FlatModel, file: Path, feeds: dict[str, torch.Tensor], provider:
         onnx_times, eager_times = _durations(onnx, seconds / 2), _durations(eager, seconds / 2)
     onnx_ms, eager_ms = 1e3 * statistics.median(onnx_times), 1e3 * statistics.median(eager_times)
     runs = min(len(onnx_times), len(eager_times))
-    return {"onnx_ms": onnx_ms, "pytorch_ms": eager_ms, "speedup": eager_ms / onnx_ms, "runs": runs}
+    return Timing(onnx_ms, eager_ms, eager_ms / onnx_ms, runs)
 
 
 def _durations(call: Callable[[], None], seconds: float) -> list[float]:

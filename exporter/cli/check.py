@@ -6,18 +6,20 @@ from argparse import Namespace
 from pathlib import Path
 
 from exporter.api.check import check
-from exporter.cli.facts import read_facts
-from exporter.cli.layers import layer_errors
 from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
 from exporter.cli.outcome import Outcome, summarise
 from exporter.cli.report import write_report
 from exporter.cli.terminal import Result, Terminal
 from exporter.errors import UsageError
+from exporter.onnx_file.summary import read_summary
+from exporter.parity.layers import layer_errors
+from exporter.runtime import check_providers
 from exporter.sources import Component
 
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
     arguments.onnx.stat()  # before the model, which may take long to load
+    check_providers(arguments.provider or "cpu")
     bundle, description = load_bundle(arguments, terminal)
     files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
     outcomes = [_check(component, files[component.file_name], arguments, terminal) for component in bundle.components]
@@ -31,8 +33,8 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
 
 def _check(component: Component, file: Path, arguments: Namespace, terminal: Terminal) -> Outcome:
     terminal.progress(f"checking {file.name}")
-    facts, flat = read_facts(file), flatten(component)
-    names = dict(zip(flat.input_names, names_in_file(flat, facts)))
+    summary, flat = read_summary(file), flatten(component)
+    names = dict(zip(flat.input_names, names_in_file(flat, summary)))
     asked_axes = {names[name]: axes for name, axes in component.dynamic_axes.items()} if arguments.input else {}
     try:
         parity = check(
@@ -50,4 +52,4 @@ def _check(component: Component, file: Path, arguments: Namespace, terminal: Ter
         require_runnable(flat)
         raise
     steps = layer_errors(flat, file, list(names.values()), arguments.tolerance) if arguments.report else []
-    return Outcome(facts, parity, steps=steps)
+    return Outcome(summary, parity, steps=steps)

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
 import shutil
 import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from exporter import shrink
 from exporter.api.export import export
 from exporter.api.program import Program
-from exporter.cli.facts import read_facts
 from exporter.cli.loading import files_of, flatten, load_bundle, require_runnable
-from exporter.cli.outcome import Outcome, Shrinkage, summarise
+from exporter.cli.outcome import Outcome, summarise
 from exporter.cli.report import write_report
 from exporter.cli.terminal import Result, Terminal
 from exporter.errors import ParityError, UnsupportedError, UsageError
-from exporter.onnx_file import protobuf_stream, saving
-from exporter.parity.compare import compare_all
-from exporter.runtime import Session
-from exporter.sources import Bundle, Component
+from exporter.onnx_file import saving
+from exporter.onnx_file.summary import read_summary
+from exporter.runtime import check_providers
+from exporter.shrink import Method, Shrinkage, SmallerModel
+from exporter.sources import Bundle, Component, TaskMismatch
 
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
     is_folder = _names_folder(arguments.output)
     output = Path(arguments.output).expanduser()
+    method = Method(arguments.quantize, arguments.dtype)
+    if arguments.verify or method.steps:
+        check_providers(arguments.provider or "cpu")  # before the model, which may take long to load
     bundle, description = load_bundle(arguments, terminal)
     targets = files_of(bundle, output, is_folder)
     if arguments.output_names and (bundle.verify or len(targets) > 1):
@@ -37,7 +38,7 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
         target.parent.mkdir(parents=True, exist_ok=True)
         saving.check_destination(target, arguments.external_data, bundle.external_data_suffix)
 
-    job = _Job(arguments, terminal, bundle, description, targets)
+    job = _Job(arguments, terminal, bundle, description, targets, method)
     with contextlib.ExitStack() as scratch:
         side_files = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
         if is_folder and bundle.save_side_files:
@@ -65,11 +66,14 @@ def _names_folder(output: str) -> bool:
 
 @dataclasses.dataclass
 class _Job:
+    """The export of all of a bundle's components. The dicts go by their `file_name`."""
+
     arguments: Namespace
     terminal: Terminal
     bundle: Bundle
     description: str
     targets: dict[str, Path]
+    method: Method
     programs: dict[str, Program] = dataclasses.field(default_factory=dict)
     shrinkages: dict[str, Shrinkage] = dataclasses.field(default_factory=dict)
     task_result: str | None = None
@@ -77,7 +81,7 @@ class _Job:
     def write(self, scratch: contextlib.ExitStack) -> None:
         """No file reaches its target until all of them have passed every test."""
         verify_task = self.bundle.verify and self.arguments.verify
-        smaller = self.arguments.quantize or self.arguments.dtype != "float32"
+        smaller = bool(self.method.steps)
         staging = verify_task or smaller or len(self.targets) > 1
         for component in self.bundle.components:
             target = None if staging else self.targets[component.file_name]
@@ -96,8 +100,8 @@ class _Job:
         if smaller and verify_task:
             try:
                 result = self.test_task(drafts)
-            except ParityError as error:  # expected of a lossy file, so the finding needs no remedy
-                result = str(error).partition(". ")[0]
+            except TaskMismatch as mismatch:  # expected of a lossy file, so the finding needs no remedy
+                result = mismatch.finding
             self.task_result = f"float32: {self.task_result}\nsmaller: {result}"
         for draft in drafts.values():
             draft.commit()
@@ -137,40 +141,26 @@ class _Job:
             require_runnable(flatten(component))
             raise
 
-    def stage(self, scratch: contextlib.ExitStack, name: str, model: Program | shrink.Model) -> saving.Draft:
+    def stage(self, scratch: contextlib.ExitStack, name: str, model: Program | SmallerModel) -> saving.Draft:
         options = {"external_data": self.arguments.external_data, "data_suffix": self.bundle.external_data_suffix}
         return scratch.enter_context(saving.staged(model.proto, model.weights, self.targets[name], **options))
 
     def shrink(self, scratch: contextlib.ExitStack, name: str, program: Program) -> saving.Draft:
-        method = " and ".join(filter(None, [self.arguments.quantize, self.arguments.dtype.replace("float32", "")]))
-        self.terminal.progress(f"converting {self.targets[name].name} to {method}")
-        flat, model = program.model, shrink.Model(program.proto, program.weights)
-        examples = [dict(zip(flat.input_names, example)) for example in flat.examples]
-        if self.arguments.quantize:
-            shrink.quantize(model, bits=int(self.arguments.quantize.removeprefix("int")))
-        kept = shrink.to_float16(model, examples, program.provider) if self.arguments.dtype == "float16" else []
-        if model.weights.keys() == program.weights.keys():
-            self.terminal.warn(f"{self.targets[name].name} has no float32 weights that {method} would make smaller.")
-
+        file_name = self.targets[name].name
+        self.terminal.progress(f"converting {file_name} to {self.method}")
+        model = SmallerModel(program.proto, program.weights, self.method, program.model, program.provider)
+        if not model.has_new_weights:
+            self.terminal.warn(f"{file_name} has no float32 weights that {self.method} would make smaller.")
         draft = self.stage(scratch, name, model)
-        session = Session(draft.model, program.provider)
-        names = [port.name for port in program.outputs]
-        runs = [compare_all(names, [*flat.eager([*feeds.values()]).values()], session.run(feeds)) for feeds in examples]
-        differences = [difference for run in runs for difference in run]
-        floats = {port.name for port in program.outputs if port.dtype.is_floating_point}
-        for each in differences:
-            if each.name in floats and not each.problem and not math.isfinite(each.error):
-                raise ParityError(f"In {method}, {each.name} has NaN or infinity where PyTorch has none. Use float32.")
-        size = program.proto.ByteSize() + protobuf_stream.size_of([*program.weights.values()])
-        self.shrinkages[name] = Shrinkage(method, size, runs[0], max(differences, key=lambda each: each.error), kept)
+        self.shrinkages[name] = model.measure(draft.model, program.outputs)
         return draft
 
     def outcome(self, name: str, file: Path | None = None) -> Outcome:
         self.terminal.progress("measuring each operator" if self.arguments.report else "summing up")
         program = self.programs[name]
-        facts = dataclasses.replace(read_facts(file or self.targets[name]), path=str(self.targets[name]))
+        summary = dataclasses.replace(read_summary(file or self.targets[name]), path=str(self.targets[name]))
         steps = program.node_errors() if self.arguments.report else []
-        return Outcome(facts, program.parity, self.shrinkages.get(name), steps)
+        return Outcome(summary, program.parity, self.shrinkages.get(name), steps)
 
     def report_failure(self, name: str, program: Program) -> None:
         self.programs[name] = program

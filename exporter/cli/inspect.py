@@ -3,18 +3,21 @@
 import dataclasses
 from argparse import Namespace
 
-from exporter.cli.facts import read_facts
+from exporter.cli.describe import summary_rows
 from exporter.cli.terminal import Result, Row, Terminal, byte_size, labelled
+from exporter.onnx_file.summary import read_summary
 
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
     terminal.progress("reading")
-    facts = read_facts(arguments.file)
-    largest = [f"{tensor.name}: {tensor.type}  {byte_size(tensor.bytes or 0)}" for tensor in facts.largest_tensors[:3]]
-    rows = [
-        *facts.rows(),
-        Row("ops", ", ".join(f"{op} {count}" for op, count in facts.op_counts.items())),
-        *labelled("largest", largest),
-        Row("made by", facts.producer or "unknown"),
+    summary = read_summary(arguments.file)
+    largest = [
+        f"{tensor.name}: {tensor.type}  {byte_size(tensor.bytes or 0)}" for tensor in summary.largest_tensors[:3]
     ]
-    return Result(dataclasses.asdict(facts), rows)
+    rows = [
+        *summary_rows(summary),
+        Row("ops", ", ".join(f"{op} {count}" for op, count in summary.op_counts.items())),
+        *labelled("largest", largest),
+        Row("made by", summary.producer or "unknown"),
+    ]
+    return Result(dataclasses.asdict(summary), rows)

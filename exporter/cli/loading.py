@@ -6,16 +6,13 @@ import dataclasses
 from argparse import Namespace
 from pathlib import Path
 
-import torch
-
 from exporter.api.check import match_inputs
-from exporter.cli.facts import Facts
 from exporter.cli.terminal import Terminal
 from exporter.errors import UsageError
 from exporter.model.flat_model import FlatModel, Request
-from exporter.sources import Bundle, Component, infer_example, is_library_source, load_library_source, saved
+from exporter.onnx_file.summary import Summary
+from exporter.sources import Bundle, Component, find_source, infer_example, load_source
 from exporter.sources.checkpoints import load_weights
-from exporter.sources.code import build_model
 from exporter.sources.inputs import bind_inputs, read_inputs
 
 
@@ -29,13 +26,14 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
         raise UsageError("--weights-key chooses within a checkpoint; name one with --weights.")
 
     terminal.progress(f"loading {source}")
-    if from_library := is_library_source(source):
+    from_library = find_source(source).is_library
+    if from_library:
         terminal.stop_progress()  # the libraries draw their own
-        options = {"task": arguments.task, "trust": arguments.trust}
-        bundle = load_library_source(source, pretrained=not weights, infer_inputs=inputs is None, **options)
-    else:
-        model = _own_model(arguments, terminal).eval()
-        bundle = Bundle([Component(model)], model=model)
+    bundle = load_source(
+        source, task=arguments.task, trust=arguments.trust, pretrained=not weights, infer_inputs=inputs is None
+    )
+    if bundle.warning:
+        terminal.warn(bundle.warning)
     description = f"{source} ({bundle.task})" if bundle.task else source
     if weights:
         if bundle.model is None:
@@ -50,18 +48,6 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
     elif not from_library:
         bundle = dataclasses.replace(bundle, components=[infer_example(first.model)])
     return bundle, description
-
-
-def _own_model(arguments: Namespace, terminal: Terminal) -> torch.nn.Module:
-    if arguments.task:
-        raise UsageError("--task chooses the head of a Hugging Face model; a model of your own has only one.")
-    path = Path(arguments.source).expanduser()
-    if path.suffix in saved.SUFFIXES:
-        return saved.load_saved_model(path, trust=arguments.trust)
-    model = build_model(arguments.source)
-    if not arguments.weights and any(True for _ in model.parameters()):
-        terminal.warn(f"No --weights given: the weights are random, unless {arguments.source} loads its own.")
-    return model
 
 
 def files_of(bundle: Bundle, path: Path, is_folder: bool) -> dict[str, Path]:
@@ -79,9 +65,9 @@ def flatten(component: Component) -> FlatModel:
     return FlatModel(Request(component.model, *arguments, None, None, component.examples))
 
 
-def names_in_file(flat: FlatModel, facts: Facts) -> list[str]:
+def names_in_file(flat: FlatModel, summary: Summary) -> list[str]:
     """What the file calls each of the model's inputs."""
-    return match_inputs(flat.input_names, [tensor.name for tensor in facts.inputs])
+    return match_inputs(flat.input_names, [tensor.name for tensor in summary.inputs])
 
 
 def require_runnable(flat: FlatModel) -> None:

@@ -22,9 +22,8 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     rows = [Row(name, how) for name, how in found.items()]
     if not found:
         close = difflib.get_close_matches(f"aten::{pattern.removeprefix('aten.')}", every, cutoff=0.8)
-        rows = [
-            Row("none", f"no operator matches {arguments.pattern!r}" + (f"; close: {', '.join(close)}" * bool(close)))
-        ]
+        hint = f"; close: {', '.join(close)}" if close else ""
+        rows = [Row("none", f"no operator matches {arguments.pattern!r}{hint}")]
     return Result({"ops": found}, rows, ok=bool(found))
 
 

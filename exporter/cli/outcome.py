@@ -4,36 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
-from exporter.cli.facts import Facts
+from exporter.cli.describe import summary_rows
 from exporter.cli.terminal import Result, Row, byte_size
+from exporter.onnx_file.summary import Summary
 from exporter.parity import Difference, NodeError, ParityReport
 from exporter.parity.report import finite
+from exporter.shrink import Shrinkage
 
 _MOST_LINES = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class Shrinkage:
-    method: str
-    float32_bytes: int
-    differences: list[Difference]
-    """Of each output, on the first example."""
-    worst: Difference
-    """Over all examples."""
-    kept_in_float32: list[str]
-
-    def describe(self, size: int) -> str:
-        lines = [
-            f"{self.method}: {byte_size(self.float32_bytes)} to {byte_size(size)} ({size / self.float32_bytes:.0%})"
-        ]
-        lines.append(f"on the example, {_off_by(self.differences[0])}")
-        if self.worst != self.differences[0]:
-            lines.append(f"at worst (all outputs and examples, padding included), {_off_by(self.worst)}")
-        if self.kept_in_float32:
-            lines.append(f"{len(self.kept_in_float32)} ops stay in float32 for the range of their values")
-        return "\n".join(lines)
+def describe_shrinkage(shrinkage: Shrinkage, size: int) -> str:
+    before, first = shrinkage.float32_bytes, shrinkage.differences[0]
+    lines = [
+        f"{shrinkage.method}: {byte_size(before)} to {byte_size(size)} ({size / before:.0%})",
+        f"on the example, {_off_by(first)}",
+    ]
+    if shrinkage.worst != first:
+        lines.append(f"at worst (all outputs and examples, padding included), {_off_by(shrinkage.worst)}")
+    if shrinkage.kept_in_float32:
+        lines.append(f"{len(shrinkage.kept_in_float32)} ops stay in float32 for the range of their values")
+    return "\n".join(lines)
 
 
 def _off_by(difference: Difference) -> str:
@@ -43,7 +35,9 @@ def _off_by(difference: Difference) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    facts: Facts
+    """One file, and how it compares with its model."""
+
+    summary: Summary
     parity: ParityReport | None
     """Of the float32 file, where it was made smaller afterwards."""
     shrinkage: Shrinkage | None = None
@@ -56,24 +50,24 @@ class Outcome:
 
     def rows(self) -> list[Row]:
         label = "float32" if self.shrinkage else "parity"
-        rows = self.facts.rows(_MOST_LINES)
+        rows = summary_rows(self.summary, _MOST_LINES)
         if self.parity is None:
             rows.append(Row(label, "Not verified.", "yellow"))
         else:
             rows.append(Row(label, str(self.parity), "green" if self.ok else "red"))
         if self.shrinkage:
-            rows.append(Row("smaller", self.shrinkage.describe(self.facts.bytes)))
+            rows.append(Row("smaller", describe_shrinkage(self.shrinkage, self.summary.bytes)))
         return rows
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
-            **dataclasses.asdict(self.facts),
+            **dataclasses.asdict(self.summary),
             "parity": None if self.parity is None else self.parity.to_dict(),
             "shrinkage": self.shrinkage and finite(dataclasses.asdict(self.shrinkage)),
         }
 
 
-def summarise(model: str, outcomes: Sequence[Outcome], notes: dict[str, Any]) -> Result:
+def summarise(model: str, outcomes: Sequence[Outcome], notes: dict[str, object]) -> Result:
     """`notes` are further rows; those without a value are left out."""
     rows = [Row("model", model), *(row for outcome in outcomes for row in outcome.rows())]
     rows += [Row(label, str(note)) for label, note in notes.items() if note]

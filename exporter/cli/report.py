@@ -10,7 +10,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from exporter.cli.outcome import Outcome
+from exporter.cli.describe import bound_lines, headline
+from exporter.cli.outcome import Outcome, describe_shrinkage
 from exporter.cli.terminal import byte_size, printable
 from exporter.ir.graph import Origin
 from exporter.parity import NodeError, ParityReport
@@ -29,7 +30,7 @@ _SMALLEST_POWER = -9
 
 def write_report(path: Path, model: str, outcomes: Sequence[Outcome]) -> None:
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
-    title = ", ".join(Path(outcome.facts.path).name for outcome in outcomes)
+    title = ", ".join(Path(outcome.summary.path).name for outcome in outcomes)
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),
@@ -44,36 +45,41 @@ def write_report(path: Path, model: str, outcomes: Sequence[Outcome]) -> None:
 
 
 def _section(outcome: Outcome) -> Iterator[Element]:
-    facts, parity = outcome.facts, outcome.parity
-    yield _tag("h1", Path(facts.path).name)
-    yield _tag("p", facts.headline, kind="quiet")
-    verdict = "Not verified." if parity is None else ("In float32: " if outcome.shrinkage else "") + str(parity)
-    yield _tag("p", verdict, kind="verdict " + ("open" if parity is None else "good" if parity.ok else "bad"))
+    summary, parity = outcome.summary, outcome.parity
+    yield _tag("h1", Path(summary.path).name)
+    yield _tag("p", headline(summary), kind="quiet")
+    if parity is None:
+        yield _tag("p", "Not verified.", kind="verdict open")
+    else:
+        verdict = f"In float32: {parity}" if outcome.shrinkage else str(parity)
+        yield _tag("p", verdict, kind="verdict good" if parity.ok else "verdict bad")
     if outcome.shrinkage:
-        yield _tag("p", outcome.shrinkage.describe(facts.bytes), kind="verdict open")
+        yield _tag("p", describe_shrinkage(outcome.shrinkage, summary.bytes), kind="verdict open")
     if not outcome.ok:
         yield from _divergence(outcome)
     yield from _errors_along_graph(outcome)
 
-    ports = [("input", tensor) for tensor in facts.inputs] + [("output", tensor) for tensor in facts.outputs]
+    ports = [("input", tensor) for tensor in summary.inputs] + [("output", tensor) for tensor in summary.outputs]
     rows = [(kind, tensor.name, tensor.type) for kind, tensor in ports]
-    yield from _table("Signature", ("", "Name", "Type"), rows + [("bound", line, "") for line in facts.bound_lines()])
+    yield from _table("Signature", ("", "Name", "Type"), rows + [("bound", line, "") for line in bound_lines(summary)])
     conditions = [
         (each.where, each.text, f"{each.outcome}: {meaning}", each.detail)
         for name, meaning in _OUTCOMES.items()
-        for each in dict.fromkeys(facts.conditions)
+        for each in dict.fromkeys(summary.conditions)
         if each.outcome == name
     ]
     yield from _table("Conditions", ("Where", "Python asked", "What became of it", ""), conditions)
     yield from _table("Runs", ("Input", "Provider", "Verdict", "Error", ""), _trials(parity))
-    tensors = [(tensor.name, tensor.type, byte_size(tensor.bytes or 0)) for tensor in facts.largest_tensors]
+    tensors = [(tensor.name, tensor.type, byte_size(tensor.bytes or 0)) for tensor in summary.largest_tensors]
     yield from _table("Largest tensors", ("Name", "Type", "Size"), tensors)
     yield _tag("h2", "Operators")
-    yield _tag("p", ", ".join(f"{op} {count}" for op, count in facts.op_counts.items()))
+    yield _tag("p", ", ".join(f"{op} {count}" for op, count in summary.op_counts.items()))
 
 
 def _trials(parity: ParityReport | None) -> Iterator[tuple[str, ...]]:
-    for trial in [] if parity is None else parity.trials:
+    if parity is None:
+        return
+    for trial in parity.trials:
         yield trial.label, trial.provider, trial.verdict, _number(trial.error), trial.detail
 
 
@@ -135,7 +141,9 @@ def _place(op: str, origin: Origin) -> str:
 
 def _number(error: float | None) -> str:
     """With a true minus sign, since a line may break at a hyphen."""
-    return "" if error is None else f"{error:.1e}".replace("-", "\u2212") if error else "0"
+    if error is None:
+        return ""
+    return f"{error:.1e}".replace("-", "\u2212") if error else "0"
 
 
 def _table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Element]:

@@ -7,8 +7,8 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -16,6 +16,8 @@ from rich.text import Text
 
 
 class Row(NamedTuple):
+    """One line of a command's summary."""
+
     label: str
     text: str
     style: str = ""
@@ -24,18 +26,20 @@ class Row(NamedTuple):
 class Result(NamedTuple):
     """What a command found: as data for `--json`, and as rows for people."""
 
-    data: dict[str, Any]
+    data: Mapping[str, object]
     rows: Sequence[Row]
     ok: bool = True
 
 
 class Terminal:
+    """All that a command prints."""
+
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.warnings: list[str] = []
         self._out = Console(file=sys.stdout)
         self._err = Console(file=sys.stderr, soft_wrap=True)
-        self._status = self._err.status("")
+        self._status = self._err.status("", spinner="dots" if self._err.encoding.startswith("utf") else "line")
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -53,7 +57,7 @@ class Terminal:
 
     def progress(self, stage: str) -> None:
         if self._err.is_terminal:
-            self._status.update(Text(printable(stage)))
+            self._status.update(Text(printable(stage, self._err.encoding)))
             self._status.start()
 
     def stop_progress(self) -> None:
@@ -62,10 +66,10 @@ class Terminal:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-            self._err.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
+            self._err.print(Text.assemble(("warning: ", "bold yellow"), printable(message, self._err.encoding)))
 
-    def fail(self, message: str, details: dict[str, Any]) -> None:
-        self._err.print(Text.assemble(("error: ", "bold red"), printable(message)))
+    def fail(self, message: str, details: Mapping[str, object]) -> None:
+        self._err.print(Text.assemble(("error: ", "bold red"), printable(message, self._err.encoding)))
         if self.as_json:
             self._print_json({"ok": False, "error": message, **details})
 
@@ -77,20 +81,22 @@ class Terminal:
             grid.add_column(style="bold", no_wrap=True)
             grid.add_column(overflow="fold")
             for row in result.rows:
-                grid.add_row(Text(printable(row.label)), Text(printable(row.text), row.style))
+                grid.add_row(Text(row.label), Text(printable(row.text, self._out.encoding), row.style))
             self._out.print(grid)
         else:  # unwrapped, for grep and logs
             width = max((len(row.label) for row in result.rows), default=0) + 2
             for row in result.rows:
-                self._out.out(printable(row.label.ljust(width) + row.text.replace("\n", "\n" + " " * width)).rstrip())
+                line = row.label.ljust(width) + row.text.replace("\n", "\n" + " " * width)
+                self._out.out(printable(line, self._out.encoding).rstrip())
 
-    def _print_json(self, data: dict[str, Any]) -> None:
+    def _print_json(self, data: Mapping[str, object]) -> None:
         self._out.out(json.dumps({**data, "warnings": self.warnings}, indent=2), highlight=False)
 
 
-def printable(text: str) -> str:
-    """Names and source lines are the user's: an escape sequence in one is shown, not obeyed."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """The text with control characters spelled out, so that none is obeyed, and also those that the encoding lacks."""
+    shown = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def labelled(label: str, lines: Sequence[str], most: int | None = None) -> list[Row]:

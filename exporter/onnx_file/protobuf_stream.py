@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 import onnx
 import torch
+from google.protobuf.message import Message
 
 from exporter.onnx_file.tensors import stored_type
 
@@ -24,7 +25,7 @@ def size_of(pieces: list[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.numel() * piece.element_size() for piece in pieces)
 
 
-def field(message: Any, name: str, pieces: list[Piece]) -> list[Piece]:
+def field(message: Message, name: str, pieces: list[Piece]) -> list[Piece]:
     """A length-delimited field of this type of message."""
     number = message.DESCRIPTOR.fields_by_name[name].number
     return [varint(number << 3 | 2) + varint(size_of(pieces)), *pieces]
@@ -34,7 +35,7 @@ def varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
-def fields_but(name: str, message: Any) -> dict[str, Any]:
+def fields_but(name: str, message: Message) -> dict[str, Any]:
     return {each.name: value for each, value in message.ListFields() if each.name != name}
 
 
@@ -70,7 +71,8 @@ def memory(tensor: torch.Tensor) -> Iterator[memoryview]:
     size = size_of([tensor])
     if size > COPY_LIMIT and not (tensor.is_cpu and tensor.is_contiguous()):
         rows = max(1, COPY_LIMIT * len(tensor) // size)
-        for part in tensor.detach().split(rows) if len(tensor) > 1 else tensor.unbind():
+        parts = tensor.detach().split(rows) if len(tensor) > 1 else tensor.unbind()
+        for part in parts:
             # PyTorch transposes several times faster from a dense tensor than from a slice.
             yield from memory(part if size_of([part]) > COPY_LIMIT else part.clone())
     elif size:
@@ -81,5 +83,8 @@ def memory(tensor: torch.Tensor) -> Iterator[memoryview]:
 
 def write(pieces: list[Piece], file: IO[bytes]) -> None:
     for piece in pieces:
-        for chunk in [piece] if isinstance(piece, bytes) else memory(piece):
-            file.write(chunk)
+        if isinstance(piece, bytes):
+            file.write(piece)
+        else:
+            for chunk in memory(piece):
+                file.write(chunk)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import onnx
 import torch
@@ -20,8 +22,13 @@ from exporter.onnx_file.tensors import TORCH_TYPES
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
+_IN_USE = (
+    " On Windows, a file cannot be replaced while a session or a called Program holds it: "
+    "delete that object, or choose another name."
+)
 
-def check_destination(f: Any, external_data: bool | None, data_suffix: str) -> None:
+
+def check_destination(f: Destination | None, external_data: bool | None, data_suffix: str) -> None:
     """Refuses a place that cannot be written, before any time is spent on the model."""
     if not data_suffix or os.path.basename(data_suffix) != data_suffix:
         raise UsageError(f"data_suffix must be the end of a file name, such as '.data', not {data_suffix!r}.")
@@ -49,7 +56,7 @@ def resolved(f: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(f)))
 
 
-def is_stream(f: Any) -> bool:
+def is_stream(f: Destination) -> bool:
     """A file object, a pipe or a device: these cannot be replaced, only written to."""
     return not isinstance(f, str | os.PathLike) or (os.path.exists(f) and not os.path.isfile(f))
 
@@ -105,13 +112,16 @@ def staged(
     data_suffix: str = ".data",
 ) -> Iterator[Draft]:
     """The model, written where it can be tried out. It reaches `f` only by `commit`."""
-    target = None if f is None or is_stream(f) else resolved(f)  # type: ignore[arg-type]
+    target = resolved(f) if isinstance(f, str | os.PathLike) and not is_stream(f) else None
     large = needs_external_data(proto, weights)
     if target is None and (f is not None or not large):
         yield Draft(proto, weights, f, serialize(proto, weights))
         return
-    with reporting(target or tempfile.gettempdir()):
-        folder = Path(tempfile.mkdtemp(prefix=".onnx-exporter-", dir=target and target.parent))
+    parent = target.parent if target else Path(tempfile.gettempdir())
+    folder = parent / f".onnx-exporter-{secrets.token_hex(8)}"
+    with reporting(target or parent):
+        # On Windows, a file that is made in a private folder stays private after it is moved out.
+        folder.mkdir(0o777 if os.name == "nt" else 0o700)
     try:
         path = folder / (target.name if target else "model.onnx")
         draft = Draft(proto, weights, target, path)
@@ -127,50 +137,65 @@ def staged(
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@dataclass
 class Draft:
-    def __init__(
-        self, proto: onnx.ModelProto, weights: protobuf_stream.Weights, target: Any, model: Path | bytes
-    ) -> None:
-        self.proto = proto
-        self.weights = weights
-        self.target = target
-        self.model = model
-        self.data: Path | None = None
+    """A model that is written, in memory or in a folder of its own, but has not yet reached its destination."""
+
+    proto: onnx.ModelProto
+    weights: protobuf_stream.Weights
+    target: Destination | None
+    model: Path | bytes
+    data: Path | None = None
 
     def commit(self) -> list[Path]:
+        """Puts the model in its place, and returns the files that it is made of. No session may still hold it."""
         if self.target is None:
             return []
         with reporting(self.target):
             if isinstance(self.model, bytes):
-                is_open = hasattr(self.target, "write")
-                with contextlib.nullcontext(self.target) if is_open else open(self.target, "wb") as file:
-                    file.write(self.model)
+                write_stream(self.model, self.target)
                 return []
+            assert isinstance(self.target, Path)
             if self.target.exists():
                 shutil.copymode(self.target, self.model)
             if self.data is None:
                 return [self.model.replace(self.target)]
-            return self.commit_pair(self.model, self.data)
+            return self._commit_pair(self.model, self.data, self.target)
 
-    def commit_pair(self, model: Path, data: Path) -> list[Path]:
-        """Two files cannot be replaced at once, so the model reads its data under a passing name in between."""
-        data_target = self.target.with_name(data.name)
-        if not (self.target.exists() and data_target.exists()):
+    def _commit_pair(self, model: Path, data: Path, target: Path) -> list[Path]:
+        """Two files cannot be replaced at once, so in between the model reads its data under a temporary name."""
+        data_target = target.with_name(data.name)
+        if not (target.exists() and data_target.exists()):
             data.replace(data_target)
-            return [model.replace(self.target), data_target]
-        passing = self.target.with_name(f"{model.parent.name[1:]}.data")
+            return [model.replace(target), data_target]
+        folder = model.parent
+        temporary = target.with_name(f"{folder.name[1:]}.data")
         interim = write_file(
-            protobuf_stream.layout(self.proto, self.weights, passing.name)[0], model.parent / passing.name
+            protobuf_stream.layout(self.proto, self.weights, temporary.name)[0], folder / temporary.name
         )
+        earlier = folder / f"{folder.name}.earlier"
+        link_or_copy(target, earlier)
         try:
-            link_or_copy(data, passing)
-            interim.replace(self.target)
-            data.replace(data_target)
-            model.replace(self.target)
+            link_or_copy(data, temporary)
+            interim.replace(target)
+            try:
+                data.replace(data_target)
+            except OSError:  # as on Windows, where a session has the earlier data mapped
+                earlier.replace(target)
+                raise
+            model.replace(target)
         finally:
-            if interim.exists() or not model.exists():  # otherwise the target still reads it
-                passing.unlink(missing_ok=True)
-        return [self.target, data_target]
+            target_reads_it = not interim.exists() and earlier.exists() and model.exists()
+            if not target_reads_it:
+                temporary.unlink(missing_ok=True)
+        return [target, data_target]
+
+
+def write_stream(content: bytes, f: Destination) -> None:
+    if isinstance(f, str | os.PathLike):
+        Path(f).write_bytes(content)
+    else:
+        f.write(content)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:
@@ -187,8 +212,9 @@ def write_file(pieces: list[protobuf_stream.Piece], path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def reporting(target: Any) -> Iterator[None]:
+def reporting(target: Destination) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ExportError(f"Cannot write {target}: {error.strerror or error}.") from error
+        remedy = _IN_USE if isinstance(error, PermissionError) else ""
+        raise ExportError(f"Cannot write {target}: {error.strerror or error}.{remedy}") from error

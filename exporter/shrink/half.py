@@ -16,8 +16,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from exporter.onnx_file.subgraphs import subgraphs
+from exporter.runtime.interface import Feeds
 from exporter.shrink.model import Model, is_weight, replace_nodes
-from exporter.shrink.ranges import Feeds, measure_peaks
+from exporter.shrink.ranges import measure_peaks
 
 # float16 is exact to 11 bits from 6e-5 to 65504. The margins are for inputs that were not measured.
 _SMALLEST_PEAK, _LARGEST_PEAK = 1e-3, 8192.0

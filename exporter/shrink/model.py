@@ -16,7 +16,7 @@ _MIN_WEIGHT_SIZE = 1024
 
 
 class Model:
-    """`proto` is a copy. `weights` are further initializers, as `saving` takes them, and are never written."""
+    """A copy of a model's graph, and its weights as `saving` takes them. These are replaced, never written to."""
 
     def __init__(self, proto: onnx.ModelProto, weights: Mapping[str, torch.Tensor]) -> None:
         self.proto = copy.deepcopy(proto)
@@ -48,6 +48,13 @@ class Model:
 
 def is_weight(array: np.ndarray) -> bool:
     return array.ndim >= 2 and array.size >= _MIN_WEIGHT_SIZE
+
+
+def make_node(op: str, inputs: Iterable[str], output: str, attributes: Mapping[str, int]) -> onnx.NodeProto:
+    """A node with one output, after which it is named."""
+    node = onnx.NodeProto(op_type=op, input=inputs, output=[output], name=output)
+    node.attribute.extend(onnx.helper.make_attribute(key, value) for key, value in attributes.items())
+    return node
 
 
 def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from exporter.onnx_file.subgraphs import all_graphs
-from exporter.shrink.model import Model, is_weight, replace_nodes
+from exporter.shrink.model import Model, is_weight, make_node, replace_nodes
 
 _DOMAIN = "com.microsoft"
 _BLOCK_SIZE = 32
@@ -38,6 +37,8 @@ def quantize(model: Model, bits: int) -> None:
 
 
 class _Quantization:
+    """The rewrite of one model. Each weight is quantised when a node first reads it."""
+
     def __init__(self, model: Model, bits: int) -> None:
         self.model = model
         self.bits = bits
@@ -69,10 +70,10 @@ class _Quantization:
         return self.weights[node.input[0]].ndim == 2
 
     def rewrite(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        options = _attributes(node) if node.op_type == "Gemm" else {}
-        plain = (options.get("alpha", 1), options.get("beta", 1), options.get("transA", 0)) == (1, 1, 0)
+        gemm = _attributes(node) if node.op_type == "Gemm" else {}
+        plain = (gemm.get("alpha", 1), gemm.get("beta", 1), gemm.get("transA", 0)) == (1, 1, 0)
         if node.op_type in ("MatMul", "Gemm") and plain and node.input[1] in self.matrices:
-            return self.product(node, bool(options.get("transB")))
+            return self.product(node, bool(gemm.get("transB")))
         if self.is_lookup(node) and self.weights[node.input[0]].shape[1] % _BLOCK_SIZE == 0:
             packed, scales, zero_points = self.table(node.input[0])
             inputs = [packed, node.input[1], scales, zero_points]
@@ -85,7 +86,8 @@ class _Quantization:
     def product(self, node: onnx.NodeProto, transpose: bool) -> list[onnx.NodeProto]:
         weight, transposed = self.matrices[node.input[1]]
         transposed ^= transpose
-        depth, width = self.weights[weight].shape[:: -1 if transposed else 1]
+        matrix = self.weights[weight]
+        depth, width = matrix.T.shape if transposed else matrix.shape
         bias = node.input[2] if len(node.input) > 2 else ""
         result = f"{node.output[0]}.product" if bias else node.output[0]
         options = {"K": depth, "N": width, "bits": self.bits_of(weight), "block_size": _BLOCK_SIZE}
@@ -130,9 +132,9 @@ class _Quantization:
         as_float = self.fold("Cast", self.model.add_constant(f"{weight}.int8", values), to=TensorProto.FLOAT)
         return self.fold("Mul", as_float, self.model.add_constant(f"{weight}.int8_scales", scales))
 
-    def fold(self, op: str, *inputs: str, **options: Any) -> str:
+    def fold(self, op: str, *inputs: str, **options: int) -> str:
         output = f"{inputs[0]}/{op}"
-        self.preamble.append(helper.make_node(op, inputs, [output], name=output, **options))
+        self.preamble.append(make_node(op, inputs, output, options))
         return output
 
 
@@ -149,9 +151,13 @@ def _negligible_kernels(weights: dict[str, np.ndarray]) -> list[str]:
     return [name for (_, name), total in zip(kernels, totals) if total <= allowance]
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+def _attributes(node: onnx.NodeProto) -> dict[str, object]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
-def _replacement(node: onnx.NodeProto, op: str, inputs: list[str], output: str, options: Any) -> onnx.NodeProto:
-    return helper.make_node(op, inputs, [output], name=node.name, domain=_DOMAIN, **options)
+def _replacement(
+    node: onnx.NodeProto, op: str, inputs: list[str], output: str, options: dict[str, int]
+) -> onnx.NodeProto:
+    replacement = make_node(op, inputs, output, options)
+    replacement.name, replacement.domain = node.name, _DOMAIN
+    return replacement

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -14,9 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 from exporter.onnx_file.saving import staged
 from exporter.onnx_file.subgraphs import subgraphs
 from exporter.runtime import Session
-from exporter.shrink.model import Model
-
-Feeds = Mapping[str, torch.Tensor]
+from exporter.runtime.interface import Feeds
+from exporter.shrink.model import Model, make_node
 
 
 def measure_peaks(model: Model, watched: Collection[str], examples: Sequence[Feeds], provider: str) -> dict[str, float]:
@@ -82,9 +80,9 @@ class _Probes:
         graph.initializer.append(numpy_helper.from_array(np.zeros(count, np.float32), name))
         return name
 
-    def emit(self, graph: onnx.GraphProto, op: str, *inputs: str, **attributes: Any) -> str:
+    def emit(self, graph: onnx.GraphProto, op: str, *inputs: str, **attributes: int) -> str:
         name = next(self.fresh_names)
-        graph.node.append(helper.make_node(op, inputs, [name], **attributes))
+        graph.node.append(make_node(op, inputs, name, attributes))
         return name
 
 

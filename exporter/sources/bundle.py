@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    import torch
+import torch
+
+from exporter.errors import ParityError
 
 DynamicAxes = dict[str, dict[int, str]]
 
@@ -17,17 +17,40 @@ SEQUENCE = "sequence_length"
 IMAGE_AXES = {0: BATCH, 2: "height", 3: "width"}
 
 
+class TaskMismatch(ParityError):
+    """Files that match their models call by call do not do the task as PyTorch does."""
+
+    def __init__(self, finding: str, remedy: str) -> None:
+        super().__init__(f"{finding}. {remedy}")
+        self.finding = finding
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for."""
+
+    name: str
+    """The reference to the model, without its source's prefix."""
+    task: str | None
+    trust: bool
+    """Whether code that comes with the model may run."""
+    pretrained: bool
+    """False if the caller brings the weights."""
+    infer_inputs: bool
+    """False if the caller brings the inputs, which are then those of a single component."""
+
+
 @dataclass(frozen=True)
 class Component:
     """One ONNX file to be. All fields but the last mean what they mean to `exporter.export`."""
 
     model: torch.nn.Module
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    args: tuple[object, ...] = ()
+    kwargs: Mapping[str, object] = field(default_factory=dict)
     input_names: list[str] | None = None
     output_names: list[str] | None = None
     dynamic_axes: DynamicAxes = field(default_factory=dict)
-    examples: Sequence[tuple[Any, ...] | dict[str, Any]] = ()
+    examples: Sequence[tuple[object, ...] | Mapping[str, object]] = ()
     file_name: str = "model.onnx"
 
 
@@ -41,7 +64,9 @@ class Bundle:
     model: torch.nn.Module | None = None
     # Writes config, tokenizer and processor files into the folder.
     save_side_files: Callable[[Path], None] | None = None
-    # Given the written files by `file_name`, returns a line for the summary or raises ParityError.
+    # Given the written files by `file_name`, returns a line for the summary or raises TaskMismatch.
     verify: Callable[[Mapping[str, Path]], str] | None = None
     # The Hugging Face loaders look for external weights in `model.onnx_data`.
     external_data_suffix: str = ".data"
+    # What the user should know of a model that did load.
+    warning: str | None = None

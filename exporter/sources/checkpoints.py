@@ -7,9 +7,9 @@ import json
 import pickle
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PosixPath, PurePosixPath
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,16 +18,36 @@ from safetensors.torch import load_file
 from exporter.errors import UsageError
 from exporter.sources.arrays import load_arrays
 
-StateDict = dict[str, Any]
+StateDict = Mapping[str, object]
 
 _USUAL_ENTRIES = ("state_dict", "model", "model_state_dict")
 _MAX_NESTING = 3
 _MAX_LISTED = 20
+
+
+def _rebuilder(value: np.generic | np.ndarray) -> Callable[..., object]:
+    """The function that a pickle of this value calls."""
+    return cast("Callable[..., object]", value.__reduce__()[0])
+
+
 # Plain data that training scripts save beside the weights: options, paths and NumPy metrics.
-_HARMLESS: list[Any] = [
-    *(argparse.Namespace, PosixPath, PurePosixPath, np.dtype, np.ndarray),
-    *(np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]),
-    *(type(np.dtype(code)) for code in "?bBhHiIlLefd"),
+_HARMLESS: list[Callable[..., object] | tuple[Callable[..., object], str]] = [
+    argparse.Namespace,
+    np.dtype,
+    np.ndarray,
+    *(type(np.dtype(code)) for code in "?bBhHiIlLqQefd"),
+    # These go by the names that any system, Python and NumPy save them under. A pure path loads on every system.
+    *(
+        (kind, f"{module}.{name}")
+        for kind in (PurePosixPath, PureWindowsPath)
+        for name in (kind.__name__, kind.__name__.removeprefix("Pure"))
+        for module in ("pathlib", "pathlib._local")
+    ),
+    *(
+        (rebuild, f"{module}.multiarray.{rebuild.__name__}")
+        for rebuild in (_rebuilder(np.float64(0)), _rebuilder(np.empty(0)))
+        for module in ("numpy.core", "numpy._core")
+    ),
 ]
 
 
@@ -68,12 +88,12 @@ def read_checkpoint(path: Path, *, trust: bool) -> Any:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
         raise UsageError(f"{path} is a Git LFS pointer, not the weights; run `git lfs pull`")
-    if path.suffix == ".npz":
+    if path.suffix.lower() == ".npz":
         return load_arrays(path)
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".json":
         return {key: value for shard in _shards(path) for key, value in read_checkpoint(shard, trust=trust).items()}
     try:
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             return load_file(path)
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_HARMLESS):
             return torch.load(path, map_location="cpu", weights_only=not trust)
@@ -92,7 +112,7 @@ def _why_unreadable(path: Path, error: Exception) -> str:
         return (
             f"{path} needs code that cannot be imported ({error}); run from its project's folder, or save a state dict"
         )
-    kind = "safetensors file" if path.suffix == ".safetensors" else "PyTorch checkpoint"
+    kind = "safetensors file" if path.suffix.lower() == ".safetensors" else "PyTorch checkpoint"
     return f"{path} is truncated or is not a {kind}; copy or save it again"
 
 
@@ -109,14 +129,14 @@ def _checkpoint_in(folder: Path) -> Path:
 def _shards(index: Path) -> list[Path]:
     try:
         shards = [index.with_name(name) for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
-        if any(shard.suffix == ".json" or shard.is_dir() for shard in shards):
+        if any(shard.suffix.lower() == ".json" or shard.is_dir() for shard in shards):
             raise ValueError("a shard must be a file of weights")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"{index} is not an index of shards: its weight_map must name files beside it") from error
     return shards
 
 
-def _state_dicts(saved: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
+def _state_dicts(saved: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
     """Every mapping that holds tensors, by its dotted place in the checkpoint."""
     if isinstance(saved, torch.nn.Module):
         saved = saved.state_dict()

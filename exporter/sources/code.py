@@ -5,22 +5,31 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import itertools
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
 from exporter.errors import UsageError, suggest
+from exporter.python import frames
+from exporter.sources.bundle import Bundle, Component, Request
 
 _REFERENCE = re.compile(r"(?P<where>.+?)(?::+\s*(?P<name>[\w.]*)\s*(?P<arguments>\(.*\))?\s*)?", re.DOTALL)
+
+
+def load_code(request: Request) -> Bundle:
+    model = build_model(request.name).eval()
+    warning = None
+    if request.pretrained and list(model.parameters()):
+        warning = f"No --weights given: the weights are random, unless {request.name} loads its own."
+    return Bundle([Component(model)], model=model, warning=warning)
 
 
 def build_model(reference: str) -> torch.nn.Module:
@@ -54,7 +63,7 @@ def search_first(*folders: Path) -> None:
     sys.path[:0] = [str(folder) for folder in folders]
 
 
-def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+def _literal_arguments(text: str) -> tuple[list[object], dict[str, object]]:
     try:
         match ast.parse(f"call{text}", mode="eval").body:
             case ast.Call(func=ast.Name(), args=args, keywords=keywords) if all(word.arg for word in keywords):
@@ -66,7 +75,7 @@ def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _import(where: str) -> ModuleType:
-    if where.endswith(".py"):
+    if where.lower().endswith(".py"):
         return _import_file(Path(where).expanduser())
     if not all(part.isidentifier() for part in where.split(".")):
         raise UsageError(f"Cannot read the model {where!r}; {_FORMS}")
@@ -90,19 +99,20 @@ def _import_file(path: Path) -> ModuleType:
     search_first(root, path.parent, Path.cwd())
     name = ".".join([*(package.name for package in reversed(packages)), path.stem])
     with _users_code(f"Importing {path.name}"):
-        if packages:
+        if packages and path.suffix == ".py":
             return importlib.import_module(name)
         # A file called `random.py` must not replace the module of that name.
         name = f"{name}_of_user" if name in sys.modules else name
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
+        loader = importlib.machinery.SourceFileLoader(name, str(path))  # Python itself would not import `NET.PY`
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
         return module
 
 
-def _attribute(module: ModuleType, where: str, name: str) -> Any:
-    found: Any = module
+def _attribute(module: ModuleType, where: str, name: str) -> object:
+    found: object = module
     for part in name.split("."):
         if not hasattr(found, part):
             choices = [key for key, value in vars(module).items() if _may_be_model(value, module)]
@@ -112,7 +122,7 @@ def _attribute(module: ModuleType, where: str, name: str) -> Any:
     return found
 
 
-def _may_be_model(value: Any, module: ModuleType) -> bool:
+def _may_be_model(value: object, module: ModuleType) -> bool:
     defined_here = callable(value) and str(getattr(value, "__module__", "")).startswith(module.__name__)
     return defined_here or isinstance(value, torch.nn.Module)
 
@@ -125,12 +135,8 @@ def _users_code(doing: str) -> Iterator[None]:
     except SystemExit as error:
         raise UsageError(f'{doing} ended the program; put its script under if __name__ == "__main__"') from error
     except Exception as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if not frame.filename.startswith(("<", __file__, *torch.__path__, *importlib.__path__))
-        ]
-        place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        origin = frames.origin_of_error(error)
+        place = "" if origin.file in ("", __file__) else f" at {origin}"
         raise UsageError(f"{doing} failed{place}: {type(error).__name__}: {error}") from error
     finally:
         sys.argv = arguments

@@ -4,46 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from exporter.errors import UsageError
-from exporter.sources import vision
 from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Component
-from exporter.sources.libraries import PASS_INPUTS, guessing_inputs, is_instance
+from exporter.sources.libraries import PASS_INPUTS
 from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, noise, placed, tensors_in, token_ids
 
 _SIGNAL_LENGTH = 1024
 _VOLUME_SIZE = 32
 
 
-def infer_component(model: Any) -> Component:
-    with guessing_inputs(model), torch.no_grad():
-        if getattr(model, "example_input_array", None) is not None:
-            return _from_declared_example(model, model.example_input_array)
-        if is_instance(model, "sentence_transformers", "SentenceTransformer"):
-            from exporter.sources.huggingface.sentences import sentence_component
-
-            return sentence_component(model)
-        if is_instance(model, "transformers", "PreTrainedModel"):
-            from exporter.sources.huggingface.models import single_component
-
-            return single_component(model)
-        if "input_size" in getattr(model, "pretrained_cfg", ()):
-            return vision.timm_component(model)
-        if type(model).__module__.startswith("torchvision.models."):
-            component = vision.torchvision_component(model)
-            # People replace the first convolution of these, which then says more than the library does.
-            if next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3) == 3:
-                return component
-        return _from_first_layer(model)
-
-
-def _from_declared_example(model: nn.Module, example: Any) -> Component:
+def from_declared_example(model: nn.Module) -> Component | None:
     """Lightning's convention: a tuple holds the arguments, a dict the keywords, anything else the one argument."""
+    example = getattr(model, "example_input_array", None)
+    if example is None:
+        return None
     if isinstance(example, Mapping):
         args, kwargs = (), dict(example)
     else:
@@ -55,7 +34,8 @@ def _from_declared_example(model: nn.Module, example: Any) -> Component:
     return Component(model, args, kwargs, dynamic_axes=axes)
 
 
-def _from_first_layer(model: nn.Module) -> Component:
+def from_first_layer(model: nn.Module) -> Component:
+    """An input that fits the first layer with weights, if the model hands its one input straight to that."""
     required = [name for name, parameter in _parameters(model).items() if parameter.default is parameter.empty]
     layer = next((module for module in model.modules() if list(module.parameters(recurse=False))), None)
     guess = _input_of(layer)
@@ -99,11 +79,17 @@ def _goes_straight_to(layer: nn.Module, model: nn.Module, example: torch.Tensor)
     """Run the model. After a `flatten`, say, the layer tells nothing about the shape that the model is meant for."""
     users: list[object] = []
 
-    def note_layer(_: nn.Module, args: tuple[Any, ...]) -> None:
+    def note_layer(_: nn.Module, args: tuple[object, ...]) -> None:
         users.append(layer if args and args[0] is example else None)
 
     class NoteFunctions(TorchFunctionMode):
-        def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def __torch_function__(
+            self,
+            func: Callable[..., object],
+            types: object,
+            args: tuple[object, ...] = (),
+            kwargs: Mapping[str, object] | None = None,
+        ) -> object:
             result = func(*args, **kwargs or {})
             if isinstance(result, torch.Tensor) and any(arg is example for arg in args):
                 users.append(func)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 
@@ -26,5 +25,5 @@ def placed(tensor: torch.Tensor, model: torch.nn.Module) -> torch.Tensor:
     return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else tensor.dtype)
 
 
-def tensors_in(values: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+def tensors_in(values: Mapping[str, object]) -> dict[str, torch.Tensor]:
     return {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}

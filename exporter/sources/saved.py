@@ -8,16 +8,26 @@ from pathlib import Path
 import torch
 
 from exporter.errors import UsageError
+from exporter.sources.bundle import Bundle, Component, Request
 from exporter.sources.checkpoints import read_checkpoint
 from exporter.sources.code import search_first
 
-SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl", ".safetensors")
+_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl", ".safetensors")
+
+
+def is_saved_model(reference: str) -> bool:
+    return Path(reference).suffix.lower() in _SUFFIXES
+
+
+def load_saved(request: Request) -> Bundle:
+    model = load_saved_model(Path(request.name).expanduser(), trust=request.trust).eval()
+    return Bundle([Component(model)], model=model)
 
 
 def load_saved_model(path: Path, *, trust: bool) -> torch.nn.Module:
     if trust:
         search_first(Path.cwd(), path.resolve().parent)
-    if path.suffix == ".pt2":
+    if path.suffix.lower() == ".pt2":
         return _load_exported_program(path, trust)
     saved = read_checkpoint(path, trust=trust)
     model = saved.get("model") if isinstance(saved, dict) else saved

@@ -138,9 +138,15 @@ def _axis_sizes(specs: Sequence[InputSpec]) -> dict[str, int]:
             size = spec.sizes[axis]
             if size is not None and given.setdefault(name, size) != size:
                 raise UsageError(f"--input gives the axis {name!r} two sizes, {given[name]} and {size}")
-            image_side = len(spec.sizes) == 4 and axis >= 2
-            usual.setdefault(name, 2 if axis == 0 and len(spec.sizes) > 1 else 224 if image_side else 16)
+            usual.setdefault(name, _usual_size(axis, len(spec.sizes)))
     return usual | given
+
+
+def _usual_size(axis: int, rank: int) -> int:
+    """That of a batch, of an image's side or of a sequence."""
+    if axis == 0 and rank > 1:
+        return 2
+    return 224 if rank == 4 and axis >= 2 else 16
 
 
 def _random_tensor(spec: InputSpec, shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """check, inspect, ops and bench, and what all commands share."""
 
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from exporter.cli import main
 from symbolic.registry import supported
 
 NET = "nets.py:Net --input x:batch,64"
@@ -116,3 +118,18 @@ def test_quick_commands_import_nothing_heavy(arguments, heavy):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "exporter.cli" in imported
     assert imported.isdisjoint(heavy.split())
+
+
+@pytest.mark.parametrize("encoding, shown", [("ascii", rb"\xe9\u6a21"), ("cp1252", b"\xe9\\u6a21")])
+@pytest.mark.parametrize("terminal", ["", "1"])
+def test_a_console_that_is_not_utf8(cli, foreign, monkeypatch, encoding, shown, terminal):
+    foreign.graph.input[0].name = "é模"
+    onnx.save(foreign, "foreign.onnx")
+    console = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("FORCE_COLOR", terminal)
+        patch.setattr(sys, "stdout", console)
+        patch.setattr(sys, "stderr", console)
+        assert (main(["inspect", "foreign.onnx"]), main(["inspect", "é模.onnx"])) == (0, 2)
+    assert shown + b": float32" in console.buffer.getvalue()
+    assert shown + b".onnx: No such file" in console.buffer.getvalue()

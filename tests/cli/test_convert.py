@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from exporter.cli import loading
 from exporter.errors import ParityError
-from exporter.sources import Bundle, Component
+from exporter.sources import Bundle, Component, TaskMismatch
 
 NET = "convert nets.py:Net --input x:batch,64"
 DEMO = shlex.quote(f"{Path(__file__).parents[2]}/models/demo.py:SignalClassifier")
@@ -114,7 +114,7 @@ def pipeline(monkeypatch):
             for name in ("encoder.onnx", "decoder/model.onnx")
         ]
         bundle = Bundle(parts, "pipeline", None, lambda folder: (folder / "config.json").touch(), verify, "_data")
-        monkeypatch.setattr(loading, "load_library_source", lambda *_, **__: bundle)
+        monkeypatch.setattr(loading, "load_source", lambda *_, **__: bundle)
 
     return install
 
@@ -132,6 +132,16 @@ def test_several_files(cli, pipeline):
     assert written("out") == ["config.json", *models]
     assert os.stat("out").st_mode == os.stat("out/decoder").st_mode
     assert "name a folder" in cli("convert hf:any -o one.onnx").err
+
+
+def test_a_smaller_file_may_do_the_task_otherwise(cli, pipeline):
+    def verify(files):
+        if files["encoder.onnx"].stat().st_size < 64 * 64 * 4:
+            raise TaskMismatch("Step 2 differs. By far", "Pass --input.")
+        return "the same tokens"
+
+    pipeline(verify)
+    assert cli("convert hf:any -o out --quantize int8 --json").json["task"].endswith("smaller: Step 2 differs. By far")
 
 
 def test_nothing_is_written_unless_every_file_passes(cli, pipeline):

@@ -1,4 +1,5 @@
 import errno
+import gc
 import io
 import os
 import pathlib
@@ -8,7 +9,7 @@ import onnx
 import pytest
 import torch
 
-from exporter import ExportError, UsageError
+from exporter import ExportError, UsageError, export
 from exporter.onnx_file import protobuf_stream, saving
 from exporter.runtime import Session
 from tests.support.handmade import handmade
@@ -161,3 +162,54 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 def test_a_bad_destination_is_named(tmp_path, place, message):
     with pytest.raises(UsageError, match=message):
         saving.save(PROTO, {}, place(tmp_path))
+
+
+@pytest.fixture
+def windows_locks(monkeypatch):
+    """As on Windows, a file that this process has mapped can be neither moved nor replaced."""
+    maps, replace = pathlib.Path("/proc/self/maps"), pathlib.Path.replace
+    if not maps.exists():
+        pytest.skip("needs Linux to list the mapped files")
+
+    def unless_mapped(source, target):
+        if any(f" {file}\n" in maps.read_text() for file in (source, target)):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(pathlib.Path, "replace", unless_mapped)
+    gc.disable()  # a session must not wait for the collector
+    yield
+    gc.enable()
+
+
+def test_data_that_a_session_holds_leaves_the_earlier_model(tmp_path, windows_locks):
+    path = tmp_path / "m.onnx"
+    saving.save(PROTO, weights(1.0), path, external_data=True)
+    session = Session(path, optimize=False)
+    with pytest.raises(ExportError, match="while a session"):
+        saving.save(PROTO, weights(2.0), path, external_data=True)
+    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert value_in(path) == 1
+    del session
+    saving.save(PROTO, weights(2.0), path, external_data=True)
+    assert value_in(path) == 2
+
+
+class Guarded(torch.nn.Linear):
+    def forward(self, x):
+        assert len(x) > 1
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Linear, Guarded])
+def test_verification_lets_go_of_the_draft_before_it_is_moved(tmp_path, windows_locks, kind):
+    for _ in range(2):
+        program = export(
+            kind(200, 200),
+            (torch.randn(3, 200),),
+            tmp_path / "m.onnx",
+            dynamic_shapes=({0: "batch"},),
+            external_data=True,
+        )
+        assert program.parity.ok
+    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]

@@ -1,10 +1,12 @@
 import argparse
 import fractions
 import json
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from safetensors.torch import save_file, save_model
 
@@ -131,3 +133,29 @@ def test_files_of_another_kind(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(UsageError, match=message):
         load_weights(network(1), tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["W.SAFETENSORS", "W.NPZ", "W.PT"])
+def test_extensions_in_capitals(tmp_path, name):
+    saved, model, path = torch.nn.Linear(2, 2).state_dict(), torch.nn.Linear(2, 2), tmp_path / name
+    with path.open("wb") as file:
+        if name == "W.NPZ":
+            np.savez(file, **saved)
+        elif name == "W.PT":
+            torch.save(saved, file)
+        else:
+            file.write(safetensors.torch.save(saved))
+    load_weights(model, path)
+    assert torch.equal(model.weight, saved["weight"])
+
+
+@pytest.mark.parametrize("path_class", [b"pathlib\nWindowsPath", b"pathlib._local\nPosixPath"])
+@pytest.mark.parametrize("numpy_module", [b"numpy.core.multiarray", b"numpy._core.multiarray"])
+def test_a_checkpoint_from_another_system_python_and_numpy(tmp_path, path_class, numpy_module):
+    saved, model, path = torch.nn.Linear(2, 2).state_dict(), torch.nn.Linear(2, 2), tmp_path / "w.pt"
+    checkpoint = {"model": saved, "folder": PurePosixPath("runs"), "loss": np.float64(1)}
+    torch.save(checkpoint, path, _use_new_zipfile_serialization=False)
+    content = re.sub(rb"pathlib[._a-z]*\nPurePosixPath", path_class, path.read_bytes())
+    path.write_bytes(re.sub(rb"numpy\._?core\.multiarray", numpy_module, content))
+    load_weights(model, path)
+    assert torch.equal(model.weight, saved["weight"])

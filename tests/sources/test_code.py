@@ -100,3 +100,12 @@ def test_files_that_fail_to_import(project, code, message):
     (project / "script.py").write_text(code)
     with pytest.raises(UsageError, match=message):
         build_model("script.py:Net")
+
+
+@pytest.mark.parametrize("file", ["NET.PY", r"C:\models\net.py", "C:net.py", "pack/NET.PY"])
+def test_files_as_windows_spells_them(project, file):
+    """Elsewhere, a drive and backslashes are part of the file's name."""
+    (project / "pack").mkdir()
+    (project / "pack/__init__.py").write_text(NETWORKS)
+    (project / file).write_text("from . import Net" if file.startswith("pack") else NETWORKS)
+    assert build_model(f"{file}:Net(width=4)").out_features == 4

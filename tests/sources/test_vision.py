@@ -3,13 +3,15 @@ import timm
 import torch
 
 from exporter.errors import UsageError
-from exporter.sources import is_library_source, load_library_source
+from exporter.sources import find_source, load_source
 from tests.support.hub import OnnxFile, convert
 
 
 def test_what_counts_as_a_library_source(tmp_path):
-    assert all(map(is_library_source, ["hf:a/b", "timm:resnet18", "torchvision:resnet18", str(tmp_path)]))
-    assert not any(map(is_library_source, ["model.py:Net", "package.module:build", "weights.pt"]))
+    assert all(
+        find_source(each).is_library for each in ["hf:a/b", "timm:resnet18", "torchvision:resnet18", str(tmp_path)]
+    )
+    assert not any(find_source(each).is_library for each in ["model.py:Net", "package.module:build", "weights.pt"])
 
 
 def test_a_saved_timm_model_converts_with_dynamic_batch_and_size(tmp_path):
@@ -31,7 +33,7 @@ def test_a_saved_timm_model_converts_with_dynamic_batch_and_size(tmp_path):
     ],
 )
 def test_torchvision_families_get_inputs_that_they_accept(name, axes):
-    (component,) = load_library_source(f"torchvision:{name}", pretrained=False).components
+    (component,) = load_source(f"torchvision:{name}", pretrained=False).components
     assert {name: list(each) for name, each in component.dynamic_axes.items()} == axes
     with torch.no_grad():
         assert len(component.model(*component.args)) > 0
@@ -49,4 +51,4 @@ def test_torchvision_families_get_inputs_that_they_accept(name, axes):
 )
 def test_bad_names(source, task, message):
     with pytest.raises(UsageError, match=message):
-        load_library_source(source, task=task)
+        load_source(source, task=task)

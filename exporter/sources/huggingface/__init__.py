@@ -6,14 +6,16 @@ import os
 from dataclasses import replace
 from functools import partial
 
+import torch
+
 from exporter.errors import UsageError
 from exporter.sources import vision
-from exporter.sources.bundle import Bundle
+from exporter.sources.bundle import Bundle, Component, Request
 from exporter.sources.huggingface import diffusion, sentences
-from exporter.sources.huggingface.repository import Repository, Request
-from exporter.sources.libraries import loading
+from exporter.sources.huggingface.repository import Repository
+from exporter.sources.libraries import is_instance, loading
 
-__all__ = ["Request", "load_repository"]
+__all__ = ["infer_example", "load_repository"]
 
 # The libraries' bars would fight with ours, and what they warn about we check ourselves.
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
@@ -26,6 +28,16 @@ def load_repository(request: Request) -> Bundle:
         bundle = _load(repository, request)
     save_side_files = partial(repository.copy_side_files, then=bundle.save_side_files)
     return replace(bundle, save_side_files=save_side_files, external_data_suffix="_data")
+
+
+def infer_example(model: torch.nn.Module) -> Component | None:
+    if is_instance(model, "sentence_transformers", "SentenceTransformer"):
+        return sentences.sentence_component(model)
+    if is_instance(model, "transformers", "PreTrainedModel"):
+        from exporter.sources.huggingface import models
+
+        return models.single_component(model)
+    return None
 
 
 def _load(repository: Repository, request: Request) -> Bundle:
@@ -43,7 +55,7 @@ def _load(repository: Repository, request: Request) -> Bundle:
         return diffusion.load_network(repository, request, config["_class_name"])
     if "pretrained_cfg" in config and not request.task:
         name = f"{'local-dir' if repository.is_local else 'hf-hub'}:{repository.location}"
-        return vision.load_timm(name, pretrained=request.pretrained, infer_inputs=request.infer_inputs)
+        return vision.load_timm(replace(request, name=name))
     from exporter.sources.huggingface import models
 
     return models.load_transformers_model(repository, request)

@@ -5,16 +5,22 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 
-def defaults_writer(tokenizer: Any, config: Any = None) -> Callable[[Path], None]:
+def defaults_writer(
+    tokenizer: PreTrainedTokenizerBase | None, config: PreTrainedConfig | None = None
+) -> Callable[[Path], None]:
     """A function that adds to copied side files what they leave unsaid. It changes nothing that they do say."""
     # All is read now, as making examples leaves padding settings behind in the tokenizer.
-    whole_tokenizer = tokenizer.backend_tokenizer.to_str() if hasattr(tokenizer, "backend_tokenizer") else None
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    whole_tokenizer = backend.to_str() if backend else None
     special_tokens = getattr(tokenizer, "special_tokens_map", {})
     settings = config.to_diff_dict() if config else {}
-    defaults: dict[str, dict[str, Any]] = {
+    defaults: dict[str, dict[str, object]] = {
         "tokenizer_config.json": {key: token for key, token in special_tokens.items() if isinstance(token, str)},
         "config.json": {key: size for key, size in settings.items() if type(size) is int},
     }

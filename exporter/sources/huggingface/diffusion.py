@@ -10,25 +10,31 @@ from functools import partial
 from importlib import import_module
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 
 from exporter.errors import UnsupportedError, UsageError
-from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Bundle, Component
+from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Bundle, Component, Request
 from exporter.sources.huggingface.examples import TEXTS, Inputs
-from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.huggingface.repository import Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing
 from exporter.sources.libraries import PASS_INPUTS
 from exporter.sources.samples import tensors_in
 
-Arguments = dict[str, Any]
+if TYPE_CHECKING:
+    from diffusers import DiffusionPipeline, ModelMixin
+    from transformers import PreTrainedModel
+
+    Network: TypeAlias = ModelMixin | PreTrainedModel
+
+Arguments = dict[str, object]
 
 
 class RecordedCall(torch.nn.Module):
     """Calls a model as the pipeline did, with new tensors in place of the recorded ones."""
 
-    def __init__(self, model: Any, arguments: Arguments) -> None:
+    def __init__(self, model: Network, arguments: Arguments) -> None:
         super().__init__()
         self.model = model
         self.arguments = arguments
@@ -76,7 +82,7 @@ def load_network(repository: Repository, request: Request, class_name: str) -> B
     return Bundle([Component(model)], model=model)
 
 
-def _load_network(model_class: Any, repository: Repository, request: Request, subfolder: str = "") -> Any:
+def _load_network(model_class: type[Network], repository: Repository, request: Request, subfolder: str = "") -> Network:
     model, missing = load_pretrained(model_class, repository.location, subfolder=subfolder)
     refuse_missing(request.name, model, missing)
     return model.float()
@@ -88,7 +94,7 @@ def _share_configs(autoencoders: list[str], folder: Path) -> None:
         shutil.copyfile(folder / name / "config.json", folder / f"{name}_{half}" / "config.json")
 
 
-def _load_models(repository: Repository, request: Request) -> dict[str, Any]:
+def _load_models(repository: Repository, request: Request) -> dict[str, Network]:
     """The networks of the two libraries. A safety checker, which works partly in NumPy, belongs to neither."""
     models = {}
     for name, entry in repository.read_json("model_index.json").items():
@@ -100,11 +106,11 @@ def _load_models(repository: Repository, request: Request) -> dict[str, Any]:
     return models
 
 
-def _record_one_step(pipeline: Any, models: Mapping[str, Any]) -> dict[str, Arguments]:
+def _record_one_step(pipeline: DiffusionPipeline, models: Mapping[str, Network]) -> dict[str, Arguments]:
     calls: dict[str, Arguments] = {}
 
-    def recording(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        def record(*args: Any, **kwargs: Any) -> Any:
+    def recording(name: str, method: Callable[..., object]) -> Callable[..., object]:
+        def record(*args: object, **kwargs: object) -> object:
             calls.setdefault(name, {**dict(zip(inspect.signature(method).parameters, args)), **kwargs})
             return method(*args, **kwargs)
 
@@ -128,15 +134,16 @@ def _record_one_step(pipeline: Any, models: Mapping[str, Any]) -> dict[str, Argu
     return calls
 
 
-def _is_autoencoder(model: Any) -> bool:
+def _is_autoencoder(model: Network) -> bool:
     return hasattr(model, "encode") and hasattr(model, "decode")
 
 
-def _components(name: str, model: Any, arguments: Arguments) -> list[Component]:
+def _components(name: str, model: Network, arguments: Arguments) -> list[Component]:
     if not _is_autoencoder(model):
         return [_component(name, RecordedCall(model, arguments), dict(_leaves(arguments)))]
-    latents = {"latent_sample": arguments.pop(next(iter(tensors_in(arguments))))}
-    decoder = LatentDecoder(model, arguments)
+    parameter, latent = next(iter(tensors_in(arguments).items()))
+    latents = {"latent_sample": latent}
+    decoder = LatentDecoder(model, {key: value for key, value in arguments.items() if key != parameter})
     return [
         _component(f"{name}_decoder", decoder, latents),
         _component(f"{name}_encoder", LatentEncoder(model, {}), decoder(**latents)),
@@ -158,7 +165,7 @@ def _axes(name: str, tensor: torch.Tensor) -> dict[int, str]:
     return {0: BATCH}
 
 
-def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+def _leaves(values: Mapping[str, object]) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in values.items():
         if isinstance(value, torch.Tensor):
             yield name, value
@@ -168,7 +175,7 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
             yield from _leaves({f"{name}.{index}": item for index, item in enumerate(value)})
 
 
-def _replaced(value: Any, leaves: Inputs, name: str = "") -> Any:
+def _replaced(value: object, leaves: Inputs, name: str = "") -> Network:
     if isinstance(value, Mapping):
         return {key: _replaced(item, leaves, key) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -6,15 +6,23 @@ There are always two examples, made from media of different sizes: an axis on wh
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from exporter.sources.bundle import BATCH, SEQUENCE, DynamicAxes
 from exporter.sources.huggingface.repository import Repository
 from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, noise, placed, tensors_in, token_ids
+
+if TYPE_CHECKING:
+    from transformers import (
+        BaseImageProcessor,
+        PreTrainedModel,
+        PreTrainedTokenizerBase,
+        SequenceFeatureExtractor,
+    )
 
 Inputs = dict[str, torch.Tensor]
 
@@ -29,12 +37,14 @@ _AUDIO_SHAPES = ((BATCH_SIZE, 16000), (1, 12000))
 
 @dataclass(frozen=True)
 class Processors:
-    tokenizer: Any = None
-    image: Any = None
-    audio: Any = None
+    """What turns text, images and audio into a model's inputs, as far as its repository has them."""
+
+    tokenizer: PreTrainedTokenizerBase | None = None
+    image: BaseImageProcessor | None = None
+    audio: SequenceFeatureExtractor | None = None
 
     @classmethod
-    def load(cls, repository: Repository, model: Any, trust: bool) -> Processors:
+    def load(cls, repository: Repository, model: PreTrainedModel, trust: bool) -> Processors:
         import transformers
 
         def load(auto: str, wanted: bool, *files: str) -> Any:
@@ -55,7 +65,9 @@ def parameters_of(model: torch.nn.Module) -> list[str]:
     return list(inspect.signature(model.forward).parameters)
 
 
-def make_examples(model: Any, processors: Processors, only: str | None = None) -> tuple[list[Inputs], DynamicAxes]:
+def make_examples(
+    model: PreTrainedModel, processors: Processors, only: str | None = None
+) -> tuple[list[Inputs], DynamicAxes]:
     """Inputs of every modality that `forward` takes, or `only` of the modality with that main input."""
     takes = parameters_of(model)
     modalities = [name for name in _MAKERS if name in takes and only in (None, name)]
@@ -80,7 +92,7 @@ def _varying_axes(first: torch.Tensor, second: torch.Tensor, modality: str) -> d
     return {axis: names.get(axis, length) for axis in varying}
 
 
-def _text(model: Any, processors: Processors, index: int) -> Any:
+def _text(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if tokenizer := processors.tokenizer:
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
@@ -98,7 +110,7 @@ def _text(model: Any, processors: Processors, index: int) -> Any:
     return inputs
 
 
-def _image(model: Any, processors: Processors, index: int) -> Any:
+def _image(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if processors.image:
         images = (noise(*_IMAGE_SHAPES[index]) * 255).byte().numpy()
         return processors.image(list(images), return_tensors="pt")
@@ -108,20 +120,20 @@ def _image(model: Any, processors: Processors, index: int) -> Any:
     return {"pixel_values": noise(BATCH_SIZE - index, getattr(config, "num_channels", 3), height, width)}
 
 
-def _waveform(model: Any, processors: Processors, index: int) -> Any:
+def _waveform(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     waves = noise(*_AUDIO_SHAPES[index]) - 0.5
     if audio := processors.audio:
         return audio(list(waves.numpy()), sampling_rate=audio.sampling_rate, return_tensors="pt")
     return {"input_values": waves}
 
 
-def _audio_features(model: Any, processors: Processors, index: int) -> Any:
+def _audio_features(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if not processors.audio:
         raise ValueError("only its feature extractor knows the shape of `input_features`")
     return _waveform(model, processors, index)
 
 
-_MAKERS: dict[str, Callable[[Any, Processors, int], Any]] = {
+_MAKERS: dict[str, Callable[[PreTrainedModel, Processors, int], Mapping[str, object]]] = {
     "input_ids": _text,
     "pixel_values": _image,
     "input_values": _waveform,

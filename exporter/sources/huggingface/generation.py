@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from exporter.sources.bundle import BATCH, SEQUENCE, Bundle, Component, DynamicAxes
 from exporter.sources.huggingface import greedy
@@ -27,7 +27,7 @@ _ENCODER_LENGTH = "encoder_sequence_length"
 _NEW_TOKENS = 3
 
 
-def decoder_bundle(model: Any, processors: Processors) -> Bundle:
+def decoder_bundle(model: PreTrainedModel, processors: Processors) -> Bundle:
     (text, _), _ = make_examples(model, processors, only="input_ids")
     prompt = _padded_on_the_left(text["input_ids"], text.get("attention_mask", torch.ones_like(text["input_ids"])))
     tokens = {name: tensor for name, tensor in greedy.decoder_inputs(**prompt).items() if name in parameters_of(model)}
@@ -39,7 +39,7 @@ def decoder_bundle(model: Any, processors: Processors) -> Bundle:
     return Bundle([component], verify=partial(greedy.verify_decoder, model, prompt, component))
 
 
-def _decoder_with_cache(model: Any, tokens: Inputs, axes: DynamicAxes) -> Component:
+def _decoder_with_cache(model: PreTrainedModel, tokens: Inputs, axes: DynamicAxes) -> Component:
     """The example continues a prompt by several tokens: prefill and decode are both special cases of that."""
     decoder = Decoder(model)
     past = as_past(decoder(**{name: tensor[:, :-_NEW_TOKENS] for name, tensor in tokens.items()}))
@@ -58,7 +58,7 @@ def _decoder_with_cache(model: Any, tokens: Inputs, axes: DynamicAxes) -> Compon
     return Component(decoder, kwargs=step(_NEW_TOKENS, past), dynamic_axes=axes, examples=[prefill, decode])
 
 
-def encoder_decoder_bundle(model: Any, processors: Processors) -> Bundle:
+def encoder_decoder_bundle(model: PreTrainedModel, processors: Processors) -> Bundle:
     encoder = Encoder(model.get_encoder())
     (source, other_source), encoder_axes = make_examples(encoder.model, processors, only=model.main_input_name)
     states = encoder(**source)["last_hidden_state"]

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import GenerationMixin
+from transformers import GenerationMixin, PreTrainedModel
 
-from exporter.errors import ParityError
 from exporter.parity.compare import compare, scale_of
 from exporter.runtime import Session
-from exporter.sources.bundle import Component
+from exporter.sources.bundle import Component, TaskMismatch
 from exporter.sources.huggingface.examples import Inputs
 from exporter.sources.huggingface.wrappers import PAST, as_past
+from exporter.sources.samples import tensors_in
 
 STEPS = 6
 # Two logits this close, as a share of the largest, are a tie that rounding may break either way.
@@ -41,9 +40,9 @@ def emptied(inputs: Inputs) -> Inputs:
     return {name: tensor[:, :, :0].clone() for name, tensor in inputs.items() if name.startswith(PAST)}
 
 
-def verify_decoder(model: Any, prompt: Inputs, decoder: Component, files: Mapping[str, Path]) -> str:
+def verify_decoder(model: PreTrainedModel, prompt: Inputs, decoder: Component, files: Mapping[str, Path]) -> str:
     run = _runner(files[decoder.file_name])
-    past = emptied(decoder.kwargs)
+    past = emptied(tensors_in(decoder.kwargs))
     if "attention_mask" not in decoder.kwargs:
         prompt = {**prompt, "attention_mask": torch.ones_like(prompt["attention_mask"])}
 
@@ -56,10 +55,13 @@ def verify_decoder(model: Any, prompt: Inputs, decoder: Component, files: Mappin
     return _compare_with_generate(model, prompt, step, use_cache=bool(past))
 
 
-def verify_encoder_decoder(model: Any, encoder: Component, decoder: Component, files: Mapping[str, Path]) -> str:
+def verify_encoder_decoder(
+    model: PreTrainedModel, encoder: Component, decoder: Component, files: Mapping[str, Path]
+) -> str:
     run = _runner(files[decoder.file_name])
-    states = _runner(files[encoder.file_name])(encoder.kwargs)["last_hidden_state"]
-    inputs = {**decoder.kwargs, **emptied(decoder.kwargs), "encoder_hidden_states": states}
+    source, example = tensors_in(encoder.kwargs), tensors_in(decoder.kwargs)
+    states = _runner(files[encoder.file_name])(source)["last_hidden_state"]
+    inputs = {**example, **emptied(example), "encoder_hidden_states": states}
 
     def step(ids: torch.Tensor, index: int) -> torch.Tensor:
         outputs = run(
@@ -68,10 +70,10 @@ def verify_encoder_decoder(model: Any, encoder: Component, decoder: Component, f
         inputs.update(as_past(outputs))
         return outputs["logits"]
 
-    return _compare_with_generate(model, encoder.kwargs, step, use_cache=True)
+    return _compare_with_generate(model, source, step, use_cache=True)
 
 
-def _compare_with_generate(model: Any, prompt: Inputs, step: Step, use_cache: bool) -> str:
+def _compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool) -> str:
     """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
     # Overrides of `generate` add passes of their own, such as detecting the language.
     reference = GenerationMixin.generate(
@@ -92,16 +94,17 @@ def _compare_with_generate(model: Any, prompt: Inputs, step: Step, use_cache: bo
         actual = step(reference.sequences[:, : index - steps], index)[:, -1].float()
         shortfall = expected.amax(-1) - expected.gather(-1, actual.argmax(-1, keepdim=True))[:, 0]
         if (shortfall > _TIE * scale_of(expected)).any():
-            raise ParityError(
+            raise TaskMismatch(
                 f"Greedy step {index + 1} differs from `generate`: the files choose tokens "
-                f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}. {_REMEDY}"
+                f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}",
+                _REMEDY,
             )
         differences.append(compare("logits", expected, actual))
     worst = max(differences, key=lambda difference: difference.error)
     if worst.error > _LOGIT_TOLERANCE:
-        raise ParityError(
-            f"{steps} greedy steps choose the tokens of `generate`, but logits differ by up to {worst.absolute:.3g}. "
-            + _REMEDY
+        raise TaskMismatch(
+            f"{steps} greedy steps choose the tokens of `generate`, but logits differ by up to {worst.absolute:.3g}",
+            _REMEDY,
         )
     return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import replace
-from typing import Any
 
 import torch
 import transformers
+from transformers import PreTrainedModel
 
 from exporter.errors import UnsupportedError
-from exporter.sources.bundle import BATCH, Bundle, Component
+from exporter.sources.bundle import BATCH, Bundle, Component, Request
 from exporter.sources.huggingface import tasks
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.generation import decoder_bundle, encoder_decoder_bundle
-from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.huggingface.repository import Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
 from exporter.sources.libraries import guessing_inputs
@@ -37,14 +37,14 @@ def load_transformers_model(repository: Repository, request: Request) -> Bundle:
     return replace(bundle, task=task, model=model, save_side_files=write_defaults)
 
 
-def single_component(model: Any) -> Component:
+def single_component(model: PreTrainedModel) -> Component:
     """One file for a model in memory, so an encoder-decoder stays whole."""
     if tasks.task_of(model) == tasks.TEXT_GENERATION:
         return decoder_bundle(model, Processors()).components[0]
     return _plain_component(model, Processors())
 
 
-def _bundle(model: Any, task: str | None, processors: Processors) -> Bundle:
+def _bundle(model: PreTrainedModel, task: str | None, processors: Processors) -> Bundle:
     if not tasks.generates(model, task):
         return Bundle([_plain_component(model, processors)])
     if model.config.is_encoder_decoder and task != tasks.TEXT_GENERATION:
@@ -57,7 +57,7 @@ def _bundle(model: Any, task: str | None, processors: Processors) -> Bundle:
     )
 
 
-def _plain_component(model: Any, processors: Processors) -> Component:
+def _plain_component(model: PreTrainedModel, processors: Processors) -> Component:
     examples, axes = make_examples(model, processors)
     if "decoder_input_ids" in parameters_of(model) and _needs_decoder_input(model, examples[0]):
         vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
@@ -70,7 +70,7 @@ def _plain_component(model: Any, processors: Processors) -> Component:
     return Component(forward, kwargs=examples[0], dynamic_axes=axes, examples=examples[1:])
 
 
-def _needs_decoder_input(model: Any, example: Inputs) -> bool:
+def _needs_decoder_input(model: PreTrainedModel, example: Inputs) -> bool:
     """Classifiers built on an encoder-decoder derive it from `input_ids`."""
     if model.can_generate():
         return True
@@ -81,7 +81,7 @@ def _needs_decoder_input(model: Any, example: Inputs) -> bool:
     return False
 
 
-def _accept_only_unread(missing: list[str], model: Any, processors: Processors, name: str) -> None:
+def _accept_only_unread(missing: list[str], model: PreTrainedModel, processors: Processors, name: str) -> None:
     """Checkpoints leave out weights that only training reads. Those may be missing; no others."""
     if missing != without_pooler(missing) and "add_pooling_layer" in inspect.signature(type(model)).parameters:
         model.pooler = None

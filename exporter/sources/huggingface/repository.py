@@ -6,7 +6,7 @@ import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from exporter.errors import UsageError
@@ -19,18 +19,9 @@ _SIDE_FILES = (
 
 
 @dataclass(frozen=True)
-class Request:
-    """The arguments of `load_library_source`."""
-
-    name: str
-    task: str | None
-    trust: bool
-    pretrained: bool
-    infer_inputs: bool
-
-
-@dataclass(frozen=True)
 class Repository:
+    """A model on the Hub or in a folder."""
+
     location: str  # what `from_pretrained` takes
     folder: Path  # holds at least the side files
 
@@ -39,7 +30,7 @@ class Repository:
         folder = Path(name).expanduser()
         if folder.is_dir():
             return cls(str(folder), folder)
-        if name.startswith((".", "/", "~")):
+        if name.startswith((".", "~")) or PureWindowsPath(name).anchor:
             raise UsageError(f"There is no folder {name}.")
         from huggingface_hub import snapshot_download
 

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from exporter.sources.bundle import BATCH, SEQUENCE, Bundle, Component
+from exporter.sources.bundle import BATCH, SEQUENCE, Bundle, Component, Request
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.examples import TEXTS, Inputs
-from exporter.sources.huggingface.repository import Repository, Request
+from exporter.sources.huggingface.repository import Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.libraries import guessing_inputs, is_instance, needs_trust
 from exporter.sources.samples import placed, tensors_in
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
 
 TASK = "sentence-similarity"
 
 
 class SentenceEncoder(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SentenceTransformer) -> None:
         super().__init__()
         self.model = model
 
@@ -57,7 +60,7 @@ def load_sentence_model(repository: Repository, request: Request) -> Bundle:
     return Bundle([component], TASK, model, write_defaults)
 
 
-def sentence_component(model: Any) -> Component:
+def sentence_component(model: SentenceTransformer) -> Component:
     tokenize = getattr(model, "preprocess", model.tokenize)
     first, second = ({name: placed(x, model) for name, x in tensors_in(tokenize(texts)).items()} for texts in TEXTS)
     # Static embeddings take all tokens in one row, and offsets into it.

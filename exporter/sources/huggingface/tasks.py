@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import transformers
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from exporter.errors import UsageError
 
@@ -41,7 +41,7 @@ _TASK_OF_AUTO_CLASS = {auto: task for task, autos in _AUTO_CLASSES.items() for a
 _GENERATIVE = ("text2text-generation", "automatic-speech-recognition", "image-to-text", TEXT_GENERATION)
 
 
-def choose_class(config: Any, task: str | None) -> tuple[Any, str | None]:
+def choose_class(config: PreTrainedConfig, task: str | None) -> tuple[type[PreTrainedModel], str | None]:
     """The class that loads the model and its task: the one asked for, or else the one that it was saved for."""
     if task:
         # Optimum's spelling; a cache is the default here.
@@ -57,29 +57,29 @@ def choose_class(config: Any, task: str | None) -> tuple[Any, str | None]:
     raise UsageError(f"config.json does not say what the model is for. Pass --task: {_offered_tasks(config)}.")
 
 
-def task_of(model: Any) -> str | None:
+def task_of(model: PreTrainedModel) -> str | None:
     classes = {cls.__name__ for cls in type(model).__mro__}
     return next(
         (task for auto, task in _TASK_OF_AUTO_CLASS.items() if classes & _class_names(model.config, auto)), None
     )
 
 
-def generates(model: Any, task: str | None) -> bool:
+def generates(model: PreTrainedModel, task: str | None) -> bool:
     return task in _GENERATIVE and model.can_generate()
 
 
-def _class_for_task(config: Any, task: str) -> Any:
+def _class_for_task(config: PreTrainedConfig, task: str) -> type[PreTrainedModel]:
     for auto in _AUTO_CLASSES.get(task, ()):
         if _class_names(config, auto):
             return getattr(transformers, auto)
     raise UsageError(f"A {config.model_type} model has no task '{task}'. It has: {_offered_tasks(config)}.")
 
 
-def _offered_tasks(config: Any) -> str:
+def _offered_tasks(config: PreTrainedConfig) -> str:
     return ", ".join(task for task, autos in _AUTO_CLASSES.items() if any(_class_names(config, a) for a in autos))
 
 
-def _class_names(config: Any, auto: str) -> set[str]:
+def _class_names(config: PreTrainedConfig, auto: str) -> set[str]:
     """The classes that an auto class would pick for this config, be they the library's or the repository's own."""
     own_code: Mapping[str, str] = getattr(config, "auto_map", {})
     classes = getattr(transformers, auto)._model_mapping.get(type(config), ())

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from exporter.errors import UsageError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 _LISTED_KEYS = 12
 
 
-def load_pretrained(model_class: Any, location: str, **options: Any) -> tuple[Any, list[str]]:
+def load_pretrained(
+    model_class: type[PreTrainedModel], location: str, **options: object
+) -> tuple[PreTrainedModel, list[str]]:
     """The model, and the keys of the weights that its files lack."""
     model, report = model_class.from_pretrained(location, output_loading_info=True, **options)
     weights: dict[str, torch.Tensor] = model.state_dict()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -19,7 +19,7 @@ PRESENT = "present"
 class Forward(torch.nn.Module):
     """One call without a cache. A model with a head returns only what the head computes."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         self.model = model
         self.options = {"use_cache": False} if "use_cache" in parameters_of(model) else {}
@@ -39,7 +39,7 @@ class Encoder(Forward):
 class Decoder(torch.nn.Module):
     """One step of a decoder-only model. Prefill is a step with a past of length 0."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         self.model = model
         self.cache_keyword = _cache_keyword(model)
@@ -91,7 +91,7 @@ def as_past(outputs: Mapping[str, torch.Tensor]) -> Inputs:
     return {PAST + name.removeprefix(PRESENT): tensor for name, tensor in outputs.items() if name.startswith(PRESENT)}
 
 
-def has_key_value_cache(model: Any, example: Inputs) -> bool:
+def has_key_value_cache(model: PreTrainedModel, example: Inputs) -> bool:
     """Whether the model's whole state is a key and a value per layer. That of a recurrent layer is not."""
     outputs = model(**example, use_cache=True, return_dict=True)
     return any(
@@ -101,7 +101,7 @@ def has_key_value_cache(model: Any, example: Inputs) -> bool:
     )
 
 
-def _cache_keyword(model: Any) -> str:
+def _cache_keyword(model: PreTrainedModel) -> str:
     """transformers renamed it during version 5."""
     return "cache" if "cache" in parameters_of(model) else PAST
 
@@ -112,7 +112,7 @@ def _fill(cache: DynamicCache, inputs: Mapping[str, torch.Tensor], part: str) ->
         cache.layers.append(_PastLayer(inputs[prefix + "key"], inputs[prefix + "value"]))
 
 
-def _present(caches: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+def _present(caches: Mapping[str, DynamicCache]) -> Iterator[tuple[str, torch.Tensor]]:
     for index, layers in enumerate(zip(*(cache.layers for cache in caches.values()))):
         for part, layer in zip(caches, layers):
             yield f"{PRESENT}.{index}.{part}key", layer.keys

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from exporter.errors import UsageError
-from exporter.sources import load_library_source
+from exporter.sources import load_source
 from tests.support.hub import TINY_TEXT, OnnxFile, build, convert, drop_weights, tokenizer
 
 
@@ -56,7 +56,7 @@ def test_a_pipeline_converts_by_component(pipeline, tmp_path):
 def test_missing_weights_are_refused(pipeline, tmp_path):
     drop_weights(tmp_path / "in/text_encoder", "final_layer_norm.bias")
     with pytest.raises(UsageError, match=r"at random: .*final_layer_norm.bias"):
-        load_library_source(str(tmp_path / "in"))
+        load_source(str(tmp_path / "in"))
 
 
 def test_a_component_of_the_folders_own_needs_trust(pipeline, tmp_path):
@@ -64,12 +64,12 @@ def test_a_component_of_the_folders_own_needs_trust(pipeline, tmp_path):
     index.write_text(json.dumps(json.loads(index.read_text()) | {"unet": ["own", "UNet"]}))
     (tmp_path / "in/unet/own.py").write_text("raise SystemExit('ran without trust')")
     with pytest.raises(UsageError, match="--trust"):
-        load_library_source(str(tmp_path / "in"))
+        load_source(str(tmp_path / "in"))
 
 
 def test_one_model_of_a_pipeline_needs_its_inputs(pipeline, tmp_path):
     with pytest.raises(UsageError, match=r"inputs of a UNet2DConditionModel.*--input"):
-        load_library_source(str(tmp_path / "in/unet"))
+        load_source(str(tmp_path / "in/unet"))
     shapes = ["sample:batch,4,8,8", "timestep:batch", "encoder_hidden_states:batch,5,16"]
     out = convert(tmp_path / "in/unet", tmp_path / "out", *(f"--input={shape}" for shape in shapes))
     assert list(OnnxFile(out / "model.onnx").outputs.values()) == [["batch", 4, 8, 8]]

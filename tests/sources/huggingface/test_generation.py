@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from exporter.errors import ParityError
-from exporter.sources import load_library_source
+from exporter.sources import load_source
 from tests.support.hub import (
     TINY_TEXT,
     OnnxFile,
@@ -64,7 +64,7 @@ def test_a_decoder_generates_the_same_tokens_in_a_padded_batch(windowed):
 
 def test_files_of_another_model_fail_the_greedy_check(windowed, tmp_path):
     other = build("MistralForCausalLM", **DECODER, num_key_value_heads=1, sliding_window=2)
-    bundle = load_library_source(save(tmp_path, other))
+    bundle = load_source(save(tmp_path, other))
     with pytest.raises(ParityError, match=r"Greedy step \d differs"):
         bundle.verify({"model.onnx": windowed[1] / "model.onnx"})
 
@@ -72,7 +72,7 @@ def test_files_of_another_model_fail_the_greedy_check(windowed, tmp_path):
 def test_the_same_tokens_from_other_logits_fail_the_greedy_check(windowed, tmp_path):
     sharper = copy.deepcopy(windowed[0])
     sharper.lm_head.weight.data *= 1.01
-    bundle = load_library_source(save(tmp_path, sharper))
+    bundle = load_source(save(tmp_path, sharper))
     with pytest.raises(ParityError, match="choose the tokens of `generate`, but logits differ"):
         bundle.verify({"model.onnx": windowed[1] / "model.onnx"})
 
@@ -80,12 +80,12 @@ def test_the_same_tokens_from_other_logits_fail_the_greedy_check(windowed, tmp_p
 def test_penalties_in_the_generation_config_raise_no_false_alarm(windowed, tmp_path):
     model, out = windowed
     settings = transformers.GenerationConfig(do_sample=True, repetition_penalty=9.0, forced_eos_token_id=3)
-    bundle = load_library_source(save(tmp_path, model, settings), task="text-generation-with-past")
+    bundle = load_source(save(tmp_path, model, settings), task="text-generation-with-past")
     assert "6 greedy steps match" in bundle.verify({"model.onnx": out / "model.onnx"})
 
 
 def test_a_recurrent_state_is_not_passed_off_as_keys_and_values(tmp_path):
-    (component,) = load_library_source(save(tmp_path, build("MambaForCausalLM", **TINY_TEXT))).components
+    (component,) = load_source(save(tmp_path, build("MambaForCausalLM", **TINY_TEXT))).components
     assert list(component.kwargs) == ["input_ids", "attention_mask"]
 
 

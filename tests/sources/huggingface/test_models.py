@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from exporter.errors import UsageError
-from exporter.sources import load_library_source
+from exporter.sources import load_source
 from tests.support.hub import TINY, TINY_TEXT, OnnxFile, build, convert, drop_weights, save, tokenizer
 
 TEXT_AXES = {0: "batch_size", 1: "sequence_length"}
@@ -76,7 +76,7 @@ def edit_config(folder, **changes):
     ],
 )
 def test_task_inputs_and_axes_come_from_the_folder(tmp_path, class_name, options, processors, task, axes, outputs):
-    bundle = load_library_source(save(tmp_path, build(class_name, **options), *processors))
+    bundle = load_source(save(tmp_path, build(class_name, **options), *processors))
     (component,) = bundle.components
     assert (bundle.task, component.dynamic_axes) == (task, axes)
     for example in [component.kwargs, *component.examples]:
@@ -104,7 +104,7 @@ def test_old_side_files_gain_the_defaults_that_only_python_knows(tmp_path):
     (tmp_path / "config.json").write_text(
         json.dumps({"model_type": "bert", "architectures": ["BertModel"], **TINY_TEXT})
     )
-    load_library_source(str(tmp_path)).save_side_files(tmp_path)
+    load_source(str(tmp_path)).save_side_files(tmp_path)
     written = json.loads((tmp_path / "tokenizer.json").read_text())
     assert (written["model"]["vocab"]["the"], written["padding"]) == (5, None)
     assert json.loads((tmp_path / "tokenizer_config.json").read_text())["pad_token"] == "[PAD]"
@@ -114,19 +114,19 @@ def test_old_side_files_gain_the_defaults_that_only_python_knows(tmp_path):
 def test_a_head_that_was_never_trained_is_refused(tmp_path):
     source = save(tmp_path, build("BertModel", **TINY_TEXT))
     with pytest.raises(UsageError, match=r"at random: classifier.bias, classifier.weight"):
-        load_library_source(source, task="text-classification")
+        load_source(source, task="text-classification")
 
 
 def test_a_missing_pooler_is_left_out(tmp_path):
     source = save(tmp_path, build("BertForMaskedLM", **TINY_TEXT))
-    (component,) = load_library_source(source, task="feature-extraction").components
+    (component,) = load_source(source, task="feature-extraction").components
     assert list(component.model(**component.kwargs)) == ["last_hidden_state"]
 
 
 def test_weights_that_only_training_reads_may_be_missing(tmp_path):
     source = save(tmp_path, build("Wav2Vec2ForCTC", **TINY_AUDIO))
     drop_weights(tmp_path, "masked_spec_embed")
-    (component,) = load_library_source(source).components
+    (component,) = load_source(source).components
     assert component.model(**component.kwargs)["logits"].isfinite().all()
 
 
@@ -143,7 +143,7 @@ def test_unclear_configs(tmp_path, changes, task, message):
     source = save(tmp_path, build("BertModel", **TINY_TEXT))
     edit_config(tmp_path, **changes)
     with pytest.raises(UsageError, match=message):
-        load_library_source(source, task=task)
+        load_source(source, task=task)
 
 
 @pytest.mark.parametrize("contents, message", [(None, "has no config.json"), ("{", "config.json in .* not valid JSON")])
@@ -151,7 +151,7 @@ def test_folders_that_hold_no_model(tmp_path, contents, message):
     if contents:
         (tmp_path / "config.json").write_text(contents)
     with pytest.raises(UsageError, match=message):
-        load_library_source(str(tmp_path))
+        load_source(str(tmp_path))
 
 
 def test_given_inputs_replace_the_inferred_ones(tmp_path):

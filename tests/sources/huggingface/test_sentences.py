@@ -6,7 +6,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.models import Dense, Normalize, Pooling, Transformer
 
 from exporter.errors import UsageError
-from exporter.sources import load_library_source
+from exporter.sources import load_source
 from tests.support.hub import TINY_TEXT, OnnxFile, build, convert, drop_weights, save, tokenizer
 
 
@@ -28,17 +28,17 @@ def test_pooling_and_projection_are_in_the_graph(saved, tmp_path):
 
 
 def test_feature_extraction_gives_the_bare_encoder(saved):
-    (component,) = load_library_source(str(saved[1]), task="feature-extraction").components
+    (component,) = load_source(str(saved[1]), task="feature-extraction").components
     assert list(component.model(**component.kwargs)) == ["last_hidden_state", "pooler_output"]
 
 
 def test_missing_weights_are_refused(saved):
     drop_weights(saved[1], "layer.1.output.dense.bias")
     with pytest.raises(UsageError, match=r"at random: encoder.layer.1.output.dense.bias"):
-        load_library_source(str(saved[1]))
+        load_source(str(saved[1]))
 
 
 def test_a_module_of_the_folders_own_needs_trust(saved):
     (saved[1] / "modules.json").write_text(json.dumps([{"path": "", "type": "own.Module"}]))
     with pytest.raises(UsageError, match="--trust"):
-        load_library_source(str(saved[1]))
+        load_source(str(saved[1]))

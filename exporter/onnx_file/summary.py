@@ -11,7 +11,6 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from exporter.cli.terminal import Row, byte_size, labelled
 from exporter.errors import UsageError
 from exporter.onnx_file.checks import is_check_name
 from exporter.onnx_file.subgraphs import all_graphs
@@ -20,7 +19,9 @@ _LARGEST_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorInfo:
+    """An input, an output or a stored tensor. The shape is None where the file gives no rank."""
+
     name: str
     dtype: str
     shape: list[int | str] | None
@@ -33,6 +34,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Condition:
+    """A question that the model's Python asked while it was traced, and what became of it in the file."""
+
     text: str
     where: str
     outcome: str
@@ -43,51 +46,26 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Facts:
+class Summary:
+    """What a file takes, returns, assumes and holds."""
+
     path: str
     bytes: int
     """External data included."""
     data_files: list[str]
     producer: str
     opsets: dict[str, int]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
     unused_inputs: list[str]
     bounds: dict[str, tuple[int, int | None]]
     conditions: list[Condition]
     checks: list[str]
     op_counts: dict[str, int]
-    largest_tensors: list[Tensor]
-
-    @property
-    def headline(self) -> str:
-        opsets = ", ".join(f"{domain or 'opset'} {version}" for domain, version in self.opsets.items())
-        data = f" with {', '.join(self.data_files)}" if self.data_files else ""
-        return f"{byte_size(self.bytes)}{data}, {sum(self.op_counts.values()):,} nodes, {opsets}"
-
-    def rows(self, most: int | None = None) -> list[Row]:
-        rows = [Row("file", f"{self.path}  {self.headline}")]
-        for label, tensors in (("inputs", self.inputs), ("outputs", self.outputs)):
-            rows += labelled(label, [f"{tensor.name}: {tensor.type}" for tensor in tensors], most)
-        rows += labelled("unused", self.unused_inputs, most)
-        rows += labelled("bounds", self.bound_lines(), most)
-        labels = {"pinned": "pinned", "branch": "branches", "loop": "loops", "precondition": "requires"}
-        for outcome, label in labels.items():
-            rows += labelled(label, self._lines(outcome), None if outcome == "pinned" else most)
-        return rows + labelled("checks", self._lines("check") or self.checks)
-
-    def bound_lines(self) -> list[str]:
-        return [
-            f"{axis} >= {lower}" if upper is None else f"{lower} <= {axis} <= {upper}"
-            for axis, (lower, upper) in self.bounds.items()
-            if lower or upper is not None
-        ]
-
-    def _lines(self, outcome: str) -> list[str]:
-        return list(dict.fromkeys(str(condition) for condition in self.conditions if condition.outcome == outcome))
+    largest_tensors: list[TensorInfo]
 
 
-def read_facts(path: Path) -> Facts:
+def read_summary(path: Path) -> Summary:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
         if not model.graph.output or not model.opset_import:
@@ -97,7 +75,7 @@ def read_facts(path: Path) -> Facts:
         raise UsageError(f"{path} is truncated or is not an ONNX model; copy or export it again") from error
 
 
-def _describe(model: onnx.ModelProto, path: Path) -> Facts:
+def _describe(model: onnx.ModelProto, path: Path) -> Summary:
     graphs = list(all_graphs(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     constants = [tensor for graph in graphs for tensor in graph.initializer]
@@ -108,7 +86,7 @@ def _describe(model: onnx.ModelProto, path: Path) -> Facts:
     bounds = json.loads(metadata.get("onnx_exporter.bounds", "{}"))
     stored = sorted(map(_stored, constants), key=lambda tensor: -(tensor.bytes or 0))
     ops = collections.Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes)
-    return Facts(
+    return Summary(
         path=str(path),
         bytes=path.stat().st_size + sum(data_sizes.values()),
         data_files=list(data_sizes),
@@ -130,24 +108,23 @@ def _external_data(constants: list[onnx.TensorProto], path: Path) -> dict[str, i
     for tensor in constants:
         if entries := {entry.key: entry.value for entry in tensor.external_data}:
             file = path.parent / entries["location"]
-            if not file.is_file() or file.stat().st_size < int(entries.get("offset", 0)) + int(
-                entries.get("length", 0)
-            ):
+            end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
+            if not file.is_file() or file.stat().st_size < end:
                 raise UsageError(f"{file}, which holds the weights of {path.name}, is missing or truncated")
             sizes[entries["location"]] = file.stat().st_size
     return sizes
 
 
-def _port(value: onnx.ValueInfoProto) -> Tensor:
+def _port(value: onnx.ValueInfoProto) -> TensorInfo:
     if not value.type.HasField("tensor_type"):
-        return Tensor(str(value.name), str(value.type.WhichOneof("value")).removesuffix("_type"), None)
+        return TensorInfo(str(value.name), str(value.type.WhichOneof("value")).removesuffix("_type"), None)
     tensor = value.type.tensor_type
     shape = [axis.dim_value if axis.HasField("dim_value") else str(axis.dim_param) or "?" for axis in tensor.shape.dim]
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    return Tensor(str(value.name), dtype.name, shape if tensor.HasField("shape") else None)
+    return TensorInfo(str(value.name), dtype.name, shape if tensor.HasField("shape") else None)
 
 
-def _stored(tensor: onnx.TensorProto) -> Tensor:
+def _stored(tensor: onnx.TensorProto) -> TensorInfo:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     bits = 4 if dtype.name.endswith("int4") else 8 * dtype.itemsize
-    return Tensor(str(tensor.name), dtype.name, list(tensor.dims), math.prod(tensor.dims) * bits // 8)
+    return TensorInfo(str(tensor.name), dtype.name, list(tensor.dims), math.prod(tensor.dims) * bits // 8)

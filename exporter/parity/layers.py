@@ -6,19 +6,17 @@ import collections
 import contextlib
 import functools
 import inspect
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 
-from exporter.ir.graph import Origin
 from exporter.model.flat_model import FlatModel
 from exporter.onnx_file import saving
-from exporter.parity import NodeError
 from exporter.parity.compare import compare
+from exporter.parity.report import NodeError
+from exporter.python import frames
 from exporter.runtime import RunError, Session
 
 _SAMPLE_SIZE = 256
@@ -35,13 +33,15 @@ def layer_errors(flat: FlatModel, file: Path, input_names: Sequence[str], tolera
         if value.is_floating_point() and value.numel():
             by_size[value.numel()].append(value.flatten())
     found = []
+    here = inspect.currentframe()
 
-    def record(path: str, module: torch.nn.Module, _: Any, output: Any) -> None:
+    def record(path: str, module: torch.nn.Module, _: object, output: object) -> None:
         if isinstance(output, torch.Tensor) and output.is_floating_point() and output.numel() in by_size:
             want = output.flatten().cpu()
             sample = slice(None, None, len(want) // _SAMPLE_SIZE + 1)
             closest = min(by_size[len(want)], key=lambda got: _distance(got[sample], want[sample]))
-            found.append((type(module).__name__, _caller(path), compare(path, want, closest.to(want), tolerance)))
+            caller = frames.origin(here, {id(module): path})
+            found.append((type(module).__name__, caller, compare(path, want, closest.to(want), tolerance)))
 
     flat.eager(flat.examples[0], _hooked(flat.root, record))
     last_match = max((index for index, (_, _, difference) in enumerate(found) if difference.ok), default=-1)
@@ -72,14 +72,3 @@ def _values_in_file(file: Path, feeds: dict[str, torch.Tensor]) -> list[torch.Te
 
 def _distance(got: torch.Tensor, want: torch.Tensor) -> float:
     return float((got - want).nan_to_num().abs().sum())
-
-
-def _caller(path: str) -> Origin:
-    """The line that called the module whose hook is running."""
-    ours = (*torch.__path__, str(Path(__file__).parents[1]))
-    for frame, line in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code is FlatModel.run.__code__:
-            break
-        if not frame.f_code.co_filename.startswith(ours):
-            return Origin(path, frame.f_code.co_filename, line)
-    return Origin(path)
