@@ -2,6 +2,7 @@
 
 from symbolic import decompositions, ops
 from symbolic.builder import Builder
+from symbolic.dialect import Dialect
 from symbolic.registry import decomposition, symbolic
 from symbolic.values import ONNX_TYPES, TORCH_TYPES, Operand, Unsupported, Value
 
@@ -9,6 +10,7 @@ __all__ = [
     "ONNX_TYPES",
     "TORCH_TYPES",
     "Builder",
+    "Dialect",
     "Operand",
     "Unsupported",
     "Value",

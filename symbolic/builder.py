@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal, cast
 
 import torch
 
 from shape_inference import Expr, Number, Shape, Size, Symbol, TensorType, algebra, kind_of
 from shape_inference.broadcasting import broadcast_shapes
 from symbolic import kernels, scalars, schemas
+from symbolic.complex_pairs import as_stored
+from symbolic.dialect import STANDARD, Dialect
 from symbolic.values import ONNX_TYPES, OnnxNode, Operand, Subgraph, Unsupported, Value, Wire
 
 INT64_MAX = 2**63 - 1
@@ -23,7 +25,13 @@ _ELEMENTWISE = frozenset(
     "Abs Add And Cast Ceil Cos Div Equal Erf Exp Floor Greater GreaterOrEqual Identity IsInf IsNaN Less LessOrEqual "  # noqa: SIM905
     "Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tanh Where Xor".split()
 )
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_RANDOM = frozenset(
+    {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+"""Two such nodes differ although their inputs are the same."""
+
+Input = Operand | Sequence[Number] | None
+Reading = int | Literal["rank", "item"]
 
 
 class Builder:
@@ -34,17 +42,18 @@ class Builder:
     tell, and `outputs=`, which asks for a tuple of that many results.
     """
 
-    def __init__(self, opset: int, target: str = "portable") -> None:
+    def __init__(self, opset: int, dialect: Dialect = STANDARD) -> None:
         self.opset = opset
-        self.target = target
+        self.dialect = dialect
         self.nodes: list[OnnxNode] = []
         self.notes: list[str] = []
         self.module = ""
         self.expected: Sequence[TensorType] = ()
         """The types that PyTorch gives the results of the operator at hand; a size that no rule gives is None."""
-        self._known: dict[Any, Any] = {}
-        self._constants: dict[Any, Value] = {}
-        self._sources: dict[Symbol, tuple[Value, int | str]] = {}
+        self._emitted: dict[Hashable, list[Wire]] = {}
+        self._vectors: dict[Expr, Value] = {}
+        self._constants: dict[Hashable, Value] = {}
+        self._sources: dict[Symbol, tuple[Value, Reading]] = {}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -57,19 +66,25 @@ class Builder:
         emit = self.__dict__[op] = functools.partial(self.op, op)
         return emit
 
-    def op(
+    def op(self, op: str, *inputs: Input, **keywords: object) -> Any:
+        """A standard operator, as the dialect spells it. Gives a value, or with `outputs=` a tuple of values."""
+        return self.dialect.spelling(op, lambda g, *inputs, **keywords: g._plain(op, *inputs, **keywords))(
+            self, *inputs, **keywords
+        )
+
+    def _plain(
         self,
         op: str,
-        *inputs: Any,
+        *inputs: Input,
         dtype: torch.dtype | None = None,
         shape: Shape | None = None,
         outputs: int | None = None,
-        **attributes: Any,
-    ) -> Any:
+        **attributes: object,
+    ) -> Value | tuple[Value, ...]:
         attributes = {name: value for name, value in attributes.items() if value is not None}
         signature = schemas.require(op, self.opset, attributes)
         wanted = {signature.input(i): x.dtype for i, x in reversed(list(enumerate(inputs))) if isinstance(x, Value)}
-        used = {name: kernels.carrier(self, op, own, signature.dtypes[name]) for name, own in wanted.items()}
+        used = {name: kernels.computing_dtype(self, op, own, signature.dtypes[name]) for name, own in wanted.items()}
         values = [self._input(x, signature, signature.input(i), used) for i, x in enumerate(inputs)]
         if shape is None and op in _ELEMENTWISE and all(x is not None and x.shape is not None for x in values):
             shape = broadcast_shapes(*(x.shape for x in values if x is not None))
@@ -82,38 +97,47 @@ class Builder:
             results.append(self.cast(Value(wire, natural, None if i else shape), wanted.get(name, natural)))
         return results[0] if outputs is None else tuple(results)
 
-    def _input(self, x: Any, signature: schemas.Signature, name: str, used: dict[str, torch.dtype]) -> Value | None:
+    def _input(self, x: Input, signature: schemas.Signature, name: str, used: dict[str, torch.dtype]) -> Value | None:
         if x is None:
             return None
         if isinstance(x, Value):
             return self.cast(x, used[name])
         if name not in used:
-            first = x if not isinstance(x, list | tuple) else x[0] if x else 0
+            first = next(iter(x), 0) if isinstance(x, Sequence) else x
             natural = {int: torch.int64, float: torch.float32, bool: torch.bool}[kind_of(first)]
             used[name] = natural if natural in signature.dtypes[name] else signature.dtypes[name][0]
-        return self.numbers(x, used[name]) if isinstance(x, list | tuple) else self.cast(x, used[name])
+        return self.numbers(x, used[name]) if isinstance(x, Sequence) else self.cast(x, used[name])
 
     def emit(
-        self, op: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int = 1, domain: str = ""
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, object],
+        count: int = 1,
+        domain: str = "",
     ) -> list[Wire]:
         """One node, exactly as given."""
+        if not domain:
+            self.dialect.kernels.require(op, self.opset)
         wires = [None if x is None else x.wire for x in inputs]
         while wires and wires[-1] is None:
             wires.pop()
         frozen = ((name, id(v) if isinstance(v, Subgraph) else _frozen(v)) for name, v in attributes.items())
         key = (op, domain, count, *wires, *frozen)
-        if key not in self._known or op.startswith(_RANDOM):
-            node = OnnxNode(op, domain, wires, attributes, [], self.module)
-            node.outputs = self._known[key] = [Wire(node) for _ in range(count)]
+        if key not in self._emitted or op in _RANDOM:
+            node = OnnxNode(op, domain, wires, dict(attributes), [], self.module)
+            node.outputs = self._emitted[key] = [Wire(node) for _ in range(count)]
             self.nodes.append(node)
-        return self._known[key]
+        return self._emitted[key]
 
-    def foreign(self, domain: str, op: str, *inputs: Value | None, **attributes: Any) -> list[Value]:
+    def foreign(self, domain: str, op: str, *inputs: Value | None, **attributes: object) -> list[Value]:
         """A node from another operator set, whose outputs are the results of the operator at hand."""
         wires = self.emit(op, inputs, attributes, len(self.expected), domain)
         return [Value(wire, result.dtype) for wire, result in zip(wires, self.expected)]
 
-    def const(self, data: Any, dtype: torch.dtype | None = None, name: str = "") -> Value:
+    def const(
+        self, data: torch.Tensor | complex | Sequence[object], dtype: torch.dtype | None = None, name: str = ""
+    ) -> Value:
         """A constant from a tensor, a number or nested lists of numbers."""
         if not isinstance(data, torch.Tensor):
             key = (repr(data), dtype)
@@ -122,9 +146,7 @@ class Builder:
                 exact = torch.tensor(data, dtype=torch.float64 if is_real else None)
                 self._constants[key] = self.const(exact, dtype)
             return self._constants[key]
-        tensor = data.detach() if dtype is None else data.detach().to(dtype)
-        if tensor.is_complex():
-            tensor = torch.view_as_real(tensor.resolve_conj())
+        tensor = as_stored(data.detach() if dtype is None else data.detach().to(dtype))
         made = Value(Wire(constant=tensor, name=name), tensor.dtype, tuple(tensor.shape))
         if tensor.numel() > SMALL:
             return made
@@ -149,9 +171,9 @@ class Builder:
         """A number or expression as an int64, float64 or bool vector of one element."""
         if not isinstance(x, Expr):
             return self.const([x], scalars.KIND_DTYPES[type(x)])
-        if x not in self._known:
-            self._known[x] = self._read(x) if isinstance(x, Symbol) else scalars.compute(self, x)
-        return self._known[x]
+        if x not in self._vectors:
+            self._vectors[x] = self._read(x) if isinstance(x, Symbol) else scalars.compute(self, x)
+        return self._vectors[x]
 
     def numbers(self, numbers: Sequence[Number], dtype: torch.dtype = torch.int64) -> Value:
         """Numbers and expressions as one vector."""
@@ -163,7 +185,7 @@ class Builder:
             return self.Concat(*parts, axis=0, shape=(len(numbers),))
         return parts[0] if parts else self.const([], dtype)
 
-    def bind(self, symbol: Symbol, source: Value, what: int | str) -> Symbol:
+    def bind(self, symbol: Symbol, source: Value, what: Reading) -> Symbol:
         """Say where a symbol is read if it is needed: from an axis of `source`, its "rank" or its only "item"."""
         self._sources[symbol] = (source, what)
         return symbol
@@ -172,7 +194,7 @@ class Builder:
         source, what = self._sources[symbol]
         if what == "item":
             return self.cast(self.Reshape(source, [1], shape=(1,)), scalars.KIND_DTYPES[symbol.kind])
-        if isinstance(what, str):
+        if what == "rank":
             return self.Shape(self.Shape(source), shape=(1,))
         return self.Shape(source, start=what or None, end=what + 1 or None, shape=(1,))
 
@@ -191,7 +213,7 @@ class Builder:
     def shape(self, x: Value, start: int = 0, end: int | None = None) -> Value:
         """`x.shape[start:end]` as a vector."""
         sizes = None if x.shape is None else x.shape[start:end]
-        if sizes is not None and sum(isinstance(size, Expr) for size in sizes) == 0:
+        if sizes is not None and not any(isinstance(size, Expr) for size in sizes):
             return self.numbers(sizes)
         return self.Shape(x, start=start or None, end=end, shape=None if sizes is None else (len(sizes),))
 
@@ -216,19 +238,22 @@ class Builder:
             return self.Reshape(x, [-1 if size == dynamic[0] else size for size in shape], shape=known)
         return self.Reshape(x, shape, allowzero=1, shape=known)
 
-    def reduce(self, op: str, x: Value, axes: Sequence[int] | None, keepdims: bool = False, **described: Any) -> Value:
+    def reduce(
+        self, op: str, x: Value, axes: Sequence[int] | None, keepdims: bool = False, shape: Shape | None = None
+    ) -> Value:
         """A `Reduce...` over these axes, or over all for None. They were an attribute before opset 18."""
         if axes is not None and "axes" in schemas.require(op, self.opset, ()).attributes:
-            return self.op(op, x, axes=list(axes), keepdims=int(keepdims), **described)
-        return self.op(op, x, axes, keepdims=int(keepdims), **described)
+            return self.op(op, x, axes=list(axes), keepdims=int(keepdims), shape=shape)
+        return self.op(op, x, axes, keepdims=int(keepdims), shape=shape)
 
     def subgraph(self, params: list[Value], build: Callable[..., Sequence[Value]]) -> Subgraph:
-        outer = self.nodes, self._known
-        self.nodes, self._known = [], dict(self._known)
+        """The graph of a branch or a loop's body. It may use the nodes around it, but they cannot use its own."""
+        outer = self.nodes, self._emitted, self._vectors
+        self.nodes, self._emitted, self._vectors = [], dict(self._emitted), dict(self._vectors)
         try:
             return Subgraph(params, self.nodes, list(build(*params)))
         finally:
-            self.nodes, self._known = outer
+            self.nodes, self._emitted, self._vectors = outer
 
     def branch(
         self, condition: Operand, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
@@ -249,7 +274,7 @@ class Builder:
         rounds: Operand | None,
         condition: Operand,
         initial: Sequence[Value],
-        body: Callable[..., Sequence[Any]],
+        body: Callable[..., Sequence[Operand]],
         scanned: int = 0,
     ) -> list[Value]:
         """A `Loop`. `body(round, *carried)` gives whether to go on, the next values, and `scanned` more to stack.
@@ -261,7 +286,7 @@ class Builder:
 
         def build(index: Value, going: Value, *carried: Value) -> list[Value]:
             again, *rest = body(index, *carried)
-            return [going if again is True else self.cast(again, torch.bool), *rest]
+            return [going if again is True else self.cast(again, torch.bool), *cast(list[Value], rest)]
 
         graph = self.subgraph(params, build)
         inputs = [None if rounds is None else self.cast(rounds, torch.int64), self.cast(condition, torch.bool)]
@@ -270,5 +295,5 @@ class Builder:
         return [Value(w, x.dtype, shape, x.is_list) for w, x, shape in zip(wires, graph.results[1:], shapes)]
 
 
-def _frozen(attribute: Any) -> Any:
+def _frozen(attribute: object) -> str:
     return repr(attribute.tolist()) + str(attribute.dtype) if isinstance(attribute, torch.Tensor) else repr(attribute)

@@ -1,12 +1,10 @@
-"""Which dtype an operator is computed in when ONNX or ONNX Runtime lacks it for the operand's own.
-
-The tables hold what ONNX allows and the CPU provider of ONNX Runtime has no kernel for. They are static, so that a file
-does not depend on the runtime installed where it was made; a test holds them against the installed one.
-"""
+"""Which operators a consumer runs, and the dtype that stands in where it lacks one for the operand's own."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -15,43 +13,6 @@ from symbolic.values import Operand, Unsupported, Value
 
 if TYPE_CHECKING:
     from symbolic.builder import Builder
-
-_BLOCK_MOVES = "Col2Im DepthToSpace SpaceToDepth"
-_REDUCTIONS = (
-    "CumSum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "ReduceSumSquare"
-)
-_ALL_INTEGERS = "Attention Col2Im GridSample"
-_SMALL_INTEGERS = f"{_ALL_INTEGERS} Einsum EyeLike OneHot Pow SplitToSequence Trilu"
-_UNSIGNED = f"{_SMALL_INTEGERS} {_BLOCK_MOVES} {_REDUCTIONS} ArgMax ArgMin Gemm NonZero PRelu Resize TopK Unique"
-_SHORT = "Clip Max Min Pad Where"
-MISSING = {
-    dtype: frozenset(ops.split())
-    for dtype, ops in {
-        torch.bool: f"{_BLOCK_MOVES} EyeLike GridSample OneHot Resize Unique Where",
-        torch.uint8: f"{_SMALL_INTEGERS} Max Min SpaceToDepth TopK Unique",
-        torch.int8: f"{_SMALL_INTEGERS} {_BLOCK_MOVES} ConvInteger Max Min NonZero TopK Where",
-        torch.int16: f"{_SMALL_INTEGERS} {_BLOCK_MOVES} {_SHORT} ArgMax ArgMin NonZero Relu Resize TopK Unique",
-        torch.int32: f"{_ALL_INTEGERS} {_BLOCK_MOVES} Gemm PRelu QuantizeLinear Trilu Unique",
-        torch.int64: f"{_ALL_INTEGERS} {_BLOCK_MOVES} Gemm PRelu Relu Resize",
-        torch.uint16: f"{_UNSIGNED} {_SHORT} BitShift",
-        torch.uint32: f"{_UNSIGNED} Where",
-        torch.uint64: f"{_UNSIGNED} Where",
-        torch.float64: (
-            "Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Col2Im Conv ConvTranspose Cosh Det Elu Erf GRU "
-            "Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample HardSigmoid HardSwish Hardmax "
-            "InstanceNormalization LRN LSTM LeakyRelu LpPool MaxRoiPool MaxUnpool Mean MeanVarianceNormalization "
-            "MelWeightMatrix Mish Multinomial NonZero OneHot PRelu RNN Resize Selu Sinh Softplus Softsign Tan "
-            "ThresholdedRelu"
-        ),
-    }.items()
-}
-RUN_IN_BFLOAT16 = frozenset(
-    "Compress Concat Flatten Gather GatherElements GatherND Identity IsInf Reshape ReverseSequence Shape Sign Slice "  # noqa: SIM905
-    "Split Squeeze Transpose Unsqueeze".split()
-)
-_RANDOM = "Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
-LAST_OPSET = dict.fromkeys(f"GlobalLpPool LpNormalization MaxRoiPool RoiAlign {_RANDOM}".split(), 21)
 
 _NEXT = {
     torch.bool: torch.uint8,
@@ -63,16 +24,40 @@ _NEXT = {
 }
 
 
-def runs(op: str, dtype: torch.dtype) -> bool:
-    return op in RUN_IN_BFLOAT16 if dtype == torch.bfloat16 else op not in MISSING.get(dtype, ())
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernels:
+    """The standard operators and dtypes that a consumer has. By default, all that ONNX allows."""
+
+    consumer: str = "ONNX"
+    """Its name in messages."""
+    operators: frozenset[str] | None = None
+    """The only operators that it has, or None for all."""
+    last_opset: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Operators that it has only up to some opset."""
+    missing: Mapping[torch.dtype, frozenset[str]] = dataclasses.field(default_factory=dict)
+    """For a dtype, the operators that it lacks."""
+    only: Mapping[torch.dtype, frozenset[str]] = dataclasses.field(default_factory=dict)
+    """For a dtype that it hardly has, the operators that do run."""
+
+    def runs(self, op: str, dtype: torch.dtype) -> bool:
+        if dtype in self.only:
+            return op in self.only[dtype]
+        return op not in self.missing.get(dtype, ())
+
+    def require(self, op: str, opset: int) -> None:
+        """Refuses an operator that the consumer lacks at this opset for every dtype."""
+        if self.operators is not None and op not in self.operators:
+            raise Unsupported(f"{self.consumer} has no {op}")
+        if opset > self.last_opset.get(op, opset):
+            raise Unsupported(f"{self.consumer} runs {op} only with opset_version={self.last_opset[op]} or earlier")
 
 
 @functools.cache
-def _nearest(op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> torch.dtype:
+def _nearest(kernels: Kernels, op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> torch.dtype:
     if not allowed or allowed == (dtype,):  # a sequence, or an input of fixed type such as a condition
         return dtype
     candidate = dtype
-    while candidate not in allowed or not runs(op, candidate):
+    while candidate not in allowed or not kernels.runs(op, candidate):
         if candidate not in _NEXT:
             raise Unsupported(f"{op} cannot be computed for {dtype}")
         candidate = _NEXT[candidate]
@@ -82,18 +67,22 @@ def _nearest(op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> t
 def _exact_bits(dtype: torch.dtype) -> int:
     if dtype.is_floating_point:
         return {8: 53, 4: 24}.get(dtype.itemsize, 11)
-    return 8 * dtype.itemsize - dtype.is_signed
+    return 8 * dtype.itemsize - 1 if dtype.is_signed else 8 * dtype.itemsize
 
 
-def carrier(g: Builder, op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> torch.dtype:
+def computing_dtype(g: Builder, op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> torch.dtype:
     """`dtype` itself, or the nearest one for which the operator both exists and runs. A loss is noted."""
-    if g.opset > LAST_OPSET.get(op, g.opset):
-        raise Unsupported(f"ONNX Runtime runs {op} only with opset_version={LAST_OPSET[op]} or earlier")
-    used = _nearest(op, dtype, allowed)
+    kernels = g.dialect.kernels
+    used = _nearest(kernels, op, dtype, allowed)
     if used != dtype and _exact_bits(used) < _exact_bits(dtype):
         own, other = (str(each).removeprefix("torch.") for each in (dtype, used))
-        g.notes.append(f"{op} is computed in {other}, which may lose precision: ONNX Runtime has no {own} {op}.")
+        g.notes.append(f"{op} is computed in {other}, which may lose precision: {kernels.consumer} has no {own} {op}.")
     return used
+
+
+def is_narrowed(g: Builder, op: str, dtype: torch.dtype) -> bool:
+    """Whether the consumer would compute this operator on float64 in float32, so that a formula does better."""
+    return dtype == torch.float64 and not g.dialect.kernels.runs(op, dtype)
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shape_inference import Expr
 from shape_inference.registry import Function, Rule, look_up, operator_names
+from shape_inference.torch_private import OpOverload
 
 _SYMBOLIC: dict[str, Rule] = {}
 _DECOMPOSITIONS: dict[str, Rule] = {}
 _COMPLEX: dict[str, Rule] = {}
+_CUSTOM: set[Callable[..., object]] = set()
 
 
 def _registrar(table: dict[str, Rule], skip: int) -> Callable[..., Callable[[Function], Function]]:
-    def for_operators(*ops: Any) -> Callable[[Function], Function]:
+    def for_operators(*ops: str | OpOverload) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
             table.update(dict.fromkeys(operator_names(ops), Rule.of(function, skip)))
             return function
@@ -44,19 +46,40 @@ complex_decomposition = _registrar(_COMPLEX, skip=0)
 """Like `decomposition`, for calls that take or give a complex tensor."""
 
 
-def find_symbolic(op: Any) -> Rule | None:
-    return look_up(_SYMBOLIC, op)
+def custom_symbolic(function: Function, *ops: OpOverload) -> Function:
+    """Registers a user's symbolic function, which no target overrides."""
+    _CUSTOM.add(function)
+    return symbolic(*ops)(function)
 
 
-def find_decomposition(op: Any) -> Rule | None:
+def rule_table(functions: Mapping[str, Callable[..., object]]) -> dict[str, Rule]:
+    """A dialect's own symbolic functions, by operator names as `symbolic` takes them.
+
+    The trace does not depend on the target, so each must take whatever the general function takes.
+    """
+    table: dict[str, Rule] = {}
+    for names, function in functions.items():
+        _registrar(table, skip=1)(names)(function)
+    return table
+
+
+def find_symbolic(op: OpOverload, overrides: Mapping[str, Rule] | None = None) -> Rule | None:
+    """The user's function for an operator, or else the one among `overrides`, or else the general one."""
+    general = look_up(_SYMBOLIC, op)
+    if not overrides or (general is not None and general.function in _CUSTOM):
+        return general
+    return look_up(dict(overrides), op) or general
+
+
+def find_decomposition(op: OpOverload) -> Rule | None:
     return look_up(_DECOMPOSITIONS, op)
 
 
-def find_complex_decomposition(op: Any) -> Rule | None:
+def find_complex_decomposition(op: OpOverload) -> Rule | None:
     return look_up(_COMPLEX, op)
 
 
-def _admits_expressions(annotation: Any) -> bool:
+def _admits_expressions(annotation: object) -> bool:
     return annotation in (Any, Expr) or any(map(_admits_expressions, typing.get_args(annotation)))
 
 

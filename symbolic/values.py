@@ -37,13 +37,16 @@ class Unsupported(Exception):
 class Wire:
     """One named value of the ONNX graph: a node's output, a graph's input, or a constant."""
 
-    __slots__ = ("constant", "declared", "name", "node")
+    __slots__ = ("constant", "declared", "is_optional", "name", "node")
 
     def __init__(self, node: OnnxNode | None = None, constant: torch.Tensor | None = None, name: str = "") -> None:
         self.node = node
         self.constant = constant
         self.name = name
         self.declared: Value | None = None
+        """The type to state for it in the file."""
+        self.is_optional = False
+        """Whether its node may leave it out, and then does not compute it, if nothing reads it."""
 
 
 class Value:
@@ -82,6 +85,8 @@ Operand = Value | Number
 
 @dataclasses.dataclass(eq=False, slots=True)
 class OnnxNode:
+    """One node of the ONNX graph. `module` is the path of the PyTorch module that it comes from."""
+
     op: str
     domain: str
     inputs: list[Wire | None]
@@ -95,6 +100,8 @@ class OnnxNode:
 
 
 class Subgraph(NamedTuple):
+    """A branch, the body of a loop, or the main graph."""
+
     params: list[Value]
     nodes: list[OnnxNode]
     results: list[Value]

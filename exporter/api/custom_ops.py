@@ -12,6 +12,7 @@ import symbolic
 from exporter.errors import UsageError
 from shape_inference import torch_private
 from shape_inference.registry import Function
+from symbolic.registry import custom_symbolic
 
 
 def _overloads(op: Any) -> list[Any]:
@@ -42,7 +43,7 @@ def symbolic_function(op: Any) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         symbolic.decomposition(*overloads)(lambda: NotImplemented)  # an earlier one would come first
-        return symbolic.symbolic(*overloads)(function)
+        return custom_symbolic(function, *overloads)
 
     return register
 

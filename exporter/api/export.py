@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from exporter import passes
+from exporter import targets
 from exporter.api import options
 from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError
@@ -25,6 +25,7 @@ from exporter.onnx_file import saving
 from exporter.parity import Build
 from exporter.parity import verify as compare
 from exporter.runtime import available_providers, check_providers
+from exporter.targets.target import Target
 from exporter.tracer import Input, trace
 
 Progress = Callable[[str], None]
@@ -43,7 +44,7 @@ def export(
     examples: Sequence[Any] | None = None,
     state: Sequence[str] | None = None,
     opset_version: int | None = None,
-    target: str = "portable",
+    target: str = targets.DEFAULT,
     optimize: bool = True,
     export_params: bool = True,
     keep_initializers_as_inputs: bool | None = False,
@@ -87,9 +88,9 @@ def export(
     """
     root = unwrap(model)[1]
     notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
-    opsets = options.choose_opsets(opset_version, target, notes)
-    options.check_target(target)
-    providers = choose_providers(providers, target, notes if verify else [])
+    consumer = targets.find(target)
+    opsets = options.choose_opsets(opset_version, consumer, notes)
+    providers = choose_providers(providers, consumer, notes if verify else [])
     saving.check_destination(f, external_data, data_suffix)
     stages = Stages(progress)
     with evaluating(root):
@@ -101,7 +102,7 @@ def export(
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             traced = trace(flat.traced, inputs, flat.function, opset=opsets[-1])
         names = flat.output_names(given_names)
-        build, lowered = translate(traced, names, opsets, target, optimize, stages)
+        build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
         name_output_axes(lowered.proto, output_axes)
         if export_params:
             lowered.weights |= flat.fed_weights()
@@ -133,27 +134,25 @@ class Stages:
         self.seconds[name] = time.perf_counter() - started
 
 
-def choose_providers(providers: Sequence[str] | None, target: str, notes: list[str]) -> list[str]:
+def choose_providers(providers: Sequence[str] | None, target: Target, notes: list[str]) -> list[str]:
     if providers is not None:
         return check_providers(providers)
-    if target != "onnxruntime-cuda":
-        return ["cpu"]
-    if "cuda" in available_providers():
-        return ["cuda"]
-    notes.append("The file is for CUDA, but was verified on the CPU, since ONNX Runtime cannot use CUDA here.")
+    if target.provider in available_providers():
+        return [target.provider]
+    notes.append(target.without_provider)
     return ["cpu"]
 
 
 def translate(
-    traced: Graph, names: list[str], opsets: list[int], target: str, optimize: bool, stages: Stages
+    traced: Graph, names: list[str], opsets: list[int], target: Target, optimize: bool, stages: Stages
 ) -> tuple[Build, Lowered]:
     """At the first of the opsets that has all the operators."""
     opset, *later = opsets
     with stages("optimising"):
-        graph = passes.optimize(traced, target=target, opset=opset) if optimize else traced
+        graph = target.optimize(traced, opset) if optimize else traced
     try:
         with stages("lowering"):
-            return Build(traced, graph, opset, target), lower(graph, names, opset=opset, target=target)
+            return Build(traced, graph, opset, target), lower(graph, names, opset=opset, dialect=target.dialect)
     except UnsupportedError:
         if not later:
             raise

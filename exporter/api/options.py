@@ -8,12 +8,10 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError, UsageError, suggest
-from exporter.passes import FUSED_OPSET
-from symbolic.schemas import OPSETS
+from exporter.targets.target import Target
 
-DEFAULT_OPSET = 20
-OLDER_OPSETS = range(7, 17)
-TARGETS = ("portable", "onnxruntime-cpu", "onnxruntime-cuda")
+OLDEST_OPSET = 7
+"""The first that torch.onnx.export has ever taken."""
 
 WITHOUT_EFFECT = {
     "artifacts_dir",
@@ -57,21 +55,17 @@ def check_torch_options(options: Mapping[str, Any], ours: Iterable[str], root: t
     return notes
 
 
-def choose_opsets(version: Any, target: str, notes: list[str]) -> list[int]:
-    """Those to try, in order. ONNX Runtime has fused attention only at later opsets, and RoiAlign only at earlier."""
+def choose_opsets(version: int | None, target: Target, notes: list[str]) -> list[int]:
+    """Those to try, in order."""
+    first, last = target.opsets[0], target.opsets[-1]
     if version is None:
-        return [DEFAULT_OPSET] if target == "portable" else [FUSED_OPSET, DEFAULT_OPSET]
-    if version in OLDER_OPSETS:  # as torch.onnx.export does with one that it cannot write
-        notes.append(f"opset_version={version} is older than any that can be written; the file has opset {OPSETS[0]}.")
-        return [OPSETS[0]]
-    if version not in OPSETS:
-        raise UsageError(f"opset_version must be a number from {OPSETS[0]} to {OPSETS[-1]}, not {version!r}.")
+        return list(target.default_opsets)
+    if version in range(OLDEST_OPSET, first):  # as torch.onnx.export does with one that it cannot write
+        notes.append(f"opset_version={version} is older than any that can be written; the file has opset {first}.")
+        return [first]
+    if version not in target.opsets:
+        raise UsageError(f"opset_version must be a number from {first} to {last}, not {version!r}.")
     return [int(version)]
-
-
-def check_target(target: str) -> None:
-    if target not in TARGETS:
-        raise UsageError(f"There is no target {target!r}. {suggest(target, TARGETS)}")
 
 
 def check_examples(examples: Any) -> list[Any]:

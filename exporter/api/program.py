@@ -21,6 +21,7 @@ from exporter.parity import Build, NodeError, ParityReport, measure_nodes
 from exporter.passes.deferred import originals
 from exporter.runtime import Session, check_providers
 from shape_inference.torch_private import storage_identity, version_of
+from symbolic.complex_pairs import from_stored
 
 
 class Program:
@@ -33,7 +34,7 @@ class Program:
         self.build = build
         self.ir = build.graph
         self.opset = build.opset
-        self.target = build.target
+        self.target = build.target.name
         self.proto = lowered.proto
         """The model without its large initializers, which are `weights`."""
         self.weights = lowered.weights
@@ -61,7 +62,7 @@ class Program:
         results: list[Any] = self.session().run(feeds)
         device = next((tensor.device for tensor in feeds.values()), None)
         for index, (port, is_number) in enumerate(zip(self.outputs, self.model.numbers)):
-            tensor = torch.view_as_complex(results[index]) if port.dtype.is_complex else results[index]
+            tensor = from_stored(results[index], port.dtype)
             results[index] = tensor.item() if is_number else tensor.to(device)
         count = len(results) - len(self.state)
         self.state = dict(zip(self.state, map(torch.as_tensor, results[count:])))

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from exporter import targets
+
 _EXAMPLES = """examples:
   onnx-exporter convert net.py:Net --weights net.safetensors --input x:batch,3,224,224 -o net.onnx
   onnx-exporter convert hf:HuggingFaceTB/SmolLM2-135M-Instruct -o out/
@@ -96,8 +98,8 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     file.add_argument("--opset", type=int, help="(default: 20)")
     file.add_argument(
         "--target",
-        choices=["portable", "onnxruntime-cpu", "onnxruntime-cuda"],
-        default="portable",
+        choices=targets.names(),
+        default=targets.DEFAULT,
         help="standard operators only (the default), or ONNX Runtime's fused ones",
     )
     file.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="(default: float32)")

@@ -26,15 +26,16 @@ _MOST_PLACES = 3
 
 @dataclasses.dataclass
 class Lowered:
-    """`proto` is complete but for the large initializers, which `weights` holds by name."""
+    """An ONNX model. `proto` is complete but for the large initializers, which `weights` holds by name."""
 
     proto: onnx.ModelProto
     weights: dict[str, torch.Tensor]
     notes: list[str]
 
 
-def lower(graph: Graph, output_names: Sequence[str], *, opset: int, target: str = "portable") -> Lowered:
-    g = symbolic.Builder(opset, target)
+def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: symbolic.Dialect) -> Lowered:
+    """The model for a graph. One error lists all the operators that cannot be written."""
+    g = symbolic.Builder(opset, dialect)
     translator = Translator(g)
     params = [placeholder(param) for param in graph.block.params]
     results = translator.graph(graph.block, params)
@@ -49,7 +50,7 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, target: str 
 
 
 def lower_node(
-    node: Node, real_args: tuple[Any, ...], *, opset: int, target: str = "portable"
+    node: Node, real_args: tuple[Any, ...], *, opset: int, dialect: symbolic.Dialect
 ) -> tuple[Lowered, dict[str, torch.Tensor]]:
     """One operator as a model of its own, with the tensors to feed it."""
     params: list[Value] = []
@@ -68,7 +69,7 @@ def lower_node(
     outputs = tuple(Value(real.dtype, tuple(real.shape)) for real in tensors_of(invoke(node.op, node.op, real_args)))
     block = Block(params, [Node(node.op, args, outputs, node.origin)], list(outputs))
     names = [f"output_{i}" for i in range(len(outputs))]
-    return lower(Graph(block), names, opset=opset, target=target), feeds
+    return lower(Graph(block), names, opset=opset, dialect=dialect), feeds
 
 
 def _real_leaves(args: tuple[Any, ...], reals: Iterable[Any]) -> Iterable[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import onnx
 import torch
@@ -18,6 +17,8 @@ _LONGEST_AXIS_NAME = 80
 
 
 class Serializer:
+    """Writes one model. Large constants are left out of the proto, and gathered in `weights`."""
+
     def __init__(self, opset: int) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         self._opsets = {"": opset}
@@ -96,11 +97,12 @@ class Serializer:
         return True
 
     def _node(self, graph: onnx.GraphProto, node: OnnxNode) -> None:
-        name = self._unique(node.name or f"/{node.module.replace('.', '/')}{'/' * bool(node.module)}{node.op}")
+        path = [*node.module.split("."), node.op] if node.module else [node.op]
+        name = self._unique(node.name or "/" + "/".join(path))
         inputs = [self._name(wire) for wire in node.inputs]
         for i, wire in enumerate(node.outputs):
-            if node.domain == "com.microsoft" and wire not in self._uses:
-                self._names[wire] = ""  # an optional output that has a name is computed
+            if wire.is_optional and wire not in self._uses:
+                self._names[wire] = ""
             elif wire not in self._names:
                 self._names[wire] = self._unique(f"{node.op if node.name else name}:{i}")
                 if wire.declared is not None and wire.declared.shape is not None:
@@ -112,7 +114,7 @@ class Serializer:
         for key, value in node.attributes.items():
             self._attribute(proto, key, value)
 
-    def _attribute(self, node: onnx.NodeProto, key: str, value: Any) -> None:
+    def _attribute(self, node: onnx.NodeProto, key: str, value: object) -> None:
         if isinstance(value, int):
             node.attribute.add(name=key, type=onnx.AttributeProto.INT, i=int(value))
         elif isinstance(value, Subgraph):
@@ -137,7 +139,7 @@ class Serializer:
                     declared.shape.dim.add(dim_param=self._axis_name(size))
 
     def _axis_name(self, size: Expr) -> str | None:
-        """ONNX Runtime shares buffers between axes of one name, so a name stands for one size only."""
+        """Axes of one name are equal to a runtime, so a name stands for one size only."""
         if size not in self._axis_names:
             name = str(size)
             self._axis_names[size] = name if len(name) <= _LONGEST_AXIS_NAME and name not in self._axes else None

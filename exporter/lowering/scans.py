@@ -1,4 +1,4 @@
-"""Scan outputs for the lists that a loop only fills, since ONNX Runtime copies a sequence at each insertion."""
+"""Scan outputs for the lists that a loop only fills, since each insertion into a sequence makes a new one."""
 
 from __future__ import annotations
 

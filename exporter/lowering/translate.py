@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 
@@ -11,69 +11,40 @@ import symbolic
 from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_args
 from exporter.ir.liveness import has_check
 from exporter.onnx_file.checks import check_name
-from shape_inference import Expr, Number, RankNeeded, TensorType, algebra, kind_of
-from symbolic.registry import find_symbolic
-from symbolic.scalars import KIND_DTYPES
+from shape_inference import Expr, RankNeeded, Shape, TensorType, algebra
+from shape_inference.torch_private import OpOverload
+from symbolic import calls
+from symbolic.complex_pairs import COMPLEX_PRIMITIVES as COMPLEX_PRIMITIVES
+from symbolic.complex_pairs import stored_axis, stored_type
 from symbolic.values import Wire
-
-COMPLEX_PRIMITIVES = frozenset(
-    getattr(torch.ops.aten, name).default
-    for name in ("view_as_real", "view_as_complex", "real", "imag", "complex", "_fft_r2c", "_fft_c2c")
-)
-"""The only operators whose nodes may take or give a complex tensor."""
-
-
-def stored_type(value: Value) -> TensorType:
-    """A complex tensor is stored as a real one with a last axis of 2."""
-    if not value.dtype.is_complex:
-        return value.type
-    return TensorType(value.dtype.to_real(), None if value.shape is None else (*value.shape, 2))
 
 
 def placeholder(value: Value) -> symbolic.Value:
-    return symbolic.Value(Wire(name=value.name), *stored_type(value), value.is_list)
-
-
-def apply_symbolic(g: symbolic.Builder, node: Node, args: tuple[Any, ...]) -> list[symbolic.Value]:
-    rule = find_symbolic(node.op)
-    if rule is None:
-        raise symbolic.Unsupported("it has neither a symbolic function nor a decomposition")
-    if node.op not in COMPLEX_PRIMITIVES and any(
-        isinstance(leaf, Value) and leaf.dtype.is_complex for leaf in (*leaves(node.args), *node.outputs)
-    ):
-        raise symbolic.Unsupported("it is not supported on complex tensors")
-    g.expected = expected = [stored_type(output) for output in node.outputs]
-    if node.binds:  # these sizes can be read only from the results themselves
-        late = {bind[0] for bind in node.binds}
-        g.expected = [TensorType(d, s and tuple(None if size in late else size for size in s)) for d, s in expected]  # type: ignore[misc]
-    result = rule.function(g, *args[: rule.arity])
-    results = result if isinstance(result, list | tuple) else [result]
-    return [g.cast(x, wanted.dtype) for x, wanted in zip(results, expected, strict=True)]
-
-
-class _Rehearsal(symbolic.Builder):
-    """A builder whose output is thrown away, and which therefore need not know where symbols come from."""
-
-    def vector(self, x: Number) -> symbolic.Value:
-        return symbolic.Value(Wire(), KIND_DTYPES[kind_of(x)], (1,))
+    """A value of the same type that no node makes."""
+    return symbolic.Value(Wire(name=value.name), *stored_type(value.type), value.is_list)
 
 
 def needs_rank(node: Node, opset: int) -> bool:
-    """Whether the operator's symbolic function insists on a rank that is unknown; found by trying it."""
+    """Whether the operator's symbolic function insists on a rank that is unknown."""
+    args = map_args(node.args, lambda leaf: leaf.type if isinstance(leaf, Value) else leaf)
+    return calls.needs_rank(cast(OpOverload, node.op), args, [output.type for output in node.outputs], opset)
 
-    def stand_in(leaf: Value | Expr) -> Any:
-        return placeholder(leaf) if isinstance(leaf, Value) else leaf
 
-    try:
-        apply_symbolic(_Rehearsal(opset), node, map_args(node.args, stand_in))
-    except RankNeeded:
-        return True
-    except symbolic.Unsupported:
-        pass  # reported with all the others when the graph is lowered
-    return False
+def _expected_types(node: Node) -> list[TensorType]:
+    """The types of the results, with None for each size that can be read only from the results themselves."""
+    types = [stored_type(output.type) for output in node.outputs]
+    if not node.binds:
+        return types
+    late = {symbol for symbol, _, _ in node.binds}
+    return [
+        TensorType(dtype, shape and cast(Shape, tuple(None if size in late else size for size in shape)))
+        for dtype, shape in types
+    ]
 
 
 class Translator:
+    """Emits the nodes of a graph through a builder. What cannot be written is gathered in `refusals`."""
+
     def __init__(self, g: symbolic.Builder) -> None:
         self.g = g
         self.refusals: list[tuple[Node, str]] = []
@@ -106,16 +77,17 @@ class Translator:
 
     def _define(self, values: Sequence[Value], results: Sequence[symbolic.Value], binds: tuple[Binding, ...]) -> None:
         for value, result in zip(values, results, strict=True):
-            self._values[value] = symbolic.Value(result.wire, *stored_type(value), value.is_list)
+            self._values[value] = symbolic.Value(result.wire, *stored_type(value.type), value.is_list)
         for symbol, position, what in binds:
             source = self._values[values[position]]
             if values[position].dtype.is_complex and source.shape is None:
                 source = self.g.Gather(source, 0, axis=-1)
             self.g.bind(symbol, source, what)
 
-    def _value(self, leaf: Value | Expr) -> Any:
-        if isinstance(leaf, Expr):
-            return leaf
+    def _argument(self, leaf: Value | Expr) -> symbolic.Value | Expr:
+        return leaf if isinstance(leaf, Expr) else self._value(leaf)
+
+    def _value(self, leaf: Value) -> symbolic.Value:
         if leaf.constant is not None:
             if leaf not in self._constants:
                 self._constants[leaf] = self.g.const(leaf.constant, name=leaf.name)
@@ -133,7 +105,8 @@ class Translator:
         self._ungated = set(self._values)
 
     def _node(self, node: Node) -> Sequence[symbolic.Value]:
-        g, args = self.g, map_args(node.args, self._value)
+        g = self.g
+        args: tuple[Any, ...] = map_args(node.args, self._argument)  # each op has its own
         match node.op:
             case Control.IF:
                 return self._with_token(node, g.branch(args[0], *(self._inner(node, side) for side in node.blocks)))
@@ -147,21 +120,29 @@ class Translator:
             case Control.READ:
                 return [args[0]]
             case Control.LIST:
-                dtype = stored_type(node.outputs[0]).dtype
+                dtype = stored_type(node.outputs[0].type).dtype
                 return self._raw(node, "SequenceEmpty", [], dtype=symbolic.ONNX_TYPES[dtype])
             case Control.INSERT:
-                return self._raw(node, "SequenceInsert", [*args[:2], *[g.const(0)] * args[2]])
+                sequence, tensor, in_front = args
+                return self._raw(node, "SequenceInsert", [sequence, tensor, g.const(0) if in_front else None])
             case Control.AT:
                 return self._raw(node, "SequenceAt", [args[0], g.cast(args[1], torch.int64)])
             case Control.JOIN:
-                axis = args[1] - (args[1] < 0 and node.outputs[0].dtype.is_complex)
+                axis = stored_axis(args[1], node.outputs[0].dtype)
                 return self._raw(node, "ConcatFromSequence", args[:1], axis=axis, new_axis=int(args[2]))
-        return apply_symbolic(g, node, args)
+        dtypes = (leaf.dtype for leaf in (*leaves(node.args), *node.outputs) if isinstance(leaf, Value))
+        rule = calls.rule_for(cast(OpOverload, node.op), dtypes, g.dialect)
+        try:
+            return calls.apply_rule(g, rule, args, _expected_types(node))
+        except RankNeeded:
+            raise symbolic.Unsupported("this target needs the rank of an operand, and that is not known") from None
 
-    def _raw(self, node: Node, op: str, inputs: Sequence[symbolic.Value], **attributes: Any) -> list[symbolic.Value]:
+    def _raw(
+        self, node: Node, op: str, inputs: Sequence[symbolic.Value | None], **attributes: int
+    ) -> list[symbolic.Value]:
         return [symbolic.Value(self.g.emit(op, inputs, attributes)[0], node.outputs[0].dtype)]
 
-    def _inner(self, node: Node, block: Block) -> Any:
+    def _inner(self, node: Node, block: Block) -> Callable[..., list[symbolic.Value]]:
         """Builds a block of `node`; if there are checks in the node, the block's last result is their token."""
 
         def build(*params: symbolic.Value) -> list[symbolic.Value]:
@@ -180,8 +161,11 @@ class Translator:
             self._passed(results.pop())
         return results
 
-    def _loop(self, node: Node, rounds: Any, going: Any, initial: Sequence[symbolic.Value]) -> list[symbolic.Value]:
+    def _loop(
+        self, node: Node, rounds: symbolic.Operand | None, going: symbolic.Operand, initial: Sequence[symbolic.Value]
+    ) -> list[symbolic.Value]:
         (body,) = node.blocks
-        carried = [x.shaped(stored_type(param).shape) for x, param in zip(initial, body.params[1:])]
-        carried += [self.g.const([0])] * has_check(node)
+        carried = [x.shaped(stored_type(param.type).shape) for x, param in zip(initial, body.params[1:])]
+        if has_check(node):
+            carried.append(self.g.const([0]))
         return self._with_token(node, self.g.loop(rounds, going, carried, self._inner(node, body)))

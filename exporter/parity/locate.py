@@ -21,6 +21,8 @@ from exporter.parity.report import Difference, NodeError
 from exporter.parity.rounding import FINE, ORDERING, Shake, explains
 from exporter.python.preserve import preserved
 from exporter.runtime import Session
+from exporter.targets.target import Target
+from symbolic.complex_pairs import from_stored
 
 ROUNDS_PER_NODE = 4
 REDRAWS = 16
@@ -33,7 +35,7 @@ class Build(NamedTuple):
     traced: Graph
     graph: Graph
     opset: int
-    target: str
+    target: Target
 
 
 def replay(
@@ -69,7 +71,7 @@ def measure_nodes(build: Build, tensors: Sequence[torch.Tensor], provider: str =
 
 def measure(node: Node, args: tuple[Any, ...], want: list[torch.Tensor], build: Build, provider: str) -> NodeError:
     try:
-        lowered, feeds = lower_node(node, args, opset=build.opset, target=build.target)
+        lowered, feeds = lower_node(node, args, opset=build.opset, dialect=build.target.dialect)
         got = run(lowered, feeds, provider)
     except ExportError as error:
         return NodeError(str(node.op), node.origin, math.inf, str(error), "fault")
@@ -86,7 +88,9 @@ def follow(build: Build, tensors: Sequence[torch.Tensor], provider: str) -> list
     opened = dataclasses.replace(build.graph, block=dataclasses.replace(block, results=values))
     feeds = {param.name: tensor for param, tensor in zip(block.params, tensors)}
     try:
-        lowered = lower(opened, [f"opened:{i}" for i in range(len(values))], opset=build.opset, target=build.target)
+        lowered = lower(
+            opened, [f"opened:{i}" for i in range(len(values))], opset=build.opset, dialect=build.target.dialect
+        )
         follower = Follower(dict(zip(values, run(lowered, feeds, provider))))
     except ExportError:
         return None
@@ -118,7 +122,7 @@ class Follower(interpret.Interpreter):
             self.errors.append(assess(node, self.args, [outputs[index] for index in places], got))
         for index, tensor in zip(places, got):
             if compare("", outputs[index], tensor).error:
-                restored = torch.view_as_complex(tensor) if node.outputs[index].dtype.is_complex else tensor
+                restored = from_stored(tensor, node.outputs[index].dtype)
                 outputs[index] = restored.to(outputs[index].device)
         return outputs
 

@@ -1,4 +1,4 @@
-"""Activations and softmax."""
+"""Activations and softmax. Attributes are float32, so an operator that takes one is spelled out for float64."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import torch
 
 from shape_inference import Number
 from symbolic.builder import Builder
-from symbolic.kernels import widened
+from symbolic.dialect import replaceable
+from symbolic.kernels import is_narrowed, widened
 from symbolic.ops.elementary import expm1, logaddexp
 from symbolic.ops.logic import clamp
-from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
 from symbolic.scalar_axes import along_axes
 from symbolic.values import Value
@@ -40,7 +40,7 @@ def leaky_relu(g: Builder, x: Value, slope: float) -> Value:
 
 @symbolic("hardswish")
 def hardswish(g: Builder, x: Value) -> Value:
-    return g.Mul(x, hardsigmoid(g, x)) if x.dtype == torch.float64 else g.HardSwish(x)
+    return g.Mul(x, hardsigmoid(g, x)) if is_narrowed(g, "HardSwish", x.dtype) else g.HardSwish(x)
 
 
 @symbolic("hardsigmoid")
@@ -69,7 +69,7 @@ def gelu(g: Builder, x: Value, approximate: str) -> Value:
 
 
 def _softplus(g: Builder, x: Value) -> Value:
-    return logaddexp(g, x, 0) if x.dtype == torch.float64 else g.Softplus(x)
+    return logaddexp(g, x, 0) if is_narrowed(g, "Softplus", x.dtype) else g.Softplus(x)
 
 
 @symbolic("softplus")
@@ -117,8 +117,9 @@ def softmax(g: Builder, x: Value, dim: int) -> Value:
 
 @along_axes("log_softmax.int _log_softmax")
 def log_softmax(g: Builder, x: Value, dim: int) -> Value:
-    x = g.cast(x, g.dtype)
-    if g.dtype != torch.float64:  # that kernel loses NaN
-        return g.LogSoftmax(x, axis=dim)
-    shifted = g.Sub(x, reduce(g, "ReduceMax", x, dim, True))
-    return g.Sub(shifted, g.Log(reduce(g, "ReduceSum", g.Exp(shifted), dim, True)))
+    return log_probabilities(g, g.cast(x, g.dtype), dim)
+
+
+@replaceable
+def log_probabilities(g: Builder, x: Value, axis: int) -> Value:
+    return g.LogSoftmax(x, axis=axis)

@@ -6,10 +6,10 @@ import math
 
 import torch
 
-from shape_inference import Expr, Number, algebra
+from shape_inference import Expr, Number
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.kernels import widened, working_dtype
-from symbolic.ops.elementary import as_gate
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
 
@@ -34,18 +34,15 @@ def _factors(g: Builder, *operands: Operand) -> list[Value]:
     return [g.cast(x, dtype) for x in operands]
 
 
-def _apply(g: Builder, op: str, a: Value, b: Value) -> Value:
-    """ONNX Runtime drops a node whose float64 constant would change nothing once rounded to float32."""
-    neutral = int(op in ("Mul", "Div"))
-    constants = (x.constant for x in (a, b) if x.dtype == torch.float64 and x.constant is not None)
-    if not any(c.numel() == 1 and c != neutral and c.float() == neutral for c in constants):
-        return g.op(op, a, b)
-    return g.op(op, g.Neg(a), g.Neg(b)) if neutral else g.Sum(a, b if op == "Add" else g.Neg(b))
+@replaceable
+def binary(g: Builder, op: str, a: Value, b: Value) -> Value:
+    """One of the model's own sums, differences, products or quotients."""
+    return g.op(op, a, b)
 
 
 def _combine(g: Builder, op: str, a: Operand, b: Operand, alpha: Number) -> Value:
     a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
-    return _apply(g, op, a, b) if alpha == 1 else g.op(op, widened(g, a), g.Mul(widened(g, b), alpha))
+    return binary(g, op, a, b) if alpha == 1 else g.op(op, widened(g, a), g.Mul(widened(g, b), alpha))
 
 
 @symbolic("add.Tensor add.Scalar")
@@ -66,7 +63,7 @@ def rsub(g: Builder, a: Operand, b: Operand, alpha: Number) -> Value:
 @symbolic("mul.Tensor mul.Scalar")
 def mul(g: Builder, a: Operand, b: Operand) -> Value:
     a, b = _factors(g, a, b)
-    return g.And(a, b) if g.dtype == torch.bool else _apply(g, "Mul", as_gate(g, a, b), as_gate(g, b, a))
+    return g.And(a, b) if g.dtype == torch.bool else binary(g, "Mul", a, b)
 
 
 @symbolic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
@@ -74,26 +71,27 @@ def div(g: Builder, a: Operand, b: Operand, rounding: str | None = None) -> Valu
     if rounding == "floor":
         return floor_divide(g, a, b)
     if rounding == "trunc" and not g.dtype.is_floating_point:
-        return _truncated_quotient(g, *_integer_ratio(g, a, b))
-    quotient = _apply(g, "Div", *_factors(g, a, b))
+        return truncated_quotient(g, *integer_ratio(g, a, b))
+    quotient = binary(g, "Div", *_factors(g, a, b))
     return trunc(g, quotient) if rounding else quotient
 
 
-def _integer_ratio(g: Builder, a: Operand, b: Operand) -> tuple[Value, Value]:
-    """The same ratio with no divisor of -1: the smallest integer over -1 ends ONNX Runtime's process."""
-    dividend, divisor = g.cast(a, g.dtype), g.cast(b, g.dtype)
-    is_size = isinstance(b, Expr) and algebra.least(b) >= 0
-    if is_size or g.dtype.itemsize < 4 or (divisor.constant is not None and not divisor.constant.eq(-1).any()):
-        return dividend, divisor
-    flip = g.Where(g.Equal(divisor, -1), divisor, 1)
-    return g.Mul(dividend, flip), g.Mul(divisor, flip)
+@replaceable
+def integer_ratio(g: Builder, a: Operand, b: Operand) -> tuple[Value, Value]:
+    """The dividend and the divisor for a division of integers."""
+    return g.cast(a, g.dtype), g.cast(b, g.dtype)
 
 
-def _truncated_quotient(g: Builder, a: Value, b: Value) -> Value:
-    if a.constant is not None and a.constant.numel() == 1 and a.constant.item() == 1:
-        # ONNX Runtime turns (1 / x) * y into y / x, even for integers.
-        return g.Neg(g.Div(g.const(-a.constant.long()), g.cast(b, torch.int64)))
+@replaceable
+def truncated_quotient(g: Builder, a: Value, b: Value) -> Value:
+    """A quotient of integers, rounded towards zero."""
     return g.Div(a, b)
+
+
+@replaceable
+def truncated_remainder(g: Builder, a: Value, b: Value) -> Value:
+    """What `truncated_quotient` leaves over."""
+    return g.Mod(a, b, fmod=1)
 
 
 @symbolic("floor_divide")
@@ -103,7 +101,7 @@ def floor_divide(g: Builder, a: Operand, b: Operand) -> Value:
         rest = g.Mod(a, b, fmod=1)
         quotient = g.Sub(g.Round(g.Div(g.Sub(a, rest), b)), g.cast(_opposes(g, rest, b), rest.dtype))
         return quotient if known_number(b) else g.Where(g.Equal(b, 0), g.Div(a, b), quotient)
-    a, b = _integer_ratio(g, a, b)
+    a, b = integer_ratio(g, a, b)
     rest, divisor = g.Mod(a, b), known_number(b)
     if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:  # only then `a - rest` cannot overflow
         return g.Div(g.Sub(a, rest), b)
@@ -122,7 +120,7 @@ def _opposes(g: Builder, rest: Value, divisor: Value) -> Value:
 @symbolic("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(g: Builder, a: Operand, b: Operand) -> Value:
     if not g.dtype.is_floating_point:
-        return g.Mod(*_integer_ratio(g, a, b))
+        return g.Mod(*integer_ratio(g, a, b))
     a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
     rest = g.Mod(a, b, fmod=1)
     return g.Where(_opposes(g, rest, b), g.Add(rest, b), rest)
@@ -132,8 +130,7 @@ def remainder(g: Builder, a: Operand, b: Operand) -> Value:
 def fmod(g: Builder, a: Operand, b: Operand) -> Value:
     if g.dtype.is_floating_point:
         return g.Mod(g.cast(a, g.dtype), g.cast(b, g.dtype), fmod=1)
-    a, b = _integer_ratio(g, a, b)
-    return g.Sub(a, g.Mul(_truncated_quotient(g, a, b), b))  # Mod with fmod=1 rounds integers above 2^53
+    return truncated_remainder(g, *integer_ratio(g, a, b))
 
 
 @symbolic("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
@@ -149,23 +146,19 @@ def pow_(g: Builder, base: Operand, exponent: Operand) -> Value:
 
 
 def _integer_power(g: Builder, base: Value, exponent: Operand) -> Value:
-    """By squaring, because Pow rounds above 2^53 and does not wrap around."""
+    """A negative exponent gives 0, unless the base is 1 or -1."""
     number = known_number(exponent)
     if number is not None and number > 0:
-        if number == 1:
-            return base
-        half = _integer_power(g, g.Mul(base, base), int(number) // 2)
-        return g.Mul(half, base) if number % 2 else half
+        return natural_power(g, base, int(number))
     exponent = g.cast(exponent, torch.int64)
-
-    def step(_: Value, result: Value, square: Value, left: Value) -> list[Value]:
-        result = g.Where(g.cast(g.Mod(left, 2), torch.bool), g.Mul(result, square), result)
-        left = g.Div(left, 2)
-        return [g.Greater(g.reduce("ReduceSum", g.Sign(left), None), 0), result, g.Mul(square, square), left]
-
-    carried = [x.shaped(None) for x in (g.const(1, torch.int64), base, g.Abs(exponent))]
-    result = g.loop(None, True, carried, step)[0]
+    result = natural_power(g, base, g.Abs(exponent))
     return g.Where(g.And(g.Less(exponent, 0), g.Not(g.Equal(g.Abs(base), 1))), 0, result)
+
+
+@replaceable
+def natural_power(g: Builder, base: Value, exponent: Value | int) -> Value:
+    """An int64 to a power that is not negative."""
+    return g.Pow(base, exponent)
 
 
 @symbolic("square.default")
@@ -212,5 +205,6 @@ def trunc(g: Builder, x: Value) -> Value:
 def round_(g: Builder, x: Value, decimals: int = 0) -> Value:
     if not decimals:
         return g.Round(x) if x.dtype.is_floating_point else x
-    scale, (there, back) = math.pow(10, abs(decimals)), (g.Mul, g.Div) if decimals > 0 else (g.Div, g.Mul)
+    scale = math.pow(10, abs(decimals))
+    there, back = (g.Mul, g.Div) if decimals > 0 else (g.Div, g.Mul)
     return back(g.Round(there(widened(g, x), scale)), scale)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import torch
-
-from shape_inference import Shape, algebra
+from shape_inference import Shape, Size, algebra
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.registry import symbolic
 from symbolic.values import Unsupported, Value
 
@@ -47,12 +46,15 @@ def _dft(g: Builder, signal: Value, shape: Shape, onesided: bool = False, invers
     *batch, length, parts = shape
     rows, bins = algebra.prod(batch), length // 2 + 1 if onesided else length
     signal = g.reshape(signal, (rows, length, parts))
-    # For other lengths than powers of two, ONNX Runtime is off by 3e-5 at 400 and 5e-3 at 48,000 in float32.
-    if not isinstance(length, int) or length & (length - 1):
-        signal = g.cast(signal, torch.float64)
-    axis = {"axis": 1} if g.opset < 20 else {}
-    spectrum = g.DFT(signal, onesided=int(onesided), inverse=int(inverse), **axis)
+    spectrum = transform_rows(g, signal, length, onesided, inverse)
     return g.reshape(g.Mul(spectrum, length) if inverse else spectrum, (*batch, bins, 2))
+
+
+@replaceable
+def transform_rows(g: Builder, signal: Value, length: Size, onesided: bool, inverse: bool) -> Value:
+    """The DFT of a signal of shape (rows, length, parts)."""
+    axis = {"axis": 1} if g.opset < 20 else {}
+    return g.DFT(signal, onesided=int(onesided), inverse=int(inverse), **axis)
 
 
 @symbolic("_fft_r2c.default")

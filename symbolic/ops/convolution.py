@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from shape_inference import Expr, Size
 from shape_inference.windows import Window, convolution_windows, per_axis
 from symbolic.builder import Builder
 from symbolic.ops.padding import pad
 from symbolic.registry import symbolic
-from symbolic.values import Value
+from symbolic.values import Operand, Value
 
 
 def batched(g: Builder, x: Value, spatial: int, apply: Callable[[Value], Value]) -> Value:
@@ -20,7 +19,7 @@ def batched(g: Builder, x: Value, spatial: int, apply: Callable[[Value], Value])
     return g.Squeeze(apply(g.Unsqueeze(x, [0], shape=(1, *x.sizes))), [0])
 
 
-def window_attributes(along: Sequence[Window]) -> dict[str, Any]:
+def window_attributes(along: Sequence[Window]) -> dict[str, object]:
     kernel, strides, dilations, before, after = map(list, zip(*along))
     return {
         "kernel_shape": kernel if all(isinstance(size, int) for size in kernel) else None,
@@ -39,12 +38,12 @@ def _separate_padding(along: Sequence[Window]) -> tuple[list[Window], list[Size]
 
 
 def _in_groups(
-    g: Builder, op: str, x: Value, weight: Value, bias: Value | None, groups: Size, attributes: dict[str, Any]
+    g: Builder, op: str, x: Value, weight: Value, bias: Value | None, groups: Size, attributes: dict[str, object]
 ) -> Value:
     if isinstance(groups, int):
         return g.op(op, x, weight, bias, group=groups, **attributes)
 
-    def body(group: Value) -> list[Any]:
+    def body(group: Value) -> list[Operand]:
         def share(whole: Value | None, axis: int) -> Value | None:
             if whole is None:
                 return None
@@ -89,7 +88,7 @@ def transposed_convolution(
     dilation: Sequence[int],
 ) -> Value:
     along = convolution_windows(weight.sizes, stride, padding, dilation)
-    # ONNX Runtime adds less than a stride to the result, so whole strides are added to the input as zeros.
+    # `output_padding` must be less than a stride, so whole strides are added to the input as zeros.
     strides, rests = zip(*map(divmod, per_axis(extra, len(along)), per_axis(stride, len(along))))
     x = pad(g, x, [amount for count in reversed(strides) for amount in (0, count)])
     along, amounts = _separate_padding(along)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import torch
-
 from symbolic import scalars
 from symbolic.builder import Builder
-from symbolic.kernels import widened
+from symbolic.dialect import replaceable
+from symbolic.kernels import is_narrowed, widened
 from symbolic.registry import symbolic
-from symbolic.values import Operand, Value, Wire
+from symbolic.values import Operand, Value
 
 
 @symbolic("log1p.default")
@@ -60,7 +59,7 @@ def _cosh(g: Builder, x: Value) -> Value:
     return g.Add(_half_exp(g, x), _half_exp(g, g.Neg(x)))
 
 
-# ONNX Runtime has these in float32 only, where float64 arguments would overflow or lose their phase.
+# For a consumer that has these in float32 only, where float64 arguments would overflow or lose their phase.
 _IN_FLOAT64: dict[str, Callable[[Builder, Value], Value]] = {
     "Tan": lambda g, x: g.Div(g.Sin(x), g.Cos(x)),
     "Cosh": _cosh,
@@ -72,7 +71,7 @@ def _direct(op: str) -> None:
     @symbolic(f"{op.lower()}.default")
     def apply(g: Builder, x: Value) -> Value:
         x = g.cast(x, g.dtype)
-        return _IN_FLOAT64[op](g, x) if x.dtype == torch.float64 and op in _IN_FLOAT64 else g.op(op, x)
+        return _IN_FLOAT64[op](g, x) if op in _IN_FLOAT64 and is_narrowed(g, op, x.dtype) else g.op(op, x)
 
 
 for _op in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Reciprocal Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
@@ -81,20 +80,10 @@ for _op in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Reciprocal Sin
 
 @symbolic("sigmoid.default")
 def sigmoid(g: Builder, x: Value) -> Value:
-    """ONNX Runtime's Sigmoid is right only to 1e-7, which spoils the logarithm or the order of small results."""
-    if g.dtype == torch.float16:  # it holds nothing smaller
-        return g.Sigmoid(x)
-    return g.Reciprocal(g.Add(g.Exp(g.Neg(widened(g, x))), 1))
+    return logistic(g, x)
 
 
-def as_gate(g: Builder, gate: Value, x: Value) -> Value:
-    """`gate`, but as a Sigmoid if `x * gate` is `x * sigmoid(k * x)`, which runtimes fuse and which needs no more."""
-    wire: Wire | None = gate.wire
-    for op in ("Reciprocal", "Add", "Exp", "Neg"):
-        if wire is None or wire.node is None or wire.node.op != op:
-            return gate
-        wire = wire.node.inputs[0]
-    assert wire is not None
-    argument = Value(wire, gate.dtype, gate.shape)
-    is_own = wire is x.wire or (wire.node is not None and wire.node.op == "Mul" and x.wire in wire.node.inputs)
-    return g.Sigmoid(argument) if is_own and sigmoid(g, argument).wire is gate.wire else gate
+@replaceable
+def logistic(g: Builder, x: Value) -> Value:
+    """A sigmoid whose result the model may use in any way."""
+    return g.Sigmoid(g.cast(x, g.dtype))

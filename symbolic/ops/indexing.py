@@ -10,6 +10,7 @@ from shape_inference import Shape, algebra
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.subscripts import are_adjacent, indexed_axes
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.ops.movement import broadcast_to, expand_as, permute
 from symbolic.registry import symbolic
 from symbolic.schemas import needs_opset
@@ -103,12 +104,13 @@ def _scattered(g: Builder, x: Value, axis: int, index: Value, source: Value, red
     if reduction in ("max", "min") and g.opset < 18:
         raise needs_opset(f"a scatter that keeps the {reduction}imum", 18)
     x, source = (g.cast(each, _ACCUMULATORS.get(x.dtype, x.dtype)) for each in (x, source))
-    reduced = g.ScatterElements(x, index, source, axis=axis, reduction=reduction)
-    if reduction in ("add", "mul") or not x.dtype.is_floating_point:
-        return reduced
-    # ONNX Runtime's maximum and minimum drop NaN, so it is added back.
-    own, given = (g.Where(g.IsNaN(each), each, 0) for each in (x, source))
-    return g.Add(reduced, g.ScatterElements(own, index, given, axis=axis, reduction="add"))
+    return reducing_scatter(g, x, axis, index, source, reduction)
+
+
+@replaceable
+def reducing_scatter(g: Builder, x: Value, axis: int, index: Value, source: Value, reduction: str) -> Value:
+    """A scatter that combines what it writes with what is there, by "add", "mul", "max" or "min"."""
+    return g.ScatterElements(x, index, source, axis=axis, reduction=reduction)
 
 
 @symbolic("index_select.default")

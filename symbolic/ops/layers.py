@@ -8,6 +8,7 @@ import torch
 
 from shape_inference import Size, algebra
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.ops.reductions import vector_norm
 from symbolic.registry import symbolic
 from symbolic.values import Value
@@ -94,7 +95,7 @@ def embedding_renorm(g: Builder, weight: Value, indices: Value, limit: float, or
     return g.ScatterND(weight, used, g.Mul(rows, g.cast(factors, rows.dtype)))
 
 
+@replaceable
 def dropped(g: Builder, x: Value, share: float) -> Value:
-    """Dropout as in training. ONNX Runtime's optimiser removes a Dropout node even in that mode."""
-    kept = g.GreaterOrEqual(g.RandomUniformLike(g.cast(x, torch.float32), dtype=torch.float32), share)
-    return g.Where(kept, g.Div(x, 1 - share), 0.0).shaped(x.shape)
+    """Dropout as in training."""
+    return g.Dropout(x, share, True, shape=x.shape)

@@ -60,5 +60,5 @@ def transposed(g: Builder, x: Value, rank: int) -> Value:
 
 
 def total(g: Builder, x: Value, axis: int) -> Value:
-    """The sum along an axis, which is kept. Count it from the front: ONNX Runtime ignores others on empty tensors."""
+    """The sum along an axis, which is kept. Count it from the front, as `reductions.reduce` does."""
     return g.reduce("ReduceSum", x, [axis], keepdims=True)

@@ -8,10 +8,10 @@ import torch
 
 from shape_inference import Expr, Number, Size, algebra, bounds, kind_of
 from shape_inference.axes import wrap_index
-from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.concatenation import cat_operands
 from shape_inference.slicing import END, range_length, slice_bounds
 from symbolic.builder import INT64_MAX, Builder
+from symbolic.dialect import replaceable
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
 
@@ -103,10 +103,9 @@ def expand(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     return broadcast_to(g, x, target)
 
 
+@replaceable
 def broadcast_to(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     """`x` broadcast against these sizes."""
-    if 0 in sizes and x.shape is not None:  # ONNX Runtime drops an Expand from size 1 to a constant 0
-        return g.reshape(g.const([], x.dtype), g.numbers(broadcast_shapes(x.shape, tuple(sizes))))
     return g.Expand(x, sizes)
 
 
@@ -216,10 +215,17 @@ def full(g: Builder, sizes: Sequence[Size], number: Number) -> Value:
 
 @symbolic("arange.start_step")
 def arange(g: Builder, start: Number, end: Number, step: Number) -> Value:
-    whole = all(kind is int for kind in map(kind_of, (start, end, step)))
-    if whole and all(algebra.le(0, each) is True for each in (start, step)):
-        return g.Range(start, algebra.maximum(end, 0), step)
-    # A Range of floats drifts, because it adds up its steps. And ONNX Runtime turns a Gather by a Range into a Slice,
-    # where a negative bound counts from the end.
-    counts = g.cast(g.Range(0, range_length(start, end, step), 1), torch.int64 if whole else torch.float64)
+    if all(kind_of(each) is int for each in (start, end, step)):
+        return integer_range(g, start, end, step)
+    return scaled_range(g, start, end, step, torch.float64)
+
+
+@replaceable
+def integer_range(g: Builder, start: Number, end: Number, step: Number) -> Value:
+    return g.Range(start, end, step)
+
+
+def scaled_range(g: Builder, start: Number, end: Number, step: Number, dtype: torch.dtype) -> Value:
+    """`start + step * i`, as PyTorch computes it. A Range of floats adds up its steps, and so drifts."""
+    counts = g.cast(g.Range(0, range_length(start, end, step), 1), dtype)
     return g.Add(g.Mul(counts, step), start)

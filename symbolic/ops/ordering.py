@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
 
 from shape_inference import Size, algebra
 from symbolic.builder import INT64_MAX, INT64_MIN, Builder
+from symbolic.dialect import replaceable
 from symbolic.ops.indexing import at_least_1d, flat, shaped_like
 from symbolic.ops.movement import expand_as
 from symbolic.ops.reductions import reduce
@@ -16,29 +16,10 @@ from symbolic.registry import symbolic
 from symbolic.values import Value
 
 
+@replaceable
 def top_k(g: Builder, x: Value, k: Size, axis: int, largest: bool) -> Sequence[Value]:
     """The `k` largest or smallest elements in order, and their indices. NaN ranks above infinity."""
-    if not x.dtype.is_floating_point:
-        return _top_k_of_any_batch(g, x, k, axis, largest)
-    has_nan = g.IsNaN(g.reduce("ReduceSum", g.Abs(x), None, keepdims=True))
-    ceiling = g.Where(has_nan, g.const(torch.finfo(x.dtype).max, x.dtype), math.inf)
-    keys = g.Where(g.IsNaN(x), math.inf, g.Min(x, ceiling)).shaped(x.shape)
-    _, indices = _top_k_of_any_batch(g, keys, k, axis, largest)
-    return g.GatherElements(x, indices, axis=axis), indices
-
-
-def _top_k_of_any_batch(g: Builder, x: Value, k: Size, axis: int, largest: bool) -> Sequence[Value]:
-    """Before 1.32, ONNX Runtime ends the process if it is asked for any element of an empty batch."""
-    rows = g.numel(x) if x.shape is None else algebra.prod(x.shape[:axis])
-    taken = algebra.where(algebra.eq(rows, 0), 0, k)
-    found = g.TopK(x, [taken], axis=axis, largest=int(largest), outputs=2)
-    if taken == k:
-        return found
-    if x.shape is None:
-        return [g.reshape(each, g.ScatterElements(g.shape(x), [axis], g.numbers([k]))) for each in found]
-    sizes = list(x.shape)
-    sizes[axis] = k
-    return [g.reshape(each, sizes) for each in found]
+    return g.TopK(x, [k], axis=axis, largest=int(largest), outputs=2)
 
 
 @symbolic("topk.default")

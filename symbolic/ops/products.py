@@ -11,6 +11,7 @@ from shape_inference import Number, Shape, algebra
 from shape_inference.einsum import einsum_labels
 from shape_inference.rules import products as shapes
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.ops.movement import broadcast_to, permute, stack, transpose
 from symbolic.registry import symbolic
 from symbolic.values import Unsupported, Value
@@ -18,24 +19,16 @@ from symbolic.values import Unsupported, Value
 
 @symbolic("matmul mm bmm mv dot _int_mm")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
-    a, b = g.cast(a, g.dtype), g.cast(b, g.dtype)
-    # ONNX Runtime fuses a Transpose of `a` into the product, and then ignores it if `b` is a vector.
-    if b.shape is None:
-        return g.MatMul(g.reshape(a, g.Shape(a)), b)
-    shape = None if a.shape is None else shapes.matmul(a.shape, b.shape)
-    if shape is not None and a.sizes[-1] == 0:  # with a Transpose fused in, the result would be left unset
-        return broadcast_to(g, g.const(0, g.dtype), shape).shaped(shape)
-    if b.rank == 1:
-        return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=shape)
-    if shape is not None and b.rank == 2 and a.dtype == torch.float16 and _has_moved_batch(a):
-        # Fused with that Transpose, a float16 product with a weight crashes ONNX Runtime's CPU provider at loading.
-        return g.reshape(g.MatMul(g.Flatten(a, axis=a.rank - 1), b), shape)
-    return g.MatMul(a, b, shape=shape)
+    return matrix_product(g, g.cast(a, g.dtype), g.cast(b, g.dtype))
 
 
-def _has_moved_batch(x: Value) -> bool:
-    node = x.wire.node
-    return x.rank > 2 and node is not None and node.op == "Transpose" and node.attributes["perm"][0] == 1
+@replaceable
+def matrix_product(g: Builder, a: Value, b: Value) -> Value:
+    return g.MatMul(a, b, shape=product_shape(a, b))
+
+
+def product_shape(a: Value, b: Value) -> Shape | None:
+    return None if a.shape is None or b.shape is None else shapes.matmul(a.shape, b.shape)
 
 
 @symbolic("linear")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
 from shape_inference import Number, Size, algebra
 from symbolic.builder import INT64_MIN, Builder
+from symbolic.dialect import replaceable
+from symbolic.kernels import is_narrowed
 from symbolic.ops.layers import dropped
 from symbolic.ops.movement import slice_, transpose
-from symbolic.ops.padding import pad
 from symbolic.registry import symbolic
-from symbolic.values import Value
+from symbolic.values import Operand, Value
 
 State = Sequence[Value]
 """The hidden state, and for an LSTM its cell state."""
@@ -71,6 +72,19 @@ _CELLS = {
 }
 
 
+class Stack(NamedTuple):
+    """Recurrent layers, one on top of the other."""
+
+    cell: _Cell
+    weights: Sequence[_Weights]
+    """For each layer and direction."""
+    ways: int
+    """How many directions each layer has."""
+    dropout: float
+    is_native: bool
+    """Whether ONNX's operator can be used, rather than a Loop."""
+
+
 def _advance(g: Builder, cell: _Cell, new: Value, state: State, weights: _Weights) -> State:
     hidden, *rest = cell.step(g, new, _affine(g, state[0], weights.hidden, weights.hidden_bias), state)
     return [hidden if weights.projection is None else _affine(g, hidden, weights.projection, None), *rest]
@@ -79,7 +93,7 @@ def _advance(g: Builder, cell: _Cell, new: Value, state: State, weights: _Weight
 def _native_layer(
     g: Builder, cell: _Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[_Weights]
 ) -> Sequence[Value]:
-    width: Any = state[0].sizes[-1]
+    width = cast(int, state[0].sizes[-1])
     rows = g.const(torch.arange(len(cell.gate_order) * width).view(-1, width)[list(cell.gate_order)].reshape(1, -1))
 
     def stacked(name: str) -> Value:
@@ -103,13 +117,13 @@ def _native_layer(
 def _looped_layer(
     g: Builder, cell: _Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[_Weights]
 ) -> Sequence[Value]:
-    """For projections and float64, which ONNX Runtime's layers lack."""
+    """For projections, a width that varies, and dtypes for which the consumer has no such layer."""
     steps = x.sizes[0]
 
     def run(backwards: int, weights: _Weights) -> list[Value]:
         inputs = _affine(g, x, weights.input, weights.input_bias)
 
-        def body(index: Value, *old: Value) -> list[Any]:
+        def body(index: Value, *old: Value) -> list[Operand]:
             time = g.Sub(steps - 1, index) if backwards else index
             new = _advance(g, cell, g.Gather(inputs, time), old, weights)
             if lengths is not None:
@@ -138,23 +152,28 @@ def _layers(
     both_ways: bool,
 ) -> list[Value]:
     """`x` is time by batch by features."""
-    state, ways, finals = _parts(state), 1 + both_ways, []
+    state, ways = _parts(state), 2 if both_ways else 1
     each = len(params) // (count * ways)
-    fields = [name for name in _Weights._fields if biased or "bias" not in name]
+    fields = _Weights._fields if biased else ("input", "hidden", "projection")
     weights = [_Weights(**dict(zip(fields, params[i : i + each]))) for i in range(0, len(params), each)]
-    is_native = weights[0].projection is None and x.dtype != torch.float64 and isinstance(state[0].sizes[-1], int)
-    # ONNX Runtime ends the process if it meets an empty batch, so that gets a row of zeros.
-    filler = algebra.maximum(1 - x.sizes[1], 0) if is_native and lengths is None else 0
-    x, *state = (pad(g, part, [0, 0, 0, filler]) for part in (x, *state))
-    for first in range(0, count * ways, ways):
+    has_fixed_width = isinstance(state[0].sizes[-1], int)
+    is_native = weights[0].projection is None and has_fixed_width and not is_narrowed(g, cell.op, x.dtype)
+    return run_stack(g, Stack(cell, weights, ways, dropout if train else 0, is_native), x, lengths, state)
+
+
+@replaceable
+def run_stack(g: Builder, stack: Stack, x: Value, lengths: Value | None, state: State) -> list[Value]:
+    """The last layer's output, and the final state of all the layers."""
+    ways, finals = stack.ways, []
+    layer = _native_layer if stack.is_native else _looped_layer
+    for first in range(0, len(stack.weights), ways):
         own = [slice_(g, part, 0, first, first + ways, 1).shaped((ways, *part.sizes[1:])) for part in state]
-        given = dropped(g, x, dropout) if first and train and dropout else x
-        layer = _native_layer if is_native else _looped_layer
-        output, *final = layer(g, cell, given, lengths, own, weights[first : first + ways])
+        given = dropped(g, x, stack.dropout) if first > 0 and stack.dropout else x
+        output, *final = layer(g, stack.cell, given, lengths, own, stack.weights[first : first + ways])
         x = output.shaped((*x.sizes[:2], ways * state[0].sizes[-1]))
         finals.append(final)
-    stacked = [g.Concat(*parts, axis=0) if count > 1 else parts[0] for parts in zip(*finals)]
-    return [pad(g, part.shaped(like.shape), [0, 0, 0, -filler]) for part, like in zip((x, *stacked), (x, *state))]
+    stacked = [g.Concat(*parts, axis=0) if len(parts) > 1 else parts[0] for parts in zip(*finals)]
+    return [x, *(part.shaped(like.shape) for part, like in zip(stacked, state))]
 
 
 def _parts(state: Value | State) -> State:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from exporter import passes
+from exporter import targets
 from tests.support.graphs import noise, ops
 from tests.support.ops import check
 
@@ -108,7 +108,7 @@ def test_slices_in_different_branches_do_not_share_a_split():
 def test_the_traced_graph_is_left_as_it_was():
     traced = check(lambda x: rms(x.transpose(0, 1)) * GAIN, "b, s, 8", optimize=False).ir
     text, makers = str(traced), [node.outputs[0].node for node in traced.block.nodes]
-    assert str(passes.optimize(traced, target="portable", opset=23)) != text
+    assert str(targets.find("portable").optimize(traced, 23)) != text
     assert str(traced) == text
     assert [node.outputs[0].node for node in traced.block.nodes] == makers
 

@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from exporter.api.options import TARGETS
+from exporter import targets
 from exporter.ir.interpret import run
 from tests.support.graphs import noise
 from tests.support.ops import check
@@ -68,7 +68,7 @@ BACK = st.sampled_from([1, 1, 1, 2, 3])
 @given(
     steps=st.lists(st.tuples(st.sampled_from(STEPS), BACK, BACK, st.integers(0, 3)), min_size=3, max_size=9),
     also_returned=BACK,
-    target=st.sampled_from(TARGETS),
+    target=st.sampled_from(targets.names()),
     opset=st.sampled_from([17, 20, 23, 24]),
 )
 def test_the_optimised_graph_and_its_file_agree_with_pytorch(steps, also_returned, target, opset):

@@ -6,7 +6,8 @@ import torch
 from onnx import TensorProto, defs
 
 import exporter
-from symbolic import ONNX_TYPES, kernels, schemas
+from exporter.targets.onnxruntime import KERNELS
+from symbolic import ONNX_TYPES, schemas
 from tests.support.ops import check
 
 DTYPES = [
@@ -30,13 +31,13 @@ def test_the_tables_cover_what_the_runtime_lacks():
         found = [
             k for k, first, last in spans if first == schema.since_version or first < schema.since_version <= last < 99
         ]
-        if not found and not schema.deprecated and opset <= kernels.LAST_OPSET.get(op, opset):
+        if not found and not schema.deprecated and opset <= KERNELS.last_opset.get(op, opset):
             unlisted.add((op, opset))
         for variable in {formal.type_str for formal in schema.inputs}:
             present = {name for kernel in found for name in kernel.type_constraints.get(variable, ())}
             for dtype in set(DTYPES) & set(schemas.signature(op, opset).dtypes[variable]) if present else ():
                 name = f"tensor({TensorProto.DataType.Name(ONNX_TYPES[dtype]).lower()})"
-                if name not in present and kernels.runs(op, dtype) and (op, variable) != ("Where", "B"):
+                if name not in present and KERNELS.runs(op, dtype) and (op, variable) != ("Where", "B"):
                     unlisted.add((op, dtype))
     assert not unlisted, " ".join(sorted(f"{what}:{op}" for op, what in unlisted))
 

@@ -1,0 +1,87 @@
+"""For kernels that fail on a tensor with no elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from shape_inference import Size, algebra
+from symbolic.builder import Builder
+from symbolic.dialect import workaround
+from symbolic.ops import (
+    fused,
+    ordering,
+    recurrent,
+    reductions,
+)
+from symbolic.ops.padding import pad
+from symbolic.values import Value
+
+
+@workaround(ordering.top_k)
+def in_top_k(
+    plain: Callable[..., Sequence[Value]], g: Builder, x: Value, k: Size, axis: int, largest: bool
+) -> Sequence[Value]:
+    """TopK ends the process if it is asked for any element of an empty batch, so it is then asked for none."""
+    rows = g.numel(x) if x.shape is None else algebra.prod(x.shape[:axis])
+    taken = algebra.where(algebra.eq(rows, 0), 0, k)
+    found = plain(g, x, taken, axis, largest)
+    if taken == k:
+        return found
+    return [g.reshape(each, _resized(g, x, axis, k)) for each in found]
+
+
+@workaround(reductions.extreme_index)
+def in_arg_extremes(
+    plain: Callable[..., Value], g: Builder, largest: bool, x: Value, axis: int, keepdim: bool
+) -> Value:
+    """ArgMax and ArgMin do not reduce a negative axis of an empty tensor."""
+    if axis >= 0:
+        return plain(g, largest, x, axis, keepdim)
+    index = g.reshape(plain(g, largest, x, axis, True), _resized(g, x, axis, 1))
+    return index if keepdim else g.Squeeze(index, [axis])
+
+
+def _resized(g: Builder, x: Value, axis: int, size: Size) -> Sequence[Size] | Value:
+    """The shape of `x` with another size along one axis."""
+    if x.shape is None:
+        return g.ScatterElements(g.shape(x), [axis], g.numbers([size]))
+    sizes = list(x.shape)
+    sizes[axis] = size
+    return sizes
+
+
+@workaround(fused.attend)
+def in_attention(plain: Callable[..., Sequence[Value]], g: Builder, call: fused.Attention) -> Sequence[Value]:
+    """Attention refuses an empty batch or sequence, so that is padded to size 1."""
+    query, key, value = (_at_least_one(g, x, call.maybe_empty) for x in (call.query, call.key, call.value))
+    bias = None if call.bias is None else _at_least_one(g, call.bias, call.maybe_empty)
+    results = plain(g, call._replace(query=query, key=key, value=value, bias=bias))
+    if query is call.query:
+        return results
+    return [g.Slice(results[0], [0, 0], [call.query.sizes[0], call.query.sizes[-2]], [0, query.rank - 2])]
+
+
+def _at_least_one(g: Builder, x: Value, maybe_empty: set[Size]) -> Value:
+    missing = [algebra.maximum(1 - size, 0) if size in maybe_empty else 0 for size in x.sizes]
+    if all(size == 0 for size in missing):
+        return x
+    padded = g.Pad(x, [0] * x.rank + missing, shape=tuple(map(algebra.add, x.sizes, missing)))
+    padded.wire.declared = padded  # or the shape inference of Attention takes the unknown width for 0
+    return padded
+
+
+@workaround(recurrent.run_stack)
+def in_recurrent_layers(
+    plain: Callable[..., list[Value]],
+    g: Builder,
+    stack: recurrent.Stack,
+    x: Value,
+    lengths: Value | None,
+    state: recurrent.State,
+) -> list[Value]:
+    """LSTM, GRU and RNN end the process if they meet an empty batch, so that gets a row of zeros."""
+    if not stack.is_native or lengths is not None:
+        return plain(g, stack, x, lengths, state)
+    filler = algebra.maximum(1 - x.sizes[1], 0)
+    x, *state = (pad(g, part, [0, 0, 0, filler]) for part in (x, *state))
+    return [pad(g, part, [0, 0, 0, -filler]) for part in plain(g, stack, x, lengths, state)]
