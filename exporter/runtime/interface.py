@@ -21,6 +21,10 @@ class RunError(ExportError):
         self.failed_check = failed_check
 
 
+class RunTimeout(RunError):
+    """A run was given up because it took too long."""
+
+
 class ValueInfo(NamedTuple):
     """An input or output as the file declares it. A dynamic axis is its name, or None if it has none."""
 
@@ -36,6 +40,9 @@ class LoadedModel(Protocol):
 
     def run(self, feeds: Feeds) -> list[torch.Tensor]:
         """The outputs, on the CPU. A sequence counts as its tensors."""
+
+    def stop(self) -> None:
+        """Called from another thread: makes the runs that are in progress fail soon. Later runs are not affected."""
 
     def bind(self, feeds: Feeds) -> Callable[[], None]:
         """A run to be timed: its inputs are already on the device, and its outputs stay there."""

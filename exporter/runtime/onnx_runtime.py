@@ -150,8 +150,7 @@ class OrtModel:
         self.inputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_inputs()]
         self.outputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_outputs()]
         self._returns_sequences = any(each.type.startswith("seq") for each in self.ort.get_outputs())
-        self._run_options = ort.RunOptions()
-        self._run_options.log_severity_level = _FATAL_ONLY
+        self._run_options = _quiet_run_options()
 
     def run(self, feeds: Feeds) -> list[torch.Tensor]:
         values = {name: _to_ort(tensor) for name, tensor in feeds.items()}
@@ -163,6 +162,10 @@ class OrtModel:
             return [_from_ort(value) for value in self.ort.run_with_ort_values(None, values, self._run_options)]
         except Exception as error:
             raise _run_error(error) from None
+
+    def stop(self) -> None:
+        in_use, self._run_options = self._run_options, _quiet_run_options()
+        in_use.terminate = True
 
     def bind(self, feeds: Feeds) -> Callable[[], None]:
         return _BoundRun(self, feeds)
@@ -180,6 +183,14 @@ class _BoundRun:
         for output in self.model.outputs:  # afresh, as its shape may depend on values
             self.binding.bind_output(output.name, self.model.device)
         self.model.ort.run_with_iobinding(self.binding)
+
+
+def _quiet_run_options() -> ort.RunOptions:
+    import onnxruntime as ort
+
+    options = ort.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
 
 
 def _to_ort(tensor: torch.Tensor) -> ort.OrtValue:

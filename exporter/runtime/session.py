@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from pathlib import Path
 
 import torch
 
 from exporter.errors import UsageError, suggest
 from exporter.onnx_file.tensors import as_stored
-from exporter.runtime.interface import Feeds, Runtime
+from exporter.runtime.interface import Feeds, LoadedModel, Runtime, RunTimeout
 from exporter.runtime.onnx_runtime import CpuRuntime, CudaRuntime
 
 RUNTIMES: dict[str, Runtime] = {"cpu": CpuRuntime(), "cuda": CudaRuntime()}
+_WAIT_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
 def available_providers() -> list[str]:
@@ -33,6 +37,38 @@ def check_providers(providers: str | Sequence[str]) -> list[str]:
         if problem := RUNTIMES[name].why_unavailable():
             raise UsageError(problem)
     return names
+
+
+class Run:
+    """A run in a thread of its own, since a thread that is inside a runtime sees no signal and no clock.
+
+    Leaving the `with` statement stops it if it has not ended.
+    """
+
+    def __init__(self, model: LoadedModel, feeds: Feeds) -> None:
+        self._model = model
+        self._thread = futures.ThreadPoolExecutor(1)
+        self._outcome = self._thread.submit(model.run, feeds)
+
+    def outputs(self, seconds: float | None = None) -> list[torch.Tensor]:
+        """Waits for the outputs, for at most so many seconds from now."""
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        while not self._has_ended():
+            if time.monotonic() > deadline:
+                raise RunTimeout(f"The run had not ended after {seconds:.0f} seconds, and was given up.")
+        return self._outcome.result()
+
+    def _has_ended(self) -> bool:
+        return bool(futures.wait([self._outcome], _WAIT_SECONDS).done)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while not self._outcome.done():  # the first `stop` may come before the run has begun
+            self._model.stop()
+            self._has_ended()
+        self._thread.shutdown()
 
 
 class Session:
@@ -57,9 +93,14 @@ class Session:
         self.inputs = self.loaded.inputs
         self.outputs = self.loaded.outputs
 
-    def run(self, feeds: Feeds) -> list[torch.Tensor]:
-        """The outputs, on the CPU. A sequence counts as its tensors."""
-        return self.loaded.run(self._as_file_inputs(feeds))
+    def run(self, feeds: Feeds, seconds: float | None = None) -> list[torch.Tensor]:
+        """The outputs, on the CPU. A sequence counts as its tensors. Ctrl-C stops the run, and so does the limit."""
+        with self.start(feeds) as run:
+            return run.outputs(seconds)
+
+    def start(self, feeds: Feeds) -> Run:
+        """Begins a run and returns at once. Use the result in a `with` statement."""
+        return Run(self.loaded, self._as_file_inputs(feeds))
 
     def bind(self, feeds: Feeds) -> Callable[[], None]:
         """A run to be timed: its inputs are already on the device, and its outputs stay there."""
