@@ -22,6 +22,7 @@ from google.protobuf.message import DecodeError
 
 from exporter.errors import UsageError
 from exporter.onnx_file.checks import is_check_name
+from exporter.onnx_file.mapping import with_mapped_weights
 from exporter.onnx_file.tensors import TORCH_TYPES
 from exporter.runtime.interface import Feeds, RunError, ValueInfo
 from symbolic import ONNX_TYPES
@@ -139,6 +140,9 @@ class OrtModel:
         if brief:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if brief and isinstance(model, Path):
+            with contextlib.suppress(DecodeError, OSError):  # ONNX Runtime says better what is wrong with such a file
+                model = _mapped(model, options)
         try:
             self.ort = ort.InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:  # its errors share no base class
@@ -183,6 +187,17 @@ class _BoundRun:
         for output in self.model.outputs:  # afresh, as its shape may depend on values
             self.binding.bind_output(output.name, self.model.device)
         self.model.ort.run_with_iobinding(self.binding)
+
+
+def _mapped(path: Path, options: ort.SessionOptions) -> Path | bytes:
+    """The model with its weights left in the file. One with external data is mapped as it is."""
+    real = path.resolve()  # external data may not be reached through a link
+    proto = with_mapped_weights(real)
+    stored = [entry for tensor in proto.graph.initializer for entry in tensor.external_data]
+    if {entry.value for entry in stored if entry.key == "location"} != {real.name}:
+        return path
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(real.parent))
+    return proto.SerializeToString()
 
 
 def _quiet_run_options() -> ort.RunOptions:

@@ -75,7 +75,7 @@ class Session:
     """A model loaded on one provider, taking and returning tensors. Feeds that the model does not take are ignored.
 
     Without `optimize` the runtime runs the nodes as they are written. `brief` is for a few runs only: it skips
-    preparations, such as the repacking of weights, that pay off over many.
+    preparations, such as reading and repacking the weights, that pay off over many. The file must then stay as it is.
     """
 
     def __init__(
