@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from shape_inference.expr import Size
+from shape_inference.types import Unranked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,6 +28,10 @@ class AtMost(NamedTuple):
 
     limit: Size
     lower: int = 0
+
+
+InferredShape = tuple[Size | AtMost | None, ...] | Unranked
+"""What a rule can tell of one output."""
 
 
 class Rule(NamedTuple):

@@ -15,6 +15,7 @@ from exporter.api import options
 from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError
 from exporter.ir.graph import Graph
+from exporter.ir.verify import verify_if_enabled
 from exporter.lowering import Lowered, lower
 from exporter.model.dynamic_axes import input_shapes
 from exporter.model.flat_model import FlatModel, Request
@@ -101,6 +102,7 @@ def export(
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             traced = trace(flat.traced, inputs, flat.function, opset=opsets[-1])
+        verify_if_enabled(traced.block, "tracing")
         names = flat.output_names(given_names)
         build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
         name_output_axes(lowered.proto, output_axes)

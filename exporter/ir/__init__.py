@@ -1,4 +1,4 @@
-"""The intermediate representation: its data types, a printer, an interpreter, and dead code removal."""
+"""The intermediate representation: its data types, a printer, a verifier, an interpreter, and dead code removal."""
 
 from exporter.ir.graph import Arg, Block, Condition, Control, Graph, Node, Op, Origin, Real, RealArg, Value
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import torch
 
-from shape_inference import Expr, Shape, Size, Symbol, TensorType
+from shape_inference import Expr, RankNeeded, Shape, Size, Symbol, TensorType
 from shape_inference.torch_private import OpOverload
 
 
@@ -57,6 +57,13 @@ class Value:
     def type(self) -> TensorType:
         return TensorType(self.dtype, self.shape)
 
+    @property
+    def sizes(self) -> Shape:
+        """The shape, for code that cannot go on without the rank."""
+        if self.shape is None:
+            raise RankNeeded
+        return self.shape
+
     def __repr__(self) -> str:
         return f"<{self.name or 'value'}: {self.type}>"
 
@@ -85,7 +92,16 @@ class Control(enum.Enum):
 
 Op: TypeAlias = OpOverload | Control
 Attribute: TypeAlias = (
-    bool | int | float | complex | str | torch.dtype | torch.device | torch.layout | torch.memory_format | None
+    int
+    | float
+    | complex
+    | str
+    | torch.dtype
+    | torch.device
+    | torch.layout
+    | torch.memory_format
+    | torch.Generator
+    | None
 )
 """An argument that is a plain Python value."""
 Arg: TypeAlias = "Value | Expr | Attribute | tuple[Arg, ...]"

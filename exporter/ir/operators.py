@@ -1,4 +1,4 @@
-"""Between an operator's call and its arguments in schema order."""
+"""PyTorch operators as nodes hold them: their signatures, calling them, and the shapes of their results."""
 
 from __future__ import annotations
 
@@ -8,13 +8,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from exporter.ir.graph import Attribute
-from shape_inference import torch_private
+from exporter.ir.graph import Arg, Attribute, Value, map_args
+from shape_inference import Expr, RankNeeded, Unranked, torch_private
+from shape_inference.registry import InferredShape, find_rule
 from shape_inference.torch_private import OpOverload
+from shape_inference.types import TensorShape
 
 Default = Attribute | tuple[int, ...]
 Given = TypeVar("Given")
 Result = TypeVar("Result")
+_ENUM_DEFAULTS: dict[str, Default] = {
+    "MemoryFormatType": torch.contiguous_format,
+    "ScalarTypeType": torch.int64,
+    "LayoutType": torch.strided,
+}
+"""Schemas hold enums as numbers, and these are the only members that they default to."""
 
 
 class Signature(NamedTuple):
@@ -39,13 +47,12 @@ def signature(op: OpOverload) -> Signature:
 
 def _default(argument: torch.Argument) -> Default:
     default = argument.default_value
-    if default is not None and "MemoryFormat" in str(argument.real_type):
-        return torch.contiguous_format
-    if default is not None and "ScalarType" in str(argument.real_type):
-        return torch.int64  # schemas hold enums as numbers, and this is the only dtype that they default to
-    if default is not None and "Layout" in str(argument.real_type):
-        return torch.strided
-    return tuple(default) if isinstance(default, list) else default
+    if default is None:
+        return None
+    declared = argument.real_type
+    if isinstance(declared, torch.OptionalType):
+        declared = declared.getElementType()
+    return _ENUM_DEFAULTS.get(declared.kind(), tuple(default) if isinstance(default, list) else default)
 
 
 def in_schema_order(
@@ -76,4 +83,25 @@ def tensors_of(result: object) -> list[torch.Tensor]:
     """The tensors among an operator's results, which become a node's outputs."""
     if isinstance(result, torch.Tensor):
         return [result]
-    return [tensor for part in result for tensor in tensors_of(part)] if isinstance(result, list | tuple) else []
+    if isinstance(result, list | tuple):
+        return [tensor for part in result for tensor in tensors_of(part)]
+    return []
+
+
+def infer_shapes(op: OpOverload, args: tuple[Arg, ...]) -> list[InferredShape] | None:
+    """The shape of each output by the operator's shape rule, or None if there is no rule or it cannot tell."""
+    rule = find_rule(op)
+    if rule is None:
+        return None
+    try:
+        shapes = rule.function(*map_args(args[: rule.arity], rule_argument))
+    except RankNeeded:
+        return None
+    return shapes if shapes is None or isinstance(shapes, list) else [shapes]
+
+
+def rule_argument(leaf: Value | Expr) -> TensorShape | Unranked | Expr:
+    """What a shape rule gets in place of a value or an expression."""
+    if isinstance(leaf, Expr):
+        return leaf
+    return Unranked(leaf.rank) if leaf.shape is None else TensorShape(leaf.shape)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shape_inference.torch_private import OpOverload
+
 FUSED_DTYPES = (torch.float32, torch.float16)
 _library = torch.library.Library("onnx_exporter", "DEF")
 
 
-def _operator(schema: str) -> Callable[[Callable[..., Any]], Any]:
-    def define(meaning: Callable[..., Any]) -> Any:
+def _operator(schema: str) -> Callable[[Callable[..., Tensor | list[Tensor]]], OpOverload]:
+    def define(meaning: Callable[..., Tensor | list[Tensor]]) -> OpOverload:
         _library.define(meaning.__name__ + schema)
         _library.impl(meaning.__name__, meaning, "CompositeExplicitAutograd")
         return getattr(torch.ops.onnx_exporter, meaning.__name__).default

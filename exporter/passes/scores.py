@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from exporter.ir.graph import Value
 from exporter.passes.matching import is_last, number, operands, scaled
 from exporter.passes.operators import FUSED_DTYPES
-from exporter.passes.rewriter import Rewriter, aten, resized, rule, shape_of
+from exporter.passes.rewriter import Rewriter, aten, resized, rule
+from shape_inference.axes import swapped
 from shape_inference.broadcasting import broadcast_shapes
+from shape_inference.torch_private import OpOverload
 
 _MOST_MASKS = 3
 _HIDING = -1e9
@@ -20,6 +22,7 @@ _HIDING = -1e9
 _SWALLOWING = -1e30
 """In float32, adding this to a score is the same as replacing the score by it."""
 _PRODUCT = re.compile(r"(\w*)(\w)(\w),\1(?:\3(\w)|(?P<transposed>\w)\3)->\1\2(?:\4|\5)")
+"""An einsum that is a batched matrix product: `...ij,...jk->...ik`, or with its second operand transposed."""
 
 
 class _Fill(NamedTuple):
@@ -30,11 +33,19 @@ class _Fill(NamedTuple):
     number: float
 
 
+class _Product(NamedTuple):
+    """The batched matrix product `left @ right`, or `left @ right.mT`."""
+
+    left: Value
+    right: Value
+    transposed: bool
+
+
 class _Scores(NamedTuple):
     """`query @ key.T * scale`, after which each of `masks` is added or filled in."""
 
-    query: Any
-    key: Any
+    query: Value
+    key: Value
     scale: float
     masks: tuple[Value | _Fill, ...] = ()
 
@@ -42,12 +53,13 @@ class _Scores(NamedTuple):
 @rule("matmul bmm einsum")
 def recognise_attention(r: Rewriter, out: Value) -> Value | None:
     """softmax(q @ k.T * scale + mask) @ v -> attention(q, k, v, mask)"""
-    weights, value, transposed = _product(r, out)
-    if weights is None or transposed or out.rank not in (3, 4) or out.dtype not in FUSED_DTYPES:
+    product = _product(r, out)
+    if product is None or product.transposed or out.rank not in (3, 4) or out.dtype not in FUSED_DTYPES:
         return None
-    if r.made(weights)[:1] == ("_to_copy",) and r.used_once(weights):
-        weights = r.made(weights)[1]
-    match r.made(weights):
+    weights, value = product.left, product.right
+    if r.producer(weights)[:1] == ("_to_copy",) and r.used_once(weights):
+        weights = r.producer(weights)[1]
+    match r.producer(weights):
         case ("softmax.int" | "_softmax", scores, axis, _) if is_last(axis, scores) and r.used_once(weights):
             found = _scores(r, scores, _MOST_MASKS) if weights.dtype in (out.dtype, torch.float32) else None
         case _:
@@ -55,7 +67,7 @@ def recognise_attention(r: Rewriter, out: Value) -> Value | None:
     if found is None or not _can_be_added(found.masks, out.dtype):
         return None
     query, key, scale, masks = found
-    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2] or not query.dtype == scores.dtype == out.dtype:
+    if not query.sizes[:-2] == key.sizes[:-2] == value.sizes[:-2] or not query.dtype == scores.dtype == out.dtype:
         return None
     mask = _failing_where_hidden(r, _additive(r, masks, out.dtype)) if masks else None
     return r.emit(
@@ -63,27 +75,30 @@ def recognise_attention(r: Rewriter, out: Value) -> Value | None:
     )
 
 
-def _product(r: Rewriter, x: Value) -> tuple[Any, Any, bool]:
-    """The operands of a batched matrix product, and whether it transposes the second; or None for both."""
-    match r.made(x):
+def _product(r: Rewriter, x: Value) -> _Product | None:
+    match r.producer(x):
         case ("matmul" | "bmm", a, b) if a.rank == b.rank > 2:
-            return a, b, False
+            return _Product(a, b, transposed=False)
         case ("einsum", equation, (a, b), _) if found := _PRODUCT.fullmatch(equation := equation.replace(" ", "")):
-            if len(set(equation) - set(",->")) == a.rank + 1 and a.shape[-1] == b.shape[-1 if found[5] else -2]:
-                return a, b, found["transposed"] is not None
-    return None, None, False
+            transposed = found["transposed"] is not None
+            if len(set(equation) - set(",->")) == a.rank + 1 and a.sizes[-1] == b.sizes[-1 if transposed else -2]:
+                return _Product(a, b, transposed)
+    return None
 
 
 def _scores(r: Rewriter, scores: Value, most_masks: int) -> _Scores | None:
     if not r.used_once(scores):
         return None
-    scale, product = scaled(r, scores)
-    query, key, transposed = _product(r, product)
-    if query is not None and r.used_once(product):
-        (first, query), (second, key) = scaled(r, query), scaled(r, key)
-        key = key if transposed else r.permute(key, *range(key.rank - 2), key.rank - 1, key.rank - 2)
+    scale, unscaled = scaled(r, scores)
+    product = _product(r, unscaled)
+    if product is not None and r.used_once(unscaled):
+        (first, query), (second, key) = scaled(r, product.left), scaled(r, product.right)
+        if not product.transposed:
+            key = r.permute(key, *swapped(range(len(key.sizes)), -1, -2))
         return _Scores(query, key, scale * first * second)
-    for inner, mask in _maskings(r, scores) if most_masks else ():
+    if most_masks == 0:
+        return None
+    for inner, mask in _maskings(r, scores):
         if inner.type == scores.type and (found := _scores(r, inner, most_masks - 1)):
             return found._replace(masks=(*found.masks, mask))
     return None
@@ -91,12 +106,12 @@ def _scores(r: Rewriter, scores: Value, most_masks: int) -> _Scores | None:
 
 def _maskings(r: Rewriter, scores: Value) -> list[tuple[Value, Value | _Fill]]:
     """The ways to read these as other scores with a mask."""
-    match r.made(scores):
+    match r.producer(scores):
         case ("masked_fill", inner, condition, fill):
             return [(inner, _Fill(condition, True, number(fill) or 0))]
         case ("where.self" | "where.ScalarOther", condition, Value() as inner, fill):
             return [(inner, _Fill(condition, False, number(fill) or 0))]
-    return [pair for pair in operands(r, scores, "add") if all(isinstance(x, Value) for x in pair)]
+    return [(a, b) for a, b in operands(r, scores, "add") if isinstance(a, Value) and isinstance(b, Value)]
 
 
 def _can_be_added(masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> bool:
@@ -108,8 +123,10 @@ def _can_be_added(masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> bool:
 
 
 def _additive(r: Rewriter, masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> Value:
-    def combined(op: Any, *args: Value) -> Value:
-        return r.emit(op, *args, shape=broadcast_shapes(*map(shape_of, args)), dtype=dtype)
+    """One tensor which, added to the scores, does what all the masks do."""
+
+    def combined(op: OpOverload, *args: Value) -> Value:
+        return r.emit(op, *args, shape=broadcast_shapes(*(x.sizes for x in args)), dtype=dtype)
 
     total = zero = Value.of(torch.zeros((), dtype=dtype))
     for mask in masks:
@@ -123,7 +140,7 @@ def _additive(r: Rewriter, masks: tuple[Value | _Fill, ...], dtype: torch.dtype)
 
 def _failing_where_hidden(r: Rewriter, mask: Value) -> Value:
     """Softmax gives NaN for a row that is masked throughout, and attention zeros, unless its mask is NaN there."""
-    mask = r.reshape(mask, *(1, 1, *shape_of(mask))[-max(len(shape_of(mask)), 2) :])
+    mask = r.reshape(mask, *broadcast_shapes(mask.sizes, (1, 1)))
     hidden = r.emit(aten.eq.Scalar, mask, -math.inf, dtype=torch.bool)
     rows = r.emit(aten.all.dim, hidden, -1, True, shape=resized(mask, -1, 1))
     return r.emit(aten.masked_fill.Scalar, mask, rows, math.nan)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 
 from exporter.ir.graph import Value
-from exporter.passes.matching import number
-from exporter.passes.rewriter import Rewriter, aten, rule, shape_of
+from exporter.passes.matching import has_type_of, number
+from exporter.passes.rewriter import Rewriter, aten, rule
 from shape_inference import Expr
+from shape_inference.axes import swapped, wrap_axis
 
 _RESHAPES = "reshape unsqueeze squeeze squeeze.dim squeeze.dims flatten.using_ints"
 _RESHAPE_NAMES = frozenset(_RESHAPES.split())
@@ -15,56 +16,61 @@ _RESHAPE_NAMES = frozenset(_RESHAPES.split())
 
 @rule(f"alias expand expand_as repeat slice narrow {_RESHAPES}")
 def drop_unchanged(r: Rewriter, out: Value) -> Value | None:
-    """These change nothing if they leave the shape as it is."""
-    return r.made(out)[1]
+    """x.expand(x.shape) -> x, and likewise whatever else changes nothing if it leaves the shape as it is."""
+    x = r.producer(out)[1]
+    return x if x.type == out.type else None
 
 
 @rule("mul div add sub __and__ bitwise_and logical_and")
 def drop_neutral(r: Rewriter, out: Value) -> Value | None:
-    """x * 1 -> x. Floats keep their + 0, which turns -0.0 into 0.0."""
-    match r.made(out):
-        case ("mul" | "div", Value() as x, other) if number(other) == 1:
-            return x
-        case ("mul", other, Value() as x) if number(other) == 1:
-            return x
-        case ("add" | "sub", Value() as x, other, _) if number(other) == 0 and not out.dtype.is_floating_point:
-            return x
-        case (name, a, Value() as b) if "and" in name and out.dtype == torch.bool:
-            return a if number(b) is True else b if number(a) is True else None
-    return None
+    """x * 1 -> x, x + 0 -> x, x & True -> x. Floats keep their + 0, which turns -0.0 into 0.0."""
+    match r.producer(out):
+        case ("mul" | "div", x, other) if number(other) == 1:
+            pass
+        case ("mul", other, x) if number(other) == 1:
+            pass
+        case ("add" | "sub", x, other, _) if number(other) == 0 and not out.dtype.is_floating_point:
+            pass
+        case ("__and__" | "bitwise_and" | "logical_and", a, Value() as b) if out.dtype == torch.bool:
+            if number(b) is not True and number(a) is not True:
+                return None
+            x = a if number(b) is True else b
+        case _:
+            return None
+    return x if has_type_of(x, out) else None
 
 
 @rule("cat")
 def drop_empty_parts(r: Rewriter, out: Value) -> Value | None:
     """cat([[], x]) -> x, which is how a cache starts."""
-    parts = [part for part in r.made(out)[1] if 0 not in shape_of(part)]
-    return parts[0] if len(parts) == 1 else None
+    parts = [part for part in r.producer(out)[1] if 0 not in part.sizes]
+    return parts[0] if len(parts) == 1 and parts[0].type == out.type else None
 
 
 @rule("transpose.int permute")
 def combine_permutes(r: Rewriter, out: Value) -> Value | None:
-    """Any transposition becomes one `permute` with no negative axis, or nothing."""
-    name, x, *axes = r.made(out)
-    unmoved = list(range(x.rank))
-    order = [axis % x.rank for axis in axes[0]] if name == "permute" else list(unmoved)
-    if name != "permute" and order:
-        order[axes[0]], order[axes[1]] = order[axes[1]], order[axes[0]]
-    match r.made(x):
+    """permute(transpose(x)) -> permute(x) with no negative axis, or just x."""
+    name, x, *axes = r.producer(out)
+    unmoved = tuple(range(x.rank))
+    order = tuple(wrap_axis(axis, x.rank) for axis in axes[0]) if name == "permute" else swapped(unmoved, *axes)
+    match r.producer(x):
         case ("permute", source, earlier):
-            x, order = source, [earlier[axis] for axis in order]
+            x, order = source, tuple(earlier[axis] for axis in order)
+    if tuple(x.sizes[axis] for axis in order) != out.sizes:
+        return None
     if order == unmoved:
         return x
-    return None if r.made(out) == ("permute", x, tuple(order)) else r.permute(x, *order)
+    return None if r.producer(out) == ("permute", x, order) else r.permute(x, *order)
 
 
 @rule(_RESHAPES)
 def combine_reshapes(r: Rewriter, out: Value) -> Value | None:
-    """A chain becomes one reshape, unless its target would have to be computed only for that."""
-    name, x, *_ = r.made(out)
-    inner = r.made(x)
+    """reshape(reshape(x)) -> reshape(x), and likewise any chain, unless its target would have to be computed."""
+    name, x, *_ = r.producer(out)
+    inner = r.producer(x)
     if not inner or inner[0] not in _RESHAPE_NAMES:
         return None
-    sizes, source = shape_of(out), inner[1]
+    sizes, source = out.sizes, inner[1]
     if name == "reshape" or source.shape == sizes or sum(isinstance(size, Expr) for size in sizes) <= 1:
         return r.reshape(source, *sizes)
     return None
@@ -73,13 +79,13 @@ def combine_reshapes(r: Rewriter, out: Value) -> Value | None:
 @rule("reshape")
 def unflatten_product(r: Rewriter, out: Value) -> Value | None:
     """reshape(addmm(b, reshape(x), w)) -> linear(x, w.T, b)"""
-    product = r.made(out)[1]
-    match r.made(product):
+    product = r.producer(out)[1]
+    match r.producer(product):
         case ("addmm", Value(rank=1) as bias, rows, Value(constant=matrix) as weight, 1, 1) if matrix is not None:
-            *leading, width = shape_of(out) or (None,)
-            if r.made(rows)[:1] == ("reshape",) and width == matrix.shape[1] > 0 and r.used_once(product, weight):
+            width = matrix.shape[1]
+            keeps_columns = width > 0 and out.sizes[-1:] == (width,)
+            if r.producer(rows)[:1] == ("reshape",) and keeps_columns and r.used_once(product, weight):
+                x = r.reshape(rows, *out.sizes[:-1], len(matrix))
                 transposed = Value.of(matrix.detach().permute([1, 0]), weight.name)
-                return r.emit(
-                    aten.linear.default, r.reshape(rows, *leading, len(matrix)), transposed, bias, shape=out.shape
-                )
+                return r.emit(aten.linear.default, x, transposed, bias, shape=out.shape)
     return None
