@@ -84,11 +84,13 @@ def _terms(x: Number) -> Terms:
 def _from_terms(terms: Terms) -> Size:
     parts: list[Size] = []
     for factors, c in sorted(terms.items(), key=lambda term: [f.serial for f in term[0]]):
-        if c:
-            parts.append(
-                c if not factors else factors[0] if (c, len(factors)) == (1, 1) else make("mul", int, c, *factors)
-            )
-    return make("add", int, *parts) if len(parts) > 1 else parts[0] if parts else 0
+        if c == 1 and len(factors) == 1:
+            parts.append(factors[0])
+        elif c:
+            parts.append(make("mul", int, c, *factors) if factors else c)
+    if len(parts) > 1:
+        return make("add", int, *parts)
+    return parts[0] if parts else 0
 
 
 def split_linear(x: Number) -> tuple[int, Size, int]:
@@ -136,7 +138,9 @@ def sub(a: Number, b: Number) -> Number:
 @_arithmetic("mul")
 def mul(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
-        return a if b == 1 else b if a == 1 else make("mul", float, a, b)
+        if b == 1:
+            return a
+        return b if a == 1 else make("mul", float, a, b)
     (scale, factors), (other_scale, others) = _factors(a), _factors(b)
     return _from_factors(scale * other_scale, factors + others)
 
@@ -215,7 +219,9 @@ def power(a: Number, b: Number) -> Number:
 def least(x: Number, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound that sees relations which intervals miss, such as `n - min(n, 4) >= 0`."""
     best = bounds(x)[0]
-    for factors, c in _terms(x).items() if depth and best < 0 else ():
+    if depth == 0 or best >= 0:
+        return best
+    for factors, c in _terms(x).items():
         if len(factors) != 1:
             continue
         (atom,) = factors
@@ -378,7 +384,9 @@ def to_bool(x: Number) -> Truth:
 def to_int(x: Number) -> Size:
     if not isinstance(x, Expr):
         return int(x)
-    return x if x.kind is int else where(x, 1, 0) if x.kind is bool else rounded("trunc", x)
+    if x.kind is int:
+        return x
+    return where(x, 1, 0) if x.kind is bool else rounded("trunc", x)
 
 
 def to_float(x: Number) -> Number:

@@ -7,14 +7,14 @@ import itertools
 from typing import overload
 
 from shape_inference.algebra import broadcast, maximum
-from shape_inference.types import Shape, Unranked
+from shape_inference.types import AnyShape, Shape, Unranked
 
 
 @overload
 def broadcast_shapes(*shapes: Shape) -> Shape: ...
 @overload
-def broadcast_shapes(*shapes: Shape | Unranked) -> Shape | Unranked: ...
-def broadcast_shapes(*shapes: Shape | Unranked) -> Shape | Unranked:
+def broadcast_shapes(*shapes: AnyShape) -> AnyShape: ...
+def broadcast_shapes(*shapes: AnyShape) -> AnyShape:
     """The common shape, given that there is one."""
     ranked = [shape for shape in shapes if not isinstance(shape, Unranked)]
     if len(ranked) < len(shapes):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from shape_inference.expr import Size
-from shape_inference.types import Unranked
+from shape_inference.types import AnyShape, Unranked
 
 
-def cat_operands(shapes: Sequence[Any]) -> list[int]:
+def cat_operands(shapes: Sequence[AnyShape | None]) -> list[int]:
     """The positions of the operands that count: `cat` skips those of shape `(0,)`, whatever the others' rank."""
     ranked = [shape for shape in shapes if shape is not None and not isinstance(shape, Unranked)]
     vectors_are_empty = any(len(shape) > 1 for shape in ranked)

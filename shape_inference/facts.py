@@ -39,12 +39,14 @@ class Facts:
         elif _about_integers(condition):
             body, limit = condition.args
             lower, upper = self.bounds(body)
-            if condition.op == "le":
-                self._narrow(body, *((lower, min(upper, limit)) if truth else (max(lower, limit + 1), upper)))
+            if condition.op == "le" and truth:
+                self._narrow(body, lower, min(upper, limit))
+            elif condition.op == "le":
+                self._narrow(body, max(lower, limit + 1), upper)
             elif truth:
                 self._narrow(body, limit, limit)
             else:
-                self._narrow(body, lower + (lower == limit), upper - (upper == limit))
+                self._narrow(body, lower + 1 if lower == limit else lower, upper - 1 if upper == limit else upper)
         return None
 
     def _narrow(self, body: Expr, lower: float, upper: float) -> None:
@@ -66,7 +68,9 @@ class Facts:
             return None if inner is None else not inner
         if condition.op in ("and", "or"):
             deciding, parts = condition.op == "or", {self.settle(part) for part in condition.args}
-            return deciding if deciding in parts else None if None in parts else not deciding
+            if deciding in parts:
+                return deciding
+            return None if None in parts else not deciding
         if _about_integers(condition):
             (lower, upper), limit = self.bounds(condition.args[0]), condition.args[1]
             if lower > limit or (condition.op == "eq" and upper < limit):
@@ -76,6 +80,7 @@ class Facts:
         return None
 
     def bounds(self, x: Number, known: dict[Expr, Interval] | None = None) -> Interval:
+        """The range of `x` under these facts. `known` remembers those of its parts."""
         if not isinstance(x, Expr):
             return x, x
         if x.kind is not int or not self._truths:
@@ -94,7 +99,7 @@ class Facts:
             known[x] = max(c[0] for c in candidates), min(c[1] for c in candidates)
         return known[x]
 
-    def witness(self, condition: Expr, near: Mapping[Any, Any]) -> dict[Symbol, Any] | None:
+    def witness(self, condition: Expr, near: Mapping[Any, float]) -> dict[Symbol, float] | None:
         """New values for a few of the condition's symbols under which it holds along with these facts."""
         wanted = [(condition, True), *((c, t) for c, t in self._truths.items() if c.symbols & condition.symbols)]
         start = {symbol: near[symbol] for c, _ in wanted for symbol in c.symbols if symbol in near}
@@ -113,21 +118,24 @@ def _about_integers(condition: Expr) -> bool:
     return condition.op in ("le", "eq") and isinstance(condition.args[1], int)
 
 
-def _constants(x: Any) -> set[int]:
+def _constants(x: Number) -> set[int]:
     parts, seen = [x], set()
     while parts:
         part = parts.pop()
         if part not in seen:
             seen.add(part)
-            parts += part.args if isinstance(part, Expr) else ()
+            if isinstance(part, Expr):
+                parts += part.args
     return {abs(int(part)) for part in seen if not isinstance(part, Expr) and math.isfinite(part)}
 
 
-def _changes(chosen: frozenset[Symbol], condition: Expr, start: Mapping[Symbol, Any]) -> Iterator[dict[Symbol, Any]]:
+def _changes(
+    chosen: frozenset[Symbol], condition: Expr, start: Mapping[Symbol, float]
+) -> Iterator[dict[Symbol, float]]:
     """Likely values, nearest first, with 0 last: an empty tensor is the likeliest to make an op fail."""
     free = sorted(chosen, key=lambda symbol: -symbol.serial)
     marks = _constants(condition) | {value for value in start.values() if isinstance(value, int)}
-    options = []
+    options: list[list[float]] = []
     for symbol in free:
         now = start[symbol]
         if symbol.kind is bool:
@@ -144,8 +152,9 @@ def _changes(chosen: frozenset[Symbol], condition: Expr, start: Mapping[Symbol, 
         options.append(sorted(allowed, key=lambda value: (value == 0, abs(value - now))))
     for values_in_turn in itertools.zip_longest(*options):
         yield from ({symbol: value} for symbol, value in zip(free, values_in_turn) if value is not None)
-    for value in options[0] if len(free) > 1 else ():
-        if all(symbol.kind is int and symbol.lower <= value <= symbol.upper for symbol in free):
-            yield dict.fromkeys(free, value)
+    if len(free) > 1:
+        for value in options[0]:
+            if all(symbol.kind is int and symbol.lower <= value <= symbol.upper for symbol in free):
+                yield dict.fromkeys(free, value)
     for combination in itertools.product(*(values[:12] for values in options)):
         yield dict(zip(free, combination))

@@ -35,7 +35,11 @@ def _floordiv(a: Interval, b: Interval) -> Interval:
         return UNBOUNDED
 
     def quotient(x: float, y: float) -> float:
-        return x if math.isinf(x) else -(x < 0) if math.isinf(y) else x // y
+        if math.isinf(x):
+            return x
+        if math.isinf(y):
+            return -1 if x < 0 else 0
+        return x // y
 
     corners = [quotient(x, max(y, 1)) for x in a for y in b]  # Python raises on a divisor of 0
     return min(corners), max(corners)

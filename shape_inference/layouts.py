@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from shape_inference.algebra import eq, lt, where
-from shape_inference.axes import replaced, swapped, wrap_index
+from shape_inference.axes import Dims, replaced, squeezed_axes, swapped, without_axes, wrap_axis, wrap_index
 from shape_inference.expr import Size, Truth, evaluate, symbols
 from shape_inference.slicing import slice_bounds
 from shape_inference.strides import Layout, dense_strides, view_strides
@@ -54,14 +53,12 @@ def _slice(shape: Shape, strides: Shape, dim: int, start: Size | None, end: Size
 
 
 def _unsqueeze(shape: Shape, strides: Shape, dim: int) -> Layout:
-    dim %= len(shape) + 1
+    dim = wrap_axis(dim, len(shape) + 1)
     return Layout((*strides[:dim], strides[dim] * shape[dim] if dim < len(shape) else 1, *strides[dim:]))
 
 
-def _squeeze(shape: Shape, strides: Shape, dims: Any = None) -> Layout:
-    chosen = range(len(shape)) if dims is None else [dims] if isinstance(dims, int) else dims
-    dropped = {dim % len(shape) for dim in chosen if shape and shape[dim] == 1}
-    return Layout(tuple(stride for dim, stride in enumerate(strides) if dim not in dropped))
+def _squeeze(shape: Shape, strides: Shape, dims: Dims = None) -> Layout:
+    return Layout(without_axes(strides, *(dim for dim in squeezed_axes(dims, len(shape)) if shape[dim] == 1)))
 
 
 def _expand(shape: Shape, strides: Shape, sizes: Sequence[Size], implicit: bool) -> Layout:
@@ -71,7 +68,7 @@ def _expand(shape: Shape, strides: Shape, sizes: Sequence[Size], implicit: bool)
 
 
 def _diagonal(shape: Shape, strides: Shape, offset: int, first: int, second: int) -> Layout:
-    rest = [stride for dim, stride in enumerate(strides) if dim not in (first % len(shape), second % len(shape))]
+    rest = without_axes(strides, first, second)
     start = where(lt(offset, 0), -offset * strides[first], offset * strides[second])
     return Layout((*rest, strides[first] + strides[second]), start)
 
@@ -96,11 +93,12 @@ _VIEWS: dict[str, Callable[..., Layout]] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def viewed(name: str, shape: Shape, layout: Layout, args: tuple[Any, ...]) -> Layout | None:
+def viewed(name: str, shape: Shape, layout: Layout, args: tuple[object, ...]) -> Layout | None:
     """The layout after the view op `name`, if that is known."""
     if name in ("real", "imag", "view_as_real"):  # these count in parts, two to a complex number
+        part = 1 if name == "imag" else 0
         inner = (1,) if name == "view_as_real" else ()
-        return Layout((*(2 * stride for stride in layout.strides), *inner), 2 * layout.offset + int(name == "imag"))
+        return Layout((*(2 * stride for stride in layout.strides), *inner), 2 * layout.offset + part)
     if name == "view_as_complex":
         return Layout(tuple(stride // 2 for stride in layout.strides[:-1]), layout.offset // 2)
     if name not in _VIEWS:

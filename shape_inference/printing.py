@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from shape_inference.expr import Number, Symbol
 
 _ATOM, _POWER, _PRODUCT, _SUM, _COMPARISON, _LOGIC = range(6)
 _INFIX = {
@@ -20,20 +23,20 @@ _NEGATED = {"eq": "!=", "le": ">"}
 _DEEPEST = 12
 
 
-def text(x: Any) -> str:
+def text(x: Number) -> str:
     return _write(x, _DEEPEST)[0]
 
 
-def _write(x: Any, depth: int) -> tuple[str, int]:
+def _write(x: Number, depth: int) -> tuple[str, int]:
     """The text, and how loosely it binds."""
     if isinstance(x, int | float):
         return repr(x), _ATOM if x >= 0 else _PRODUCT
     if x.op == "symbol":
-        return x.name, _ATOM
+        return cast("Symbol", x).name, _ATOM
     if not depth:
         return "...", _ATOM
 
-    def inner(arg: Any, loosest: int) -> str:
+    def inner(arg: Number, loosest: int) -> str:
         written, binding = _write(arg, depth - 1)
         return f"({written})" if binding > loosest else written
 
@@ -42,7 +45,7 @@ def _write(x: Any, depth: int) -> tuple[str, int]:
         return " + ".join(sorted(terms, key=lambda term: term[0] == "-")).replace("+ -", "- "), _SUM
     if x.op == "mul":
         sign = "-" if x.args[0] == -1 else ""
-        factors = x.args[x.args[0] in (1, -1) :]
+        factors = x.args[1:] if x.args[0] in (1, -1) else x.args
         return sign + "*".join(repr(f) if isinstance(f, int) else inner(f, _POWER) for f in factors), _PRODUCT
     if x.op == "not":
         (test,) = x.args

@@ -18,9 +18,12 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from shape_inference.expr import Size
+from shape_inference.generic_rules import pointwise
+from shape_inference.torch_private import OpOverload
 from shape_inference.types import Unranked
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
+Entry = TypeVar("Entry")
 
 
 class AtMost(NamedTuple):
@@ -41,36 +44,41 @@ class Rule(NamedTuple):
     arity: int | None
 
     @classmethod
-    def of(cls, function: Callable[..., Any], skip: int = 0) -> Rule:
+    def of(cls, function: Callable[..., object], skip: int = 0) -> Rule:
         code = getattr(function, "__code__", None)
-        return cls(function, None if code is None or code.co_flags & inspect.CO_VARARGS else code.co_argcount - skip)
+        if code is None or code.co_flags & inspect.CO_VARARGS:
+            return cls(function, None)
+        return cls(function, code.co_argcount - skip)
 
 
-def operator_names(ops: tuple[Any, ...]) -> Iterator[str]:
+def operator_names(ops: tuple[object, ...]) -> Iterator[str]:
     """`"add"` names all overloads of `aten::add` and `"add.Tensor"` one; operator objects work too.
 
     Names cost nothing at import time, and need not exist in the installed PyTorch.
     """
     for op in ops:
-        for name in op.split() if isinstance(op, str) else [str(op).replace(".", "::", 1)]:
+        names = op.split() if isinstance(op, str) else [str(op).replace(".", "::", 1)]
+        for name in names:
             yield name if "::" in name else f"aten::{name}"
 
 
 @functools.cache
-def _names(op: Any) -> tuple[str, str]:
+def _names(op: OpOverload) -> tuple[str, str]:
     name = str(op).replace(".", "::", 1)
     return name, name.rpartition(".")[0]
 
 
-def look_up(table: dict[str, Any], op: Any) -> Any:
+def look_up(table: dict[str, Entry], op: OpOverload) -> Entry | None:
+    """What a table holds for this overload, or else for all overloads of its operator."""
     overload, packet = _names(op)
     return table.get(overload) or table.get(packet)
 
 
 _RULES: dict[str, Rule] = {}
+_POINTWISE = Rule.of(pointwise)
 
 
-def shape_rule(*ops: Any) -> Callable[[Function], Function]:
+def shape_rule(*ops: object) -> Callable[[Function], Function]:
     """Register the decorated function as the shape rule of these operators."""
 
     def register(function: Function) -> Function:
@@ -80,8 +88,8 @@ def shape_rule(*ops: Any) -> Callable[[Function], Function]:
     return register
 
 
-def find_rule(op: Any) -> Rule | None:
-    return look_up(_RULES, op) or (_RULES["aten::<pointwise>"] if torch.Tag.pointwise in op.tags else None)
+def find_rule(op: OpOverload) -> Rule | None:
+    return look_up(_RULES, op) or (_POINTWISE if torch.Tag.pointwise in op.tags else None)
 
 
 def import_modules(package: str, folders: Iterable[str]) -> None:

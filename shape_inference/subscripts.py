@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import torch
 
 from shape_inference.algebra import all_of, le, lt
 from shape_inference.expr import Expr, Size, Truth, bounds
@@ -11,6 +13,8 @@ from shape_inference.types import Shape
 
 
 class IndexOutOfRange(IndexError):
+    """An integer subscript that no size within the axis's bounds allows."""
+
     def __init__(self, index: Size, dimension: int, size: Size) -> None:
         limit = f"at most {bounds(size)[1]}" if isinstance(size, Expr) else size
         super().__init__(f"index {index} is out of bounds for dimension {dimension} with size {limit}")
@@ -19,15 +23,17 @@ class IndexOutOfRange(IndexError):
 class Advanced(NamedTuple):
     """A tensor among the subscripts. A mask uses as many axes as it has, and any other tensor one."""
 
-    tensor: Any
+    tensor: torch.Tensor
     axes: int = 1
 
 
-def axes_used(part: Any) -> int:
-    return part.axes if isinstance(part, Advanced) else int(part is not None and part is not Ellipsis)
+def axes_used(part: object) -> int:
+    if isinstance(part, Advanced):
+        return part.axes
+    return 0 if part is None or part is Ellipsis else 1
 
 
-def locate(parts: Sequence[Any], shape: Shape | None) -> list[int]:
+def locate(parts: Sequence[object], shape: Shape | None) -> list[int]:
     """The first axis that each part uses; after `...` it counts from the end if the rank is unknown.
 
     Raises IndexError for too many parts, and for an integer that no size within the bounds allows.
@@ -51,6 +57,7 @@ def in_range(index: Size, size: Size) -> Truth:
 
 
 def indexed_axes(indices: Sequence[object]) -> list[int]:
+    """The axes for which the `index` operator has a tensor."""
     return [axis for axis, index in enumerate(indices) if index is not None]
 
 

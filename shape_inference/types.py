@@ -17,7 +17,7 @@ class RankNeeded(Exception):
     """Raised by whatever cannot go on without a tensor's rank; the tracer then makes the rank a condition."""
 
 
-class TensorShape(tuple[Any, ...]):
+class TensorShape(tuple[Size, ...]):
     """What a shape rule gets for a tensor: a tuple that can be told from a list of ints."""
 
     @property
@@ -29,15 +29,21 @@ class TensorShape(tuple[Any, ...]):
 class Unranked:
     """The shape of a tensor whose rank is an expression, or None if a rule cannot even tell that."""
 
-    rank: Any = None
+    rank: Any = None  # a `Size` in what a rule takes; in what is inferred, also None or an `Interval`
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise RankNeeded
 
     __len__ = __iter__ = __getitem__ = __add__ = __radd__ = _refuse
 
 
+AnyShape = Shape | Unranked
+"""The shape of a tensor whose rank may be unknown."""
+
+
 class TensorType(NamedTuple):
+    """The dtype and the shape of a tensor. The shape is None if the rank is unknown."""
+
     dtype: torch.dtype
     shape: Shape | None
 

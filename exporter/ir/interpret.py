@@ -85,7 +85,8 @@ class Interpreter:
         return [args[0] if node.op is Control.READ else run_list_op(node.op, args)]
 
     def _loop(self, node: Node, rounds: int | None, going: bool | Real, carried: Sequence[Real]) -> list[Real]:
-        for index in itertools.count() if rounds is None else range(rounds):
+        indices = itertools.count() if rounds is None else range(rounds)
+        for index in indices:
             if not going or index == self._most_rounds:
                 break
             if index == MOST_ROUNDS:

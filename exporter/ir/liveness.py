@@ -11,7 +11,10 @@ from shape_inference import Expr, Symbol
 def reads(node: Node) -> Iterator[Value | Symbol]:
     """The values and symbols that a node uses, inside its blocks too."""
     for leaf in leaves(node.args):
-        yield from leaf.symbols if isinstance(leaf, Expr) else (leaf,)
+        if isinstance(leaf, Expr):
+            yield from leaf.symbols
+        else:
+            yield leaf
     for block in node.blocks:
         yield from block.results
         for inner in block.nodes:

@@ -16,7 +16,7 @@ _LONGEST_CHAIN = 8
 
 
 class Deferred(torch.Tensor):
-    """Stands for `function(*sources)` and holds no data. Any operator on it computes it afresh."""
+    """A lazy tensor: it stands for `function(*sources)` and holds no data. Any operator on it computes it afresh."""
 
     function: Callable[..., torch.Tensor]
     sources: Sequence[torch.Tensor]
@@ -91,4 +91,7 @@ def derived(
 def originals(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     """The tensors whose data these hold or are computed from."""
     for tensor in tensors:
-        yield from originals(tensor.sources) if isinstance(tensor, Deferred) else [tensor]
+        if isinstance(tensor, Deferred):
+            yield from originals(tensor.sources)
+        else:
+            yield tensor

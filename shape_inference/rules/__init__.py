@@ -1,4 +1,7 @@
-"""Shape rules, by family of operators."""
+"""Shape rules, by family of operators. Each file has the name of the one in `symbolic/ops` that exports them.
+
+A family that is all pointwise needs no file.
+"""
 
 from shape_inference.registry import import_modules
 

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from shape_inference.axes import replaced
 from shape_inference.broadcasting import broadcast_shapes
-from shape_inference.registry import shape_rule
-from shape_inference.types import Shape, Unranked
+from shape_inference.registry import InferredShape, shape_rule
+from shape_inference.types import AnyShape, Shape, Unranked
 
 
 @shape_rule("view_as_real")
-def view_as_real(z: Any) -> Any:
+def view_as_real(z: AnyShape) -> InferredShape:
     return Unranked(z.rank + 1) if isinstance(z, Unranked) else (*z, 2)
 
 
 @shape_rule("view_as_complex")
-def view_as_complex(x: Any) -> Any:
+def view_as_complex(x: AnyShape) -> InferredShape:
     return Unranked(x.rank - 1) if isinstance(x, Unranked) else x[:-1]
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from shape_inference.expr import Size
-from shape_inference.registry import AtMost, shape_rule
+from shape_inference.registry import AtMost, InferredShape, shape_rule
 from shape_inference.types import Shape
 
 
 @shape_rule("torchvision::nms")
-def nms(boxes: Shape) -> Any:
+def nms(boxes: Shape) -> InferredShape:
     return (AtMost(boxes[0]),)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from shape_inference.algebra import minimum
+from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.registry import shape_rule
-from shape_inference.rules.elementwise import broadcast_shapes
 from shape_inference.types import Shape
 
 _NOTHING = (0,)
@@ -12,11 +12,6 @@ _NOTHING = (0,)
 
 def _diagonal(a: Shape) -> Shape:
     return (*a[:-2], minimum(*a[-2:]))
-
-
-@shape_rule("linalg_matrix_exp")
-def same(a: Shape) -> Shape:
-    return a
 
 
 @shape_rule("linalg_cholesky_ex")
@@ -48,20 +43,3 @@ def householder(a: Shape) -> list[Shape]:
 @shape_rule("ormqr")
 def apply_reflectors(factors: Shape, scales: Shape, x: Shape) -> Shape:
     return x
-
-
-@shape_rule("_linalg_eigh linalg_eigh")
-def eigh(a: Shape, triangle: str, with_vectors: bool = True) -> list[Shape]:
-    return [a[:-1], a if with_vectors else _NOTHING]
-
-
-@shape_rule("_linalg_svd")
-def svd(a: Shape, full: bool, with_vectors: bool) -> list[Shape]:
-    values = _diagonal(a)
-    if not with_vectors:
-        return [_NOTHING, values, _NOTHING]
-    left, right = a[-2:] if full else (values[-1],) * 2
-    return [(*a[:-1], left), values, (*a[:-2], right, a[-1])]
-
-
-shape_rule("linalg_svd")(lambda a, full: svd(a, full, True))

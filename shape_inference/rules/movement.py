@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from shape_inference.algebra import ceildiv, eq, least, lt, maximum, prod, to_int, where
-from shape_inference.axes import replaced, swapped
+from shape_inference.axes import Dims, inserted, replaced, squeezed_axes, swapped
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.concatenation import agreed, cat_operands
-from shape_inference.expr import Size, bounds
-from shape_inference.registry import shape_rule
+from shape_inference.expr import Number, Size, bounds
+from shape_inference.generic_rules import same_shape
+from shape_inference.registry import InferredShape, shape_rule
 from shape_inference.slicing import range_length, slice_bounds
-from shape_inference.types import Shape, TensorShape, Unranked
+from shape_inference.types import AnyShape, Shape, TensorShape, Unranked
+
+shape_rule("_to_copy copy slice_scatter select_scatter")(same_shape)
 
 
 @shape_rule("reshape")
-def reshape(x: Shape, sizes: Sequence[Size]) -> tuple[Any, ...]:
+def reshape(x: AnyShape, sizes: Sequence[Size]) -> InferredShape:
     # A size that may turn out to be -1 stands for one that PyTorch infers.
     known = [size if least(size) >= 0 else None for size in sizes]
     others = prod(size for size in known if size is not None)
@@ -26,7 +28,7 @@ def reshape(x: Shape, sizes: Sequence[Size]) -> tuple[Any, ...]:
 
 
 @shape_rule("flatten.using_ints")
-def flatten(x: Any, start: int, end: int) -> Any:
+def flatten(x: AnyShape, start: int, end: int) -> InferredShape:
     if isinstance(x, Unranked):
         return (None,) * (start + 1) if start >= 0 and end == -1 else Unranked()
     stop = end + 1 or len(x)
@@ -34,35 +36,31 @@ def flatten(x: Any, start: int, end: int) -> Any:
 
 
 @shape_rule("permute")
-def permute(x: Any, dims: Sequence[int]) -> tuple[Any, ...]:
+def permute(x: AnyShape, dims: Sequence[int]) -> InferredShape:
     return tuple(None if isinstance(x, Unranked) else x[dim] for dim in dims)
 
 
 @shape_rule("transpose.int")
-def transpose(x: Any, first: int, second: int) -> Any:
+def transpose(x: AnyShape, first: int, second: int) -> InferredShape:
     return x if isinstance(x, Unranked) else swapped(x, first, second)
 
 
 @shape_rule("unsqueeze")
-def unsqueeze(x: Any, dim: int) -> Any:
-    if isinstance(x, Unranked):
-        return Unranked(x.rank + 1)
-    dim %= len(x) + 1
-    return (*x[:dim], 1, *x[dim:])
+def unsqueeze(x: AnyShape, dim: int) -> InferredShape:
+    return Unranked(x.rank + 1) if isinstance(x, Unranked) else inserted(x, dim, 1)
 
 
 @shape_rule("squeeze")
-def squeeze(x: Any, dims: int | Sequence[int] | None = None) -> Any:
-    chosen = range(len(x)) if dims is None else [dims] if isinstance(dims, int) else dims
-    dropped = {dim % len(x): eq(x[dim], 1) for dim in chosen} if len(x) else {}
+def squeeze(x: AnyShape, dims: Dims = None) -> InferredShape:
+    dropped = {dim: eq(x[dim], 1) for dim in squeezed_axes(dims, len(x))}
     if all(isinstance(gone, bool) for gone in dropped.values()):
         return tuple(size for dim, size in enumerate(x) if not dropped.get(dim))
     return Unranked(len(x) - sum(map(to_int, dropped.values())))
 
 
 @shape_rule("expand")
-def expand(x: Any, sizes: Sequence[Size]) -> tuple[Any, ...]:
-    def expanded(size: Size, axis: int) -> Any:
+def expand(x: AnyShape, sizes: Sequence[Size]) -> InferredShape:
+    def expanded(size: Size, axis: int) -> Size | None:
         if least(size) >= 0 or (not isinstance(x, Unranked) and -axis > len(x)):
             return size
         return None if isinstance(x, Unranked) else where(lt(size, 0), x[axis], size)
@@ -76,12 +74,12 @@ def expand_as(x: Shape, other: Shape) -> Shape:
 
 
 @shape_rule("select.int")
-def select(x: Any, dim: int) -> Any:
+def select(x: AnyShape, dim: int) -> InferredShape:
     return Unranked(x.rank - 1) if isinstance(x, Unranked) else replaced(x, dim)
 
 
 @shape_rule("slice.Tensor")
-def slice_(x: Any, dim: int, start: Size | None, end: Size | None, step: Size) -> Any:
+def slice_(x: AnyShape, dim: int, start: Size | None, end: Size | None, step: Size) -> InferredShape:
     if isinstance(x, Unranked):
         return x
     first, last = slice_bounds(x[dim], start, end)
@@ -91,17 +89,12 @@ def slice_(x: Any, dim: int, start: Size | None, end: Size | None, step: Size) -
 
 
 @shape_rule("narrow.default")
-def narrow(x: Any, dim: int, start: Size, length: Size) -> Any:
+def narrow(x: AnyShape, dim: int, start: Size, length: Size) -> InferredShape:
     return x if isinstance(x, Unranked) else replaced(x, dim, length)
 
 
-@shape_rule("slice_scatter select_scatter")
-def scatter_into(x: Shape) -> Shape:
-    return x
-
-
 @shape_rule("cat.default")
-def cat(shapes: Sequence[Any], dim: int) -> Any:
+def cat(shapes: Sequence[TensorShape | Unranked], dim: int) -> InferredShape:
     operands = [shapes[i] for i in cat_operands(shapes)]
     ranked = [shape for shape in operands if isinstance(shape, TensorShape)]
     if len(operands) == 1:
@@ -114,15 +107,15 @@ def cat(shapes: Sequence[Any], dim: int) -> Any:
 
 
 @shape_rule("stack.default")
-def stack(shapes: Sequence[Any], dim: int) -> Any:
+def stack(shapes: Sequence[TensorShape | Unranked], dim: int) -> InferredShape:
     ranked = [shape for shape in shapes if isinstance(shape, TensorShape)]
     if not ranked:
         return Unranked(shapes[0].rank + 1)
-    return replaced(unsqueeze(tuple(map(agreed, zip(*ranked))), dim), dim, len(shapes))
+    return inserted(tuple(map(agreed, zip(*ranked))), dim, len(shapes))
 
 
 @shape_rule("repeat")
-def repeat(x: Any, counts: Sequence[Size]) -> tuple[Any, ...]:
+def repeat(x: AnyShape, counts: Sequence[Size]) -> InferredShape:
     if isinstance(x, Unranked):
         return (None,) * len(counts)
     padded = broadcast_shapes(x, (1,) * len(counts))
@@ -140,5 +133,5 @@ def full(sizes: Sequence[Size]) -> Shape:
 
 
 @shape_rule("arange.start_step")
-def arange(start: Any, end: Any, step: Any) -> Shape:
+def arange(start: Number, end: Number, step: Number) -> Shape:
     return (range_length(start, end, step),)

@@ -9,14 +9,16 @@ from typing import Any
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
 from shape_inference.types import Shape
-from shape_inference.windows import per_axis, slid, windows
+from shape_inference.windows import PerAxis, per_axis, slid, windows
 
 
 def _max_pool(count: int, results: int, x: Shape, *window: Any) -> list[Shape]:
     return [slid(x, windows(count, *window))] * results
 
 
-def _average_pool(count: int, x: Shape, kernel: Any, stride: Any, padding: Any, ceil: bool, *_: Any) -> Shape:
+def _average_pool(
+    count: int, x: Shape, kernel: PerAxis, stride: PerAxis, padding: PerAxis, ceil: bool, *_: object
+) -> Shape:
     return slid(x, windows(count, kernel, stride, padding, 1, ceil))
 
 

@@ -1,16 +1,15 @@
-"""Matrix products, einsum and attention."""
+"""Matrix products and einsum."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from shape_inference.algebra import broadcast
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.einsum import einsum_labels
 from shape_inference.expr import Size
-from shape_inference.registry import shape_rule
-from shape_inference.types import Shape, Unranked
+from shape_inference.registry import InferredShape, shape_rule
+from shape_inference.types import AnyShape, Shape, Unranked
 
 
 @shape_rule("matmul mm bmm mv dot _int_mm")
@@ -32,7 +31,7 @@ def grouped_product(a: Shape, b: Shape, ends: Shape | None) -> Shape:
 
 
 @shape_rule("linear")
-def linear(x: Any, weight: Shape) -> Any:
+def linear(x: AnyShape, weight: Shape) -> InferredShape:
     return Unranked(x.rank + len(weight) - 2) if isinstance(x, Unranked) else (*x[:-1], *weight[:-1])
 
 
@@ -44,11 +43,3 @@ def einsum(equation: str, shapes: Sequence[Shape]) -> Shape:
         for label, size in zip(term, shape):
             sizes[label] = broadcast(sizes.get(label, 1), size)
     return tuple(sizes[label] for label in output)
-
-
-@shape_rule("scaled_dot_product_attention")
-def attention(
-    query: Shape, key: Shape, value: Shape, mask: Any, dropout: Any, causal: bool, scale: Any, grouped: bool
-) -> Shape:
-    shared = [(*x[:-3], 1) if grouped else x[:-2] for x in (key, value)]
-    return (*broadcast_shapes(query[:-2], *shared), query[-2], value[-1])

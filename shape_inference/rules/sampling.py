@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from shape_inference.algebra import prod
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
 from shape_inference.types import Shape
-from shape_inference.windows import per_axis, slid, windows
+from shape_inference.windows import PerAxis, per_axis, slid, windows
 
 
 @shape_rule("grid_sampler grid_sampler_2d grid_sampler_3d")
@@ -17,13 +15,13 @@ def grid_sample(x: Shape, grid: Shape) -> Shape:
 
 
 @shape_rule("im2col")
-def unfold(x: Shape, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Shape:
+def unfold(x: Shape, kernel: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis) -> Shape:
     *outer, channels, rows, columns = slid(x, windows(2, kernel, stride, padding, dilation))
     return (*outer, channels * prod(per_axis(kernel, 2)), rows * columns)
 
 
 @shape_rule("col2im")
-def fold(x: Shape, sizes: Any, kernel: Any) -> Shape:
+def fold(x: Shape, sizes: PerAxis, kernel: PerAxis) -> Shape:
     return (*x[:-2], x[-2] // prod(per_axis(kernel, 2)), *per_axis(sizes, 2))
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from shape_inference.algebra import maximum, minimum
-from shape_inference.axes import replaced
+from shape_inference.axes import replaced, without_axes
 from shape_inference.expr import Size
 from shape_inference.registry import shape_rule
 from shape_inference.types import Shape
@@ -13,15 +11,9 @@ from shape_inference.types import Shape
 
 @shape_rule("diagonal.default")
 def diagonal(x: Shape, offset: Size, first: int, second: int) -> Shape:
-    others = [size for axis, size in enumerate(x) if axis not in (first % len(x), second % len(x))]
+    others = without_axes(x, first, second)
     length = minimum(x[first] + minimum(offset, 0), x[second] - maximum(offset, 0))
     return (*others, maximum(length, 0))
-
-
-@shape_rule("view.dtype")
-def reinterpreted(x: Shape) -> tuple[Any, ...] | None:
-    """The last size depends on the dtypes, which a rule does not see; fixed sizes are taken from PyTorch's result."""
-    return None if all(isinstance(size, int) for size in x) else replaced(x, -1, None)
 
 
 @shape_rule("unfold.default")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shape_inference import Number, Size, algebra
-from shape_inference.rules import padding as shapes
+from shape_inference.windows import padded
 from symbolic.builder import Builder
 from symbolic.ops.movement import slice_
 from symbolic.registry import symbolic
@@ -17,7 +17,7 @@ _MODES = {"constant": None, "reflect": "reflect", "replicate": "edge"}
 @symbolic("pad")
 def pad(g: Builder, x: Value, amounts: Sequence[Size], mode: str = "constant", value: Number | None = None) -> Value:
     """`amounts` holds a pair for each axis, from the last one on. A negative amount crops."""
-    shape = None if x.shape is None else shapes.pad(x.shape, amounts)
+    shape = None if x.shape is None else padded(x.shape, amounts)
     pairs = {-1 - i: pair for i, pair in enumerate(zip(amounts[::2], amounts[1::2])) if pair != (0, 0)}
     if mode == "circular":
         for axis, (before, after) in pairs.items():
