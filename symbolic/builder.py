@@ -239,10 +239,10 @@ class Builder:
         return self.Reshape(x, shape, allowzero=1, shape=known)
 
     def reduce(
-        self, op: str, x: Value, axes: Sequence[int] | None, keepdims: bool = False, shape: Shape | None = None
+        self, op: str, x: Value, axes: Sequence[Size] | None, keepdims: bool = False, shape: Shape | None = None
     ) -> Value:
         """A `Reduce...` over these axes, or over all for None. They were an attribute before opset 18."""
-        if axes is not None and "axes" in schemas.require(op, self.opset, ()).attributes:
+        if axes is not None and schemas.has_attribute(op, self.opset, "axes"):
             return self.op(op, x, axes=list(axes), keepdims=int(keepdims), shape=shape)
         return self.op(op, x, axes, keepdims=int(keepdims), shape=shape)
 

@@ -58,3 +58,7 @@ def require(op: str, opset: int, attributes: Iterable[str]) -> Signature:
                 raise needs_opset(op, version)
             return found
     raise TypeError(f"ONNX has no operator {op} with attributes {sorted(attributes)}")
+
+
+def has_attribute(op: str, opset: int, name: str) -> bool:
+    return name in require(op, opset, ()).attributes

@@ -50,19 +50,14 @@ _LAST_OPSET = dict.fromkeys(f"GlobalLpPool LpNormalization MaxRoiPool RoiAlign {
 
 KERNELS = Kernels("ONNX Runtime", last_opset=_LAST_OPSET, missing=_MISSING, only={torch.bfloat16: _RUN_IN_BFLOAT16})
 
-WORKAROUNDS = (
+_SEEN_IN_1_32 = (
     empty.in_attention,
     empty.in_recurrent_layers,
     nan.in_arg_extremes,
     nan.in_extremes,
     nan.in_log_softmax,
-    nan.in_masked_rows,  # before 1.30
     nan.in_scatters,
-    nan.in_top_k,  # before 1.32
-    empty.in_arg_extremes,
-    empty.in_top_k,  # before 1.32
     precision.division_by_minus_one,
-    precision.float64_cosines,  # 1.23
     precision.large_powers,
     precision.large_remainders,
     precision.large_totals,
@@ -79,6 +74,24 @@ WORKAROUNDS = (
     optimisers.products_with_vectors,
     optimisers.float16_products,
 )
+_SEEN_IN_1_23 = (
+    nan.in_masked_rows,
+    nan.in_top_k,
+    empty.in_arg_extremes,
+    empty.in_norms,
+    empty.in_reductions,
+    empty.in_top_k,
+    empty.in_vector_products,
+    precision.float64_cosines,
+    precision.int64_extremes,
+    precision.int64_pairs,
+    precision.int64_signs,
+    optimisers.empty_moved_batches,
+    optimisers.float64_gates,
+    optimisers.float64_products,
+    optimisers.padded_max_pools,
+)
+WORKAROUNDS = _SEEN_IN_1_32 + _SEEN_IN_1_23
 
 DEFAULT_OPSETS = (23, 20)
 """It has fused attention only from 23, and RoiAlign and the random operators only before."""

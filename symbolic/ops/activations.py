@@ -11,7 +11,7 @@ from symbolic.builder import Builder
 from symbolic.dialect import replaceable
 from symbolic.kernels import is_narrowed, widened
 from symbolic.ops.elementary import expm1, logaddexp
-from symbolic.ops.logic import clamp
+from symbolic.ops.logic import clamp, maximum
 from symbolic.registry import symbolic
 from symbolic.scalar_axes import along_axes
 from symbolic.values import Value
@@ -19,7 +19,7 @@ from symbolic.values import Value
 
 @symbolic("relu")
 def relu(g: Builder, x: Value) -> Value:
-    return g.Relu(x) if x.dtype.is_floating_point else g.Max(x, 0)
+    return g.Relu(x) if x.dtype.is_floating_point else maximum(g, x, 0)
 
 
 @symbolic("relu6")

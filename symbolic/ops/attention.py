@@ -11,6 +11,7 @@ from symbolic.builder import Builder
 from symbolic.ops.layers import dropped
 from symbolic.ops.movement import transpose
 from symbolic.ops.products import matmul
+from symbolic.ops.reductions import reduce
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -47,7 +48,7 @@ def attention(
 
 def hidden_rows(g: Builder, bias: Value) -> Value:
     """Whether each row of the bias hides every key. The last axis stays, with size 1."""
-    return g.Equal(g.reduce("ReduceMax", bias, [-1], keepdims=True), -math.inf)
+    return g.Equal(reduce(g, "ReduceMax", bias, -1, keepdim=True), -math.inf)
 
 
 def as_bias(g: Builder, mask: Value) -> Value:

@@ -50,7 +50,16 @@ def layer_norm(
 ) -> Value:
     dtype = _widest(x, weight, bias)
     weight = _or_filled(g, weight, 1, sizes, dtype)
-    return g.LayerNormalization(g.cast(x, dtype), weight, bias, axis=-len(sizes), epsilon=eps)
+    return normalise(g, True, g.cast(x, dtype), sizes, weight, bias, eps)
+
+
+@replaceable
+def normalise(
+    g: Builder, centred: bool, x: Value, sizes: Sequence[Size], weight: Value, bias: Value | None, eps: float
+) -> Value:
+    """A layer norm, or else an RMS norm, as one operator."""
+    op = "LayerNormalization" if centred else "RMSNormalization"
+    return g.op(op, x, weight, bias, axis=-len(sizes), epsilon=eps)
 
 
 @symbolic("rms_norm")
@@ -58,7 +67,7 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
     dtype = torch.promote_types(x.dtype, torch.float32)
     eps = torch.finfo(dtype).eps if eps is None else eps
     if g.opset >= 23 and _widest(x, weight) == x.dtype != torch.float64:
-        return g.RMSNormalization(x, _or_filled(g, weight, 1, sizes, x.dtype), axis=-len(sizes), epsilon=eps)
+        return normalise(g, False, x, sizes, _or_filled(g, weight, 1, sizes, x.dtype), None, eps)
     x = g.cast(x, dtype)
     mean_square = g.reduce("ReduceMean", g.Pow(x, 2.0), list(range(-len(sizes), 0)), keepdims=True)
     normalised = g.Div(x, g.Sqrt(g.Add(mean_square, eps)))

@@ -8,6 +8,7 @@ import torch
 
 from shape_inference import kind_of
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.ops.arithmetic import known_number
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
@@ -22,13 +23,15 @@ def promoted(g: Builder, a: Operand, b: Operand) -> tuple[Value, Value]:
         if not isinstance(x, Value):
             return kind_of(x)(1)
         # A tensor with no axes yields to one with axes, but only if both hold the same kind of number.
-        rivals = isinstance(other, Value) and torch.can_cast(x.dtype, other.dtype) == torch.can_cast(
-            other.dtype, x.dtype
-        )
-        return torch.empty((0,) if rivals and x.rank else (), dtype=x.dtype)
+        has_axes = isinstance(other, Value) and _same_kind(x.dtype, other.dtype) and x.rank > 0
+        return torch.empty((0,) if has_axes else (), dtype=x.dtype)
 
     dtype = torch.result_type(stand_in(a, b), stand_in(b, a))
     return g.cast(a, dtype), g.cast(b, dtype)
+
+
+def _same_kind(a: torch.dtype, b: torch.dtype) -> bool:
+    return torch.can_cast(a, b) == torch.can_cast(b, a)
 
 
 def _comparison(name: str, op: str) -> None:
@@ -121,14 +124,20 @@ def masked_fill(g: Builder, x: Value, mask: Value, value: Operand) -> Value:
     return where(g, mask, value, x)
 
 
+@replaceable
+def extreme_of_two(g: Builder, largest: bool, a: Value, b: Value) -> Value:
+    """The larger or the smaller of each pair of elements."""
+    return g.Max(a, b) if largest else g.Min(a, b)
+
+
 @symbolic("maximum max.other")
 def maximum(g: Builder, a: Operand, b: Operand) -> Value:
-    return g.Max(g.cast(a, g.dtype), g.cast(b, g.dtype))
+    return extreme_of_two(g, True, g.cast(a, g.dtype), g.cast(b, g.dtype))
 
 
 @symbolic("minimum min.other")
 def minimum(g: Builder, a: Operand, b: Operand) -> Value:
-    return g.Min(g.cast(a, g.dtype), g.cast(b, g.dtype))
+    return extreme_of_two(g, False, g.cast(a, g.dtype), g.cast(b, g.dtype))
 
 
 @symbolic("clamp clamp_min hardtanh")

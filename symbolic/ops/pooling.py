@@ -15,7 +15,7 @@ from symbolic.builder import Builder
 from symbolic.kernels import working_dtype
 from symbolic.ops.convolution import batched, window_attributes
 from symbolic.ops.padding import pad
-from symbolic.ops.reductions import amax
+from symbolic.ops.reductions import amax, reduce
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -55,8 +55,10 @@ def trailing(g: Builder, x: Value, axis: int) -> Value:
 
 def _gathered_average(g: Builder, x: Value, taps: Sequence[_Taps], counts: Sequence[_Taps] | int) -> Value:
     x = g.cast(x, working_dtype(x.dtype))
+    rank = None if x.shape is None else x.rank
     for axis, (positions, counted) in enumerate(taps, -len(taps)):
-        x = g.reduce("ReduceSum", g.Where(trailing(g, counted, axis), g.Gather(x, positions, axis=axis), 0), [axis])
+        terms = g.Where(trailing(g, counted, axis), g.Gather(x, positions, axis=axis), 0)
+        x = reduce(g, "ReduceSum", terms, axis if rank is None else rank + 1 + axis, keepdim=False)
     if isinstance(counts, int):
         return g.Div(x, counts)
     lengths = [g.reduce("ReduceSum", g.cast(counted, x.dtype), [1]) for _, counted in counts]

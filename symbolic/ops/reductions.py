@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -20,9 +21,15 @@ def reduce(g: Builder, op: str, x: Value, dims: Dims, keepdim: bool) -> Value:
     """A `Reduce...` over PyTorch's `dims`. They are counted from the front, which every consumer gets right."""
     axes = listed(dims)
     if x.shape is None:
-        return g.reduce(op, x, axes, keepdim)
+        return reduce_unranked(g, op, x, axes, keepdim)
     axes = sorted(axis % x.rank for axis in axes) if axes and x.rank else None
     return g.reduce(op, x, axes, keepdim, shape=reduced(x.shape, axes, keepdim))
+
+
+@replaceable
+def reduce_unranked(g: Builder, op: str, x: Value, axes: Sequence[int] | None, keepdim: bool) -> Value:
+    """The same where the rank is not known, so that an axis may stay negative."""
+    return g.reduce(op, x, axes, keepdim)
 
 
 def count(g: Builder, x: Value, dims: Dims) -> Size:
@@ -135,8 +142,9 @@ def any_(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Valu
 
 @along_axes("all.default all.dim all.dims")
 def all_(g: Builder, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    """By floats, since consumers agree on their minimum over nothing, and not on that of integers."""
     x = g.cast(x, torch.bool)
-    return x if dims == () else g.Greater(reduce(g, "ReduceMin", g.cast(x, torch.int32), dims, keepdim), 0)
+    return x if dims == () else g.Greater(reduce(g, "ReduceMin", g.cast(x, torch.float32), dims, keepdim), 0)
 
 
 @along_axes("var.correction")

@@ -28,6 +28,7 @@ _SMALL_IMAGE = 128
 
 class _Axis(NamedTuple):
     position: int
+    """Counted from the end."""
     size: Size
     new_size: Size
     factor: Number | None
@@ -107,8 +108,9 @@ def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, 
         if mode == "linear" and all(axis.factor is not None for axis in axes):
             larger = resize(g.Concat([1.0, 1.0], *(_sufficient_factor(g, axis) for axis in axes), axis=0))
             return g.Slice(larger, [0] * len(axes), [axis.new_size for axis in axes], [axis.position for axis in axes])
-    for axis in axes if x.dtype.is_floating_point else reversed(axes):  # bytes are rounded, so the order counts
-        x = _resampled(g, x, axis, kernel, smooth, align)
+    rank, order = x.rank, axes if x.dtype.is_floating_point else axes[::-1]  # bytes are rounded, so the order counts
+    for axis in order:
+        x = _resampled(g, x, rank, axis, kernel, smooth, align)
     return x
 
 
@@ -119,7 +121,7 @@ def _sufficient_factor(g: Builder, axis: _Axis) -> Value:
     return g.Where(g.Less(g.Mul(rounded, axis.size), axis.new_size), g.Mul(rounded, 1 + 2**-23), rounded)
 
 
-def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, align: bool) -> Value:
+def _resampled(g: Builder, x: Value, rank: int, axis: _Axis, kernel: str, smooth: bool, align: bool) -> Value:
     dtype = working_dtype(x.dtype) if x.dtype.is_floating_point else torch.float64
     step, samples = _step(g, axis, dtype, align), g.cast(g.Unsqueeze(g.Range(0, axis.new_size, 1), [1]), dtype)
     if smooth or kernel == "linear" or x.dtype == torch.uint8:
@@ -136,7 +138,7 @@ def _resampled(g: Builder, x: Value, axis: _Axis, kernel: str, smooth: bool, ali
     if x.dtype == torch.uint8:
         weights = _in_fixed_point(g, weights, taps, inside)
     gathered = g.Gather(g.cast(x, dtype), g.cast(inside, torch.int64), axis=axis.position)
-    result = g.reduce("ReduceSum", g.Mul(gathered, trailing(g, weights, axis.position)), [axis.position])
+    result = g.reduce("ReduceSum", g.Mul(gathered, trailing(g, weights, axis.position)), [rank + 1 + axis.position])
     return result if x.dtype.is_floating_point else g.cast(g.Clip(g.Add(result, 0.5), 0, 255), x.dtype)
 
 

@@ -1,15 +1,19 @@
-"""For kernels that fail on a tensor with no elements."""
+"""For kernels that fail on a tensor with no elements, or on an axis with one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from shape_inference import Size, algebra
+from symbolic import schemas
 from symbolic.builder import Builder
 from symbolic.dialect import workaround
+from symbolic.kernels import working_dtype
 from symbolic.ops import (
     fused,
+    layers,
     ordering,
+    products,
     recurrent,
     reductions,
 )
@@ -85,3 +89,45 @@ def in_recurrent_layers(
     filler = algebra.maximum(1 - x.sizes[1], 0)
     x, *state = (pad(g, part, [0, 0, 0, filler]) for part in (x, *state))
     return [pad(g, part, [0, 0, 0, -filler]) for part in plain(g, stack, x, lengths, state)]
+
+
+@workaround(reductions.reduce_unranked)
+def in_reductions(
+    plain: Callable[..., Value], g: Builder, op: str, x: Value, axes: Sequence[int] | None, keepdim: bool
+) -> Value:
+    """A negative axis of an empty tensor is not reduced. Where axes are an input, they are counted from the front."""
+    if not axes or min(axes) >= 0 or schemas.has_attribute(op, g.opset, "axes"):
+        return plain(g, op, x, axes, keepdim)
+    rank = g.rank(x)
+    return g.reduce(op, x, [rank + axis if axis < 0 else axis for axis in axes], keepdim)
+
+
+@workaround(products.matrix_product)
+def in_vector_products(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
+    """An empty vector times a batch of matrices leaves the result unset, so the vector is made a row."""
+    shape = products.product_shape(a, b)
+    if shape is None or a.rank != 1 or b.rank < 3 or algebra.least(a.sizes[0]) > 0:
+        return plain(g, a, b)
+    return g.Squeeze(plain(g, g.Unsqueeze(a, [0], shape=(1, *a.sizes)), b), [-2], shape=shape)
+
+
+@workaround(layers.normalise)
+def in_norms(
+    plain: Callable[..., Value],
+    g: Builder,
+    centred: bool,
+    x: Value,
+    sizes: Sequence[Size],
+    weight: Value,
+    bias: Value | None,
+    eps: float,
+) -> Value:
+    """The norms refuse fewer than two elements. This spelling is not one that is fused back into them."""
+    if algebra.least(algebra.prod(sizes)) > 1:
+        return plain(g, centred, x, sizes, weight, bias, eps)
+    x, axes = g.cast(x, working_dtype(x.dtype)), range(-len(sizes), 0)
+    if centred:
+        x = g.Sub(x, g.reduce("ReduceMean", x, list(axes), keepdims=True))
+    spread = g.Sqrt(g.Add(g.reduce("ReduceMean", g.Mul(x, x), list(axes), keepdims=True), eps))
+    scaled = g.Mul(g.Div(x, spread), g.cast(weight, x.dtype))
+    return scaled if bias is None else g.Add(scaled, g.cast(bias, x.dtype))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 
 from shape_inference import Number, Size, algebra
 from shape_inference.broadcasting import broadcast_shapes
-from symbolic.builder import Builder
+from symbolic.builder import Builder, Input
 from symbolic.dialect import workaround
 from symbolic.ops import (
     arithmetic,
@@ -18,6 +19,12 @@ from symbolic.ops import (
     products,
 )
 from symbolic.values import Value
+from symbolic.workarounds.precision import exact_sigmoid
+
+
+def _behind_reshape(g: Builder, x: Value) -> Value:
+    """`x`, after a Reshape that changes nothing and that keeps its node from being fused with the next."""
+    return g.reshape(x, g.Shape(x)).shaped(x.shape)
 
 
 @workaround(arithmetic.binary)
@@ -70,7 +77,7 @@ def products_over_nothing(plain: Callable[..., Value], g: Builder, a: Value, b: 
 def products_with_vectors(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
     """A Transpose of `a` is fused into the product, and then ignored if `b` is a vector."""
     if b.shape is None:
-        return g.MatMul(g.reshape(a, g.Shape(a)), b)
+        return g.MatMul(_behind_reshape(g, a), b)
     if b.rank == 1:
         return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=products.product_shape(a, b))
     return plain(g, a, b)
@@ -88,6 +95,48 @@ def float16_products(plain: Callable[..., Value], g: Builder, a: Value, b: Value
 def _has_moved_batch(x: Value) -> bool:
     node = x.wire.node
     return x.rank > 2 and node is not None and node.op == "Transpose" and node.attributes["perm"][0] == 1
+
+
+@workaround(products.matrix_product)
+def empty_moved_batches(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
+    """Fused with a Transpose that moves the first axis behind the batch, a product ends the process if that is empty."""
+
+    def guarded(x: Value) -> Value:
+        if x.shape is None or x.wire.node is None or not _has_moved_batch(x):
+            return x
+        moved = x.shape[x.wire.node.attributes["perm"].index(0)]
+        return x if algebra.least(moved) > 0 else _behind_reshape(g, x)
+
+    return plain(g, guarded(a), guarded(b))
+
+
+@workaround("MatMul")
+def float64_products(plain: Callable[..., Value], g: Builder, *operands: Input, **keywords: object) -> Value:
+    """A Transpose, even some nodes back, is fused into a product that has no float64 kernel."""
+
+    def guarded(x: Input) -> Input:
+        is_exposed = isinstance(x, Value) and x.dtype == torch.float64 and x.wire.node is not None
+        return _behind_reshape(g, cast(Value, x)) if is_exposed else x
+
+    return plain(g, *map(guarded, operands), **keywords)
+
+
+@workaround("Sigmoid")
+def float64_gates(plain: Callable[..., Value], g: Builder, x: Input, **keywords: object) -> Value:
+    """`x * Sigmoid(x)` is fused into an operator that has no float64 kernel."""
+    if isinstance(x, Value) and x.dtype == torch.float64:
+        return exact_sigmoid(g, x)
+    return plain(g, x, **keywords)
+
+
+@workaround("MaxPool")
+def padded_max_pools(plain: Callable[..., object], g: Builder, x: Value, **keywords: object) -> object:
+    """A Pad of zeros becomes the pool's own padding, which never wins."""
+    source = x.wire.node
+    while source is not None and source.op == "Cast" and source.inputs[0] is not None:
+        source = source.inputs[0].node
+    is_padded = source is not None and source.op == "Pad"
+    return plain(g, _behind_reshape(g, x) if is_padded else x, **keywords)
 
 
 @workaround(layers.dropped)

@@ -8,10 +8,10 @@ import torch
 
 from shape_inference import Expr, Size, algebra
 from shape_inference.axes import Dims, listed
-from symbolic.builder import Builder
+from symbolic.builder import Builder, Input
 from symbolic.dialect import workaround
 from symbolic.kernels import widened
-from symbolic.ops import (
+from symbolic.ops import logic, (
     arithmetic,
     elementary,
     fused,
@@ -21,17 +21,19 @@ from symbolic.ops.complex import transform_rows
 from symbolic.ops.cumulative import running_product
 from symbolic.values import Operand, Value, Wire
 
+_COMPARED_AS_INT64 = (torch.int64, torch.uint32)
+
 
 @workaround(elementary.logistic)
 def small_sigmoids(plain: Callable[..., Value], g: Builder, x: Value) -> Value:
     """Sigmoid is right only to 1e-7, which spoils the logarithm or the order of small results."""
     if g.dtype == torch.float16:  # it holds nothing smaller
         return plain(g, x)
-    return _exact_sigmoid(g, x)
+    return exact_sigmoid(g, widened(g, x))
 
 
-def _exact_sigmoid(g: Builder, x: Value) -> Value:
-    return g.Reciprocal(g.Add(g.Exp(g.Neg(widened(g, x))), 1))
+def exact_sigmoid(g: Builder, x: Value) -> Value:
+    return g.Reciprocal(g.Add(g.Exp(g.Neg(x)), 1))
 
 
 @workaround(arithmetic.binary)
@@ -52,11 +54,11 @@ def _as_gate(g: Builder, gate: Value, x: Value) -> Value:
     assert wire is not None
     argument = Value(wire, gate.dtype, gate.shape)
     is_own = wire is x.wire or (wire.node is not None and wire.node.op == "Mul" and x.wire in wire.node.inputs)
-    return g.Sigmoid(argument) if is_own and _exact_sigmoid(g, argument).wire is gate.wire else gate
+    return g.Sigmoid(argument) if is_own and exact_sigmoid(g, widened(g, argument)).wire is gate.wire else gate
 
 
 @workaround("Cos")
-def float64_cosines(plain: Callable[..., Value], g: Builder, x: Operand, **keywords: object) -> Value:
+def float64_cosines(plain: Callable[..., Value], g: Builder, x: Input, **keywords: object) -> Value:
     """There is a float64 Sin but no such Cos, and float32 would lose the phase."""
     if not isinstance(x, Value) or x.dtype != torch.float64:
         return plain(g, x, **keywords)
@@ -149,3 +151,36 @@ def _with_first(g: Builder, x: Value, axis: int, value: int, like: Value) -> Val
     amounts = [0] * (2 * like.rank)
     amounts[axis % like.rank] = 1
     return g.Pad(x, amounts, value)
+
+
+@workaround(logic.extreme_of_two)
+def int64_pairs(plain: Callable[..., Value], g: Builder, largest: bool, a: Value, b: Value) -> Value:
+    """Max and Min take the low half of an int64 for signed, and so find 2^31 less than 1. Comparisons do not."""
+    if a.dtype not in _COMPARED_AS_INT64:
+        return plain(g, largest, a, b)
+    return g.Where(g.Greater(a, b) if largest else g.Less(a, b), a, b)
+
+
+@workaround(reductions.extreme)
+def int64_extremes(plain: Callable[..., Value], g: Builder, largest: bool, x: Value, dims: Dims, keepdim: bool) -> Value:
+    """ReduceMax and ReduceMin have the fault of `int64_pairs`. ArgMax and ArgMin do not."""
+    if x.dtype not in _COMPARED_AS_INT64 or x.shape == ():
+        return plain(g, largest, x, dims, keepdim)
+    axes = listed(dims)
+    if not axes:
+        flat = g.Reshape(x, [-1])
+        result = g.Gather(flat, reductions.extreme_index(g, largest, flat, 0, False))
+        return g.reshape(result, g.Expand(g.const(1), [g.rank(x)])) if keepdim else result
+    if x.shape is not None:
+        axes = [axis % x.rank for axis in axes]
+    for axis in axes:
+        x = g.GatherElements(x, reductions.extreme_index(g, largest, x, axis, True), axis=axis)
+    return x if keepdim else g.Squeeze(x, axes)
+
+
+@workaround("Sign")
+def int64_signs(plain: Callable[..., Value], g: Builder, x: Input, **keywords: object) -> Value:
+    """Sign has the fault of `int64_pairs`."""
+    if not isinstance(x, Value) or x.dtype != torch.int64:
+        return plain(g, x, **keywords)
+    return g.Sub(g.cast(g.Greater(x, 0), x.dtype), g.cast(g.Less(x, 0), x.dtype))

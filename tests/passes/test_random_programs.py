@@ -11,6 +11,7 @@ from exporter import targets
 from exporter.ir.interpret import run
 from tests.support.graphs import noise
 from tests.support.ops import check
+from tests.support.opsets import NEWEST_OPSET
 
 GAIN, SHIFT = noise(8), noise(8, seed=1)
 WEIGHTS = [noise(8, 8, seed=seed) / 3 for seed in range(5)]
@@ -69,7 +70,7 @@ BACK = st.sampled_from([1, 1, 1, 2, 3])
     steps=st.lists(st.tuples(st.sampled_from(STEPS), BACK, BACK, st.integers(0, 3)), min_size=3, max_size=9),
     also_returned=BACK,
     target=st.sampled_from(targets.names()),
-    opset=st.sampled_from([17, 20, 23, 24]),
+    opset=st.sampled_from([17, 20, 23, NEWEST_OPSET]),
 )
 def test_the_optimised_graph_and_its_file_agree_with_pytorch(steps, also_returned, target, opset):
     def function(x):

@@ -3,6 +3,7 @@ import torch
 from torch import fft
 
 from tests.support.ops import check
+from tests.support.opsets import NEWEST_OPSET
 
 WINDOW = torch.hann_window(12) + 0.1
 
@@ -25,7 +26,7 @@ def test_transforms(function, shape):
     check(function, shape)
 
 
-@pytest.mark.parametrize("opset", [17, 24])
+@pytest.mark.parametrize("opset", [17, NEWEST_OPSET])
 @pytest.mark.parametrize("length", [400, 1024, 48000])
 def test_long_transforms_are_accurate(length, opset):
     signal = torch.randn(2, length)

@@ -9,7 +9,10 @@ import exporter
 from exporter.targets.onnxruntime import KERNELS
 from symbolic import ONNX_TYPES, schemas
 from tests.support.ops import check
+from tests.support.opsets import NEWEST_OPSET
 
+MISNAMED = {("Where", "B"), ("QuantizeLinear", "T2")}
+"""Type variables by which a kernel means something else than the schema does."""
 DTYPES = [
     dtype for dtype in ONNX_TYPES if dtype != torch.float16 and not (dtype.is_floating_point and dtype.itemsize == 1)
 ]
@@ -23,8 +26,8 @@ def test_the_tables_cover_what_the_runtime_lacks():
     for kernel in get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
             registered[kernel.op_name].append(kernel)
-    unlisted = set()
-    for op, opset in ((op, opset) for op in registered for opset in schemas.OPSETS if schemas.signature(op, opset)):
+    unlisted, opsets = set(), range(schemas.OPSETS.start, NEWEST_OPSET + 1)
+    for op, opset in ((op, opset) for op in registered for opset in opsets if schemas.signature(op, opset)):
         schema = defs.get_schema(op, opset)
         # A kernel with no last version serves only the one that it starts at.
         spans = [(k, *k.version_range) for k in registered[op]]
@@ -37,7 +40,7 @@ def test_the_tables_cover_what_the_runtime_lacks():
             present = {name for kernel in found for name in kernel.type_constraints.get(variable, ())}
             for dtype in set(DTYPES) & set(schemas.signature(op, opset).dtypes[variable]) if present else ():
                 name = f"tensor({TensorProto.DataType.Name(ONNX_TYPES[dtype]).lower()})"
-                if name not in present and KERNELS.runs(op, dtype) and (op, variable) != ("Where", "B"):
+                if name not in present and KERNELS.runs(op, dtype) and (op, variable) not in MISNAMED:
                     unlisted.add((op, dtype))
     assert not unlisted, " ".join(sorted(f"{what}:{op}" for op, what in unlisted))
 

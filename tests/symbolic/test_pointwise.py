@@ -8,6 +8,7 @@ from torch.nn import functional as F
 import exporter
 from tests.support.elements import FLOATS, INTEGERS, awkward, named, operators, pairs, same_elements
 from tests.support.ops import check
+from tests.support.opsets import NEWEST_OPSET
 
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 UNARY = named(
@@ -140,7 +141,7 @@ def test_broadcasting_at_any_size(function):
     check(function, "b, 1, n", "m, n", infers="b, m, n", hide_ranks=True)
 
 
-@pytest.mark.parametrize("opset", [17, 24])
+@pytest.mark.parametrize("opset", [17, NEWEST_OPSET])
 def test_opsets(opset):
     check(lambda x: (F.gelu(x), F.gelu(x, approximate="tanh"), x.half().isinf(), F.mish(x)), "n", opset_version=opset)
 

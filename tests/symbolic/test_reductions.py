@@ -96,3 +96,16 @@ def test_cdist_of_equal_rows_is_zero_without_a_tensor_of_differences():
     program = check(lambda x: torch.cdist(x, x), (x, "n, _"))
     assert "MatMul" in operators(program)
     assert program(x).diagonal().max() < 1e-4
+
+
+def test_int64_is_compared_in_all_its_bits():
+    x = torch.tensor([1, 2**32 - 1, 5, 2**31, 3, -(2**32) + 5, 7, -1] * 4).reshape(2, 16)
+
+    def function(x):
+        return x.max(), x.amin(), x.amax((0, -1), keepdim=True), x.max(-1), x.clamp(1, 9), x.relu(), x.sign()
+
+    check(function, (x, "b, n"), hide_ranks=True)
+
+
+def test_a_negative_axis_of_an_empty_tensor_of_unknown_rank():
+    check(lambda x: (x.sum(-1), x.amax(-1), (x > 0).all(-2)), (torch.randn(2, 3), "..."), others=[(torch.zeros(0, 3),)])
