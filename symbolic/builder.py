@@ -87,7 +87,7 @@ class Builder:
         used = {name: kernels.computing_dtype(self, op, own, signature.dtypes[name]) for name, own in wanted.items()}
         values = [self._input(x, signature, signature.input(i), used) for i, x in enumerate(inputs)]
         if shape is None and op in _ELEMENTWISE and all(x is not None and x.shape is not None for x in values):
-            shape = broadcast_shapes(*(x.shape for x in values if x is not None))
+            shape = broadcast_shapes(*(x.sizes for x in values if x is not None))
         results = []
         for i, wire in enumerate(self.emit(op, values, attributes, outputs or 1)):
             name = signature.output(i)

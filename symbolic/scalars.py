@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
-from shape_inference import Expr, bounds
+from shape_inference import Expr, Number, bounds
 from symbolic.values import Value
 
 if TYPE_CHECKING:
@@ -25,8 +25,15 @@ _SAME_IN_ONNX = {
     "lt": "Less",
     "le": "LessOrEqual",
     "not": "Not",
-    **{name: name.title() for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    "sqrt": "Sqrt",
+    "exp": "Exp",
+    "log": "Log",
+    "sin": "Sin",
+    "cos": "Cos",
+    "tanh": "Tanh",
 }
+_BASES = {"log2": 2, "log10": 10}
+_ROUNDINGS = {"floor": "Floor", "ceil": "Ceil", "round": "Round"}
 _CHAINED = {"add": "Add", "mul": "Mul", "and": "And", "or": "Or"}
 
 
@@ -44,13 +51,13 @@ def compute(g: Builder, x: Expr) -> Value:
     if x.op == "mod":
         rest = g.Mod(*values, fmod=1)
         return g.Where(g.Less(g.Mul(rest, values[1]), 0.0), g.Add(rest, values[1]), rest)
-    if x.op in ("log2", "log10"):
-        return logarithm(g, values[0], int(x.op[3:]))
-    rounded = values[0] if x.op in ("float", "trunc") else g.op(x.op.title(), values[0])
+    if x.op in _BASES:
+        return logarithm(g, values[0], _BASES[x.op])
+    rounded = values[0] if x.op in ("float", "trunc") else g.op(_ROUNDINGS[x.op], values[0])
     return g.cast(rounded, KIND_DTYPES[x.kind])
 
 
-def _divide(g: Builder, op: str, a: Any, b: Any) -> Value:
+def _divide(g: Builder, op: str, a: Number, b: Number) -> Value:
     dividend, divisor = g.vector(a), g.vector(b)
     if bounds(b)[0] <= 0 <= bounds(b)[1]:
         # Python has raised or taken another branch by then, but both sides of a `where` are computed.

@@ -6,19 +6,20 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import torch
 
 import symbolic
 from exporter.errors import UnsupportedError
-from exporter.ir.graph import Block, Graph, Node, Value, map_args
+from exporter.ir.graph import Arg, Block, Graph, Node, RealArg, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
 from exporter.lowering.protos import Serializer
 from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
 from shape_inference import Expr
+from shape_inference.torch_private import OpOverload
 from symbolic.values import Subgraph
 
 _MOST_PLACES = 3
@@ -50,29 +51,31 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
 
 
 def lower_node(
-    node: Node, real_args: tuple[Any, ...], *, opset: int, dialect: symbolic.Dialect
+    node: Node, real_args: tuple[RealArg, ...], *, opset: int, dialect: symbolic.Dialect
 ) -> tuple[Lowered, dict[str, torch.Tensor]]:
     """One operator as a model of its own, with the tensors to feed it."""
     params: list[Value] = []
     feeds: dict[str, torch.Tensor] = {}
     reals = iter(_real_leaves(node.args, real_args))
 
-    def as_input(leaf: Value | Expr) -> Any:
+    def as_input(leaf: Value | Expr) -> Arg:
         real = next(reals)
-        if isinstance(leaf, Expr) or leaf.constant is not None:
-            return real if isinstance(leaf, Expr) else leaf
+        if isinstance(leaf, Expr):
+            return real
+        if leaf.constant is not None:
+            return leaf
         params.append(Value(leaf.dtype, tuple(real.shape), name=f"input_{len(params)}"))
         feeds[params[-1].name] = real
         return params[-1]
 
-    args = map_args(node.args, as_input)
-    outputs = tuple(Value(real.dtype, tuple(real.shape)) for real in tensors_of(invoke(node.op, node.op, real_args)))
+    op, args = cast(OpOverload, node.op), map_args(node.args, as_input)
+    outputs = tuple(Value(real.dtype, tuple(real.shape)) for real in tensors_of(invoke(op, op, real_args)))
     block = Block(params, [Node(node.op, args, outputs, node.origin)], list(outputs))
     names = [f"output_{i}" for i in range(len(outputs))]
     return lower(Graph(block), names, opset=opset, dialect=dialect), feeds
 
 
-def _real_leaves(args: tuple[Any, ...], reals: Iterable[Any]) -> Iterable[Any]:
+def _real_leaves(args: tuple[Arg, ...], reals: Iterable[Any]) -> Iterable[Any]:
     for arg, real in zip(args, reals):
         if isinstance(arg, Value | Expr):
             yield real

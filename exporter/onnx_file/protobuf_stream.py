@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import onnx
 import torch
 from google.protobuf.message import Message
 
-from exporter.onnx_file.tensors import stored_type
+from shape_inference import TensorType
+from symbolic import ONNX_TYPES
+from symbolic.complex_pairs import stored_type
 
 PROTOBUF_LIMIT = 2**31 - 1
 ALIGNMENT = 2**16  # the coarsest granularity at which an operating system maps files
@@ -40,8 +42,8 @@ def fields_but(name: str, message: Message) -> dict[str, Any]:
 
 
 def header(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
-    data_type, dims = stored_type(tensor)
-    return onnx.TensorProto(name=name, dims=dims, data_type=data_type)
+    dtype, dims = stored_type(TensorType(tensor.dtype, tuple(tensor.shape)))
+    return onnx.TensorProto(name=name, dims=cast(tuple[int, ...], dims), data_type=ONNX_TYPES[dtype])
 
 
 def layout(proto: onnx.ModelProto, weights: Weights, location: str | None = None) -> tuple[list[Piece], list[Piece]]:

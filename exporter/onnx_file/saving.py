@@ -18,7 +18,7 @@ import torch
 
 from exporter.errors import ExportError, UsageError
 from exporter.onnx_file import protobuf_stream
-from exporter.onnx_file.tensors import TORCH_TYPES
+from symbolic import TORCH_TYPES
 
 Destination = str | os.PathLike[str] | IO[bytes]
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
-from exporter.onnx_file.tensors import as_stored
 from exporter.parity.report import Difference
 from shape_inference import TensorType
+from symbolic.complex_pairs import as_stored
 
 TOLERANCES = {torch.float64: 1e-5, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 SMALLEST_SCALE = 1e-3

@@ -23,9 +23,8 @@ from google.protobuf.message import DecodeError
 from exporter.errors import UsageError
 from exporter.onnx_file.checks import is_check_name
 from exporter.onnx_file.mapping import with_mapped_weights
-from exporter.onnx_file.tensors import TORCH_TYPES
 from exporter.runtime.interface import Feeds, RunError, ValueInfo
-from symbolic import ONNX_TYPES
+from symbolic import ONNX_TYPES, TORCH_TYPES
 
 if TYPE_CHECKING:
     import onnxruntime as ort

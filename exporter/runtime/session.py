@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 
 from exporter.errors import UsageError, suggest
-from exporter.onnx_file.tensors import as_stored
 from exporter.runtime.interface import Feeds, LoadedModel, Runtime, RunTimeout
 from exporter.runtime.onnx_runtime import CpuRuntime, CudaRuntime
+from symbolic.complex_pairs import as_stored
 
 RUNTIMES: dict[str, Runtime] = {"cpu": CpuRuntime(), "cuda": CudaRuntime()}
 _WAIT_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -45,7 +45,9 @@ def trace(x: Tensor) -> Tensor:
 
 
 @decomposition("as_strided_scatter.default")
-def as_strided_scatter(x: Tensor, source: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: Any) -> Tensor:
+def as_strided_scatter(
+    x: Tensor, source: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None
+) -> Tensor:
     if x.storage_offset() or not x.is_contiguous():
         return NotImplemented
     result = x.clone()
@@ -54,7 +56,7 @@ def as_strided_scatter(x: Tensor, source: Tensor, sizes: Sequence[int], strides:
 
 
 @decomposition("resize.default")
-def resize(x: Tensor, sizes: Sequence[int], memory_format: Any) -> Tensor:
+def resize(x: Tensor, sizes: Sequence[int], memory_format: torch.memory_format | None) -> Tensor:
     """The elements that it adds are undefined in PyTorch, and zero here."""
     if memory_format not in (None, torch.contiguous_format) or not x.is_contiguous():
         return NotImplemented
@@ -63,7 +65,7 @@ def resize(x: Tensor, sizes: Sequence[int], memory_format: Any) -> Tensor:
 
 
 @decomposition("resize_as.default")
-def resize_as(x: Tensor, other: Tensor, memory_format: Any) -> Tensor:
+def resize_as(x: Tensor, other: Tensor, memory_format: torch.memory_format | None) -> Tensor:
     return resize(x, other.shape, memory_format)
 
 
@@ -120,7 +122,7 @@ def split_evenly(x: Tensor, sections: int, dim: int) -> list[Tensor]:
 
 
 @decomposition("tensor_split.indices")
-def split_at(x: Tensor, cuts: Sequence[Any], dim: int) -> list[Tensor]:
+def split_at(x: Tensor, cuts: Sequence[int], dim: int) -> list[Tensor]:
     return [aten.slice(x, dim, start, end) for start, end in itertools.pairwise([None, *cuts, None])]
 
 
@@ -128,10 +130,10 @@ def split_at(x: Tensor, cuts: Sequence[Any], dim: int) -> list[Tensor]:
 def split_by_tensor(x: Tensor, cuts: Tensor, dim: int) -> list[Tensor]:
     if not cuts.dim():
         return split_evenly(x, int(cuts), dim)
-    return split_at(x, [cuts[i].item() for i in range(int(cuts.shape[0]))], dim)
+    return split_at(x, [cast(int, cuts[i].item()) for i in range(int(cuts.shape[0]))], dim)
 
 
-def _split_along(axis: int, x: Tensor, cuts: Any) -> Sequence[Tensor]:
+def _split_along(axis: int, x: Tensor, cuts: int | Sequence[int]) -> Sequence[Tensor]:
     return x.tensor_split(cuts, axis if len(x.shape) > 1 else 0)
 
 
@@ -147,7 +149,7 @@ def sum_to_size(x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 @decomposition("narrow.Tensor")
-def narrow_from_tensor(x: Tensor, dim: int, start: Tensor, length: Any) -> Tensor:
+def narrow_from_tensor(x: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
     return aten.narrow.default(x, dim, start.item(), length)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from symbolic.registry import complex_decomposition, decomposition
 aten = torch.ops.aten
 
 
-def is_complex(x: Any) -> bool:
+def is_complex(x: object) -> bool:
     return x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)
 
 
@@ -35,7 +36,7 @@ def joined(real: Tensor, imag: Tensor) -> Tensor:
     return torch.complex(real.to(dtype), imag.to(dtype))
 
 
-def _call(name: str, args: Sequence[Any]) -> Any:
+def _call(name: str, args: Sequence[object]) -> Tensor:
     """An operator on arguments in schema order, with real dtypes in place of complex ones."""
     packet, _, overload = name.partition(".")
     op = getattr(getattr(aten, packet), overload or "default")
@@ -43,12 +44,12 @@ def _call(name: str, args: Sequence[Any]) -> Any:
     return op(**{argument.name: arg for argument, arg in zip(torch_private.schema(op).arguments, real)})
 
 
-def _register(names: str, function: Callable[..., Any], *settings: Any) -> None:
+def _register(names: str, function: Callable[..., Tensor], *settings: object) -> None:
     for name in names.split():
         complex_decomposition(name if "." in name else f"{name}.default")(functools.partial(function, name, *settings))
 
 
-def _part_by_part(name: str, data: tuple[int, ...], *args: Any) -> Any:
+def _part_by_part(name: str, data: tuple[int, ...], *args: object) -> Tensor:
     """For an operator that is linear in the arguments at `data`, taken together. The others must be real."""
     if any(is_complex(arg) for i, arg in enumerate(args) if i not in data):
         return NotImplemented
@@ -73,7 +74,7 @@ for _data, _names in {
     _register(_names, _part_by_part, _data)
 
 
-def multilinear(function: Callable[..., Tensor], *operands: Any) -> Tensor:
+def multilinear(function: Callable[..., Tensor], *operands: Tensor | complex) -> Tensor:
     """A function that is linear in each operand, multiplied out over the parts of those that are complex."""
     choices = [enumerate(parts(x) if is_complex(x) else [x]) for x in operands]
     sums: dict[int, Tensor] = {}
@@ -85,24 +86,28 @@ def multilinear(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     return joined(sums[0], sums[1])
 
 
-def _product(name: str, a: Any, b: Any, *rest: Any) -> Tensor:
+def _product(name: str, a: Tensor | complex, b: Tensor | complex, *rest: object) -> Tensor:
     return multilinear(lambda *pair: _call(name, (*pair, *rest)), a, b)
 
 
-def _layer(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+def _layer(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, *rest: object) -> Tensor:
     product = _product(name, x, weight, None, *rest)
     return product if bias is None else product + bias.reshape(-1, *[1] * (weight.dim() - 2))
 
 
-def _accumulated(name: str, base: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
-    product = torch.outer(a, b) if name == "addr" else (a @ b).sum(0) if name == "addbmm" else a @ b
+def _accumulated(
+    multiply: Callable[[Tensor, Tensor], Tensor], base: Tensor, a: Tensor, b: Tensor, beta: complex, alpha: complex
+) -> Tensor:
+    product = multiply(a, b)
     return alpha * product if beta == 0 else alpha * product + beta * base
 
 
 _register("mul.Tensor mul.Scalar matmul mm bmm mv dot tensordot", _product)
 _register("linear conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding", _layer)
 _register("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", _layer)
-_register("addmm addmv addr addbmm baddbmm", _accumulated)
+complex_decomposition("addmm.default addmv.default baddbmm.default")(functools.partial(_accumulated, operator.matmul))
+complex_decomposition("addbmm.default")(functools.partial(_accumulated, lambda a, b: (a @ b).sum(0)))
+complex_decomposition("addr.default")(functools.partial(_accumulated, lambda a, b: torch.outer(a, b)))
 
 
 @complex_decomposition("einsum")
@@ -126,7 +131,7 @@ def pad(z: Tensor, sizes: Sequence[int], mode: str, value: float | None) -> Tens
 
 
 @complex_decomposition("_to_copy")
-def convert(x: Tensor, dtype: torch.dtype | None, layout: Any, device: Any) -> Tensor:
+def convert(x: Tensor, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None) -> Tensor:
     dtype = dtype or x.dtype
     if dtype.is_complex:
         return joined(*(part.to(device, dtype.to_real()) for part in parts(x)))
@@ -144,10 +149,12 @@ def of_real_numbers(x: Tensor) -> Tensor:
 
 
 @complex_decomposition("randn.default")
-def randn(sizes: Sequence[int], dtype: torch.dtype, layout: Any, device: Any) -> Tensor:
+def randn(sizes: Sequence[int], dtype: torch.dtype, layout: torch.layout | None, device: torch.device | None) -> Tensor:
     return torch.view_as_complex(torch.randn(*sizes, 2, dtype=dtype.to_real(), device=device) * math.sqrt(0.5))
 
 
 @complex_decomposition("randn_like.default")
-def randn_like(x: Tensor, dtype: torch.dtype | None, layout: Any, device: Any) -> Tensor:
+def randn_like(
+    x: Tensor, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return torch.randn(x.shape, dtype=dtype or x.dtype, device=device or x.device)

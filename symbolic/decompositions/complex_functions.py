@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -28,15 +28,17 @@ def angle(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
 
 
-def _as_tensor(x: Any, other: Any) -> Tensor:
+def _as_tensor(x: Tensor | complex, other: Tensor | complex) -> Tensor:
     dtype = torch.result_type(x, other)
-    return x.to(dtype) if isinstance(x, Tensor) else aten.scalar_tensor(x, dtype=dtype, device=other.device)
+    return (
+        x.to(dtype) if isinstance(x, Tensor) else aten.scalar_tensor(x, dtype=dtype, device=cast(Tensor, other).device)
+    )
 
 
 @complex_decomposition("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
-def divide(a: Any, b: Any) -> Tensor:
+def divide(a: Tensor | complex, b: Tensor | complex) -> Tensor:
     if not is_complex(b):
-        return joined(a.real / b, a.imag / b)
+        return joined(cast(Tensor, a.real / b), cast(Tensor, a.imag / b))
     a, b = _as_tensor(a, b), _as_tensor(b, a)
     # Scaled so that the divisor's square neither overflows nor vanishes.
     scale = torch.maximum(b.real.abs(), b.imag.abs())
@@ -45,9 +47,9 @@ def divide(a: Any, b: Any) -> Tensor:
 
 
 @complex_decomposition("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
-def power(base: Any, exponent: Any) -> Tensor:
-    if type(exponent) in (int, float) and exponent in (1, 2, 3):
-        return math.prod([base] * (int(exponent) - 1), start=base.clone())
+def power(base: Tensor | complex, exponent: Tensor | complex) -> Tensor:
+    if isinstance(base, Tensor) and type(exponent) in (int, float) and exponent in (1, 2, 3):
+        return math.prod([base] * (int(exponent.real) - 1), start=base.clone())
     base, exponent = _as_tensor(base, exponent), _as_tensor(exponent, base)
     return torch.where(
         exponent == 0, 1, torch.where((base == 0) & (exponent.real > 0), 0, (exponent * base.log()).exp())
@@ -85,16 +87,18 @@ def _expm1(z: Tensor) -> Tensor:
     return joined(x.expm1() * y.cos() - 2 * (y / 2).sin().square(), x.exp() * y.sin())
 
 
-def _equal(a: Any, b: Any) -> Tensor:
+def _equal(a: Tensor | complex, b: Tensor | complex) -> Tensor:
     (x, y), (u, v) = parts(a), parts(b)
     return (x == u) & (y == v)
 
 
-def _variance(z: Tensor, dims: Any, correction: Any, keepdim: bool) -> Tensor:
+def _variance(z: Tensor, dims: Sequence[int] | None, correction: float | None, keepdim: bool) -> Tensor:
     return torch.add(*(aten.var.correction(x, dims, correction=correction, keepdim=keepdim) for x in parts(z)))
 
 
-def _vector_norm(z: Tensor, order: Any, dims: Any, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
+def _vector_norm(
+    z: Tensor, order: float, dims: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None
+) -> Tensor:
     return torch.linalg.vector_norm(z.to(dtype).abs(), order, dims, keepdim)
 
 

@@ -5,7 +5,8 @@ Sums, products and adjoints carry over, and so does whatever they define uniquel
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, linalg
@@ -31,13 +32,13 @@ def _hermitian(a: Tensor, upper: bool) -> Tensor:
 
 
 @complex_decomposition("linalg_inv_ex")
-def inverse(a: Tensor) -> Any:
+def inverse(a: Tensor) -> Sequence[Tensor | None]:
     blocks, info = linalg.inv_ex(_blocks(a))
     return _numbers(blocks), (info + 1) // 2
 
 
 @complex_decomposition("linalg_solve_ex")
-def solve(a: Tensor, b: Tensor, left: bool) -> Any:
+def solve(a: Tensor, b: Tensor, left: bool) -> Sequence[Tensor | None]:
     vector = is_vector(a, b)
     factors, pivots, info = linalg.lu_factor_ex(_blocks(a))
     x = _numbers(linalg.lu_solve(factors, pivots, _blocks(b.unsqueeze(-1) if vector else b), left=left))
@@ -52,7 +53,7 @@ def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unit: bool) 
 
 
 @complex_decomposition("linalg_cholesky_ex")
-def cholesky(a: Tensor, upper: bool) -> Any:
+def cholesky(a: Tensor, upper: bool) -> Sequence[Tensor | None]:
     blocks, info = linalg.cholesky_ex(_blocks(_hermitian(a, upper)), upper=upper)
     return _numbers(blocks), (info + 1) // 2
 
@@ -73,7 +74,9 @@ def eigenvalues(a: Tensor, triangle: str) -> Tensor:
 
 
 @complex_decomposition("linalg_pinv.atol_rtol_float linalg_pinv.atol_rtol_tensor")
-def pseudo_inverse(a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> Tensor:
+def pseudo_inverse(
+    a: Tensor, absolute: Tensor | float | None, relative: Tensor | float | None, hermitian: bool
+) -> Tensor:
     if absolute is None and relative is None:  # the default grows with the size, which the blocks double
-        absolute, relative = 0.0, torch.finfo(a.dtype).eps * torch.sym_max(*a.shape[-2:])
+        absolute, relative = 0.0, torch.finfo(a.dtype).eps * cast(int, torch.sym_max(*a.shape[-2:]))
     return _numbers(real_pseudo_inverse(_blocks(_hermitian(a, False) if hermitian else a), absolute, relative, False))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,36 +14,67 @@ from symbolic.registry import decomposition
 
 
 @decomposition("eye.m")
-def eye(rows: int, columns: int, dtype: Any, layout: Any, device: Any) -> Tensor:
+def eye(
+    rows: int, columns: int, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return torch.arange(rows, device=device)[:, None] == torch.arange(columns, device=device)
 
 
 @decomposition("eye.default")
-def square_eye(size: int, dtype: Any, layout: Any, device: Any) -> Tensor:
+def square_eye(
+    size: int, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return eye(size, size, dtype, layout, device)
 
 
 @decomposition("empty_strided.default empty_permuted.default")
-def empty_strided(sizes: Sequence[int], strides: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
+def empty_strided(
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return torch.zeros(sizes, dtype=dtype, device=device)
 
 
 @decomposition("new_empty_strided.default")
-def new_empty_strided(x: Tensor, sizes: Sequence[int], strides: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def new_empty_strided(
+    x: Tensor,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return x.new_zeros(sizes, dtype=dtype, device=device)
 
 
 @decomposition("range.step")
-def inclusive_range(start: Any, end: Any, step: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def inclusive_range(
+    start: float,
+    end: float,
+    step: float,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return start + step * torch.arange(math.floor((end - start) / step) + 1, dtype=torch.float64, device=device)
 
 
-def _ramp(start: Any, end: Any, steps: int, dtype: Any, device: Any, wide_step: bool) -> Tensor:
+def _ramp(
+    start: Tensor | float,
+    end: Tensor | float,
+    steps: int,
+    dtype: torch.dtype | None,
+    device: torch.device | None,
+    wide_step: bool,
+) -> Tensor:
     """In float64, but rounded where PyTorch rounds, since the last bit decides what a later floor gives."""
     dtype = dtype or torch.get_default_dtype()
     working = dtype if dtype.is_floating_point else torch.float64
     start, end = (torch.as_tensor(x, dtype=torch.float64, device=device).to(dtype).to(working) for x in (start, end))
-    step = ((end - start).double() if wide_step else end - start) / torch.sym_max(steps - 1, 1)
+    step = ((end - start).double() if wide_step else end - start) / cast(int, torch.sym_max(steps - 1, 1))
     count = torch.arange(steps, device=start.device)
     is_early = count < torch.sym_max(steps // 2, 1)  # each half counts from its own end, so that both are exact
     origin, strides = torch.where(is_early, start, end).double(), torch.where(is_early, count, count - (steps - 1))
@@ -57,12 +88,27 @@ _END_KINDS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 
 
 @decomposition(*(f"linspace.{kind}" for kind in _END_KINDS))
-def linspace(start: Any, end: Any, steps: int, dtype: Any, layout: Any, device: Any) -> Tensor:
+def linspace(
+    start: Tensor | float,
+    end: Tensor | float,
+    steps: int,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return _ramp(start, end, steps, dtype, device, wide_step=False)
 
 
 @decomposition(*(f"logspace.{kind}" for kind in _END_KINDS))
-def logspace(start: Any, end: Any, steps: int, base: float, dtype: Any, layout: Any, device: Any) -> Tensor:
+def logspace(
+    start: Tensor | float,
+    end: Tensor | float,
+    steps: int,
+    base: float,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return base ** _ramp(start, end, steps, dtype, device, wide_step=True)
 
 
@@ -87,7 +133,7 @@ _WINDOWS: dict[str, Callable[..., Tensor]] = {
 def _window(taper: Callable[..., Tensor], length: int, *arguments: Any) -> Tensor:
     *options, _dtype, _layout, device, _pin_memory = arguments
     periodic, *parameters = options or [True]
-    span: Any = torch.sym_max(length if periodic else length - 1, 1)
+    span = cast(int, torch.sym_max(length if periodic else length - 1, 1))
     position: Tensor = torch.arange(length, dtype=torch.float64, device=device) * 2 / span - 1
     return torch.where(position.new_full((), length) == 1, 1, taper(position, *parameters))
 
@@ -96,22 +142,36 @@ for _name, _taper in _WINDOWS.items():
     decomposition(f"{_name}_window")(functools.partial(_window, _taper))
 
 
-def _lower_count(rows: int, columns: int, offset: int) -> Any:
-    def up_to(width: int) -> Any:
+def _lower_count(rows: int, columns: int, offset: int) -> int:
+    def up_to(width: int) -> int:
         """The elements in rows of 1, 2, ... `width` elements, none longer than the matrix is wide."""
         short = torch.sym_min(torch.sym_max(width, 0), columns)
-        return short * (short + 1) // 2 + torch.sym_max(width - columns, 0) * columns
+        return cast(int, short * (short + 1) // 2 + torch.sym_max(width - columns, 0) * columns)
 
-    return torch.sym_max(up_to(rows + offset) - up_to(offset), 0)
+    return cast(int, torch.sym_max(up_to(rows + offset) - up_to(offset), 0))
 
 
 @decomposition("tril_indices.default")
-def tril_indices(rows: int, columns: int, offset: int, dtype: Any, layout: Any, device: Any) -> Tensor:
+def tril_indices(
+    rows: int,
+    columns: int,
+    offset: int,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     below = torch.arange(rows, device=device)[:, None] + offset >= torch.arange(columns, device=device)
     return below.nonzero().narrow(0, 0, _lower_count(rows, columns, offset)).t()
 
 
 @decomposition("triu_indices.default")
-def triu_indices(rows: int, columns: int, offset: int, dtype: Any, layout: Any, device: Any) -> Tensor:
+def triu_indices(
+    rows: int,
+    columns: int,
+    offset: int,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     above = torch.arange(rows, device=device)[:, None] + offset <= torch.arange(columns, device=device)
     return above.nonzero().narrow(0, 0, torch.sym_max(rows * columns - _lower_count(rows, columns, offset - 1), 0)).t()

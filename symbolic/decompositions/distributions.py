@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -32,13 +32,19 @@ def normal_like(x: Tensor, mean: float, std: float) -> Tensor:
 
 
 @decomposition("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor")
-def normal(mean: Any, std: Any) -> Tensor:
-    return mean + std * _normal(mean + std)
+def normal(mean: Tensor | float, std: Tensor | float) -> Tensor:
+    return mean + std * _normal(cast(Tensor, mean + std))
 
 
 @decomposition("normal.float_float")
 def normal_of_size(
-    mean: float, std: float, sizes: Sequence[int], _: Any, dtype: Any, layout: Any, device: Any
+    mean: float,
+    std: float,
+    sizes: Sequence[int],
+    _: torch.Generator | None,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
 ) -> Tensor:
     return mean + std * torch.randn(sizes, dtype=dtype, device=device)
 
@@ -70,17 +76,17 @@ def bernoulli(chances: Tensor) -> Tensor:
 
 
 @decomposition("bernoulli.p bernoulli.Tensor")
-def bernoulli_like(x: Tensor, chances: Any) -> Tensor:
+def bernoulli_like(x: Tensor, chances: Tensor | float) -> Tensor:
     return _uniform(x) < chances
 
 
 @decomposition("random.from randint_like.low_dtype randint_like.low_generator_dtype")
-def integers_like(x: Tensor, low: int, high: Any) -> Tensor:
+def integers_like(x: Tensor, low: int, high: Tensor | int) -> Tensor:
     return NotImplemented if high is None else low + (_uniform(x, torch.float64) * (high - low)).long()
 
 
 @decomposition("random.to randint_like.default randint_like.Tensor randint_like.generator")
-def naturals_like(x: Tensor, high: Any) -> Tensor:
+def naturals_like(x: Tensor, high: Tensor | int) -> Tensor:
     return integers_like(x, 0, high)
 
 

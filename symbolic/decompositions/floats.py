@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from shape_inference.registry import Function
 from symbolic.registry import decomposition
 
 
-def as_tensor(x: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+def as_tensor(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
     return x.to(dtype) if isinstance(x, Tensor) else torch.ops.aten.scalar_tensor(x, dtype=dtype, device=device)
 
 
@@ -23,7 +24,8 @@ def formula(names: str, least: torch.dtype = torch.float32) -> Callable[[Functio
     """
 
     def register(function: Function) -> Function:
-        is_operand = [kind.startswith("Tensor") for name, kind in function.__annotations__.items() if name != "return"]
+        hints = typing.get_type_hints(function, include_extras=True)
+        is_operand = [hint in (Tensor, Tensor | None) for name, hint in hints.items() if name != "return"]
 
         @decomposition(names)
         def promoted(*args: Any) -> Any:

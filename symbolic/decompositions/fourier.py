@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,8 +65,28 @@ def _signal(z: Tensor, length: int, inverse: bool) -> Tensor:
     return _spectrum(z * counts, length, inverse, onesided=False).real
 
 
-def _transform(kind: str, x: Tensor, sizes: Sequence[int] | None, dims: Sequence[int] | None, norm: Any) -> Tensor:
-    inverse, from_half, to_half = kind.startswith("i"), kind in ("irfft", "hfft"), kind in ("rfft", "ihfft")
+class _Kind(NamedTuple):
+    """One of the six transforms. A real signal has a spectrum of which half is kept."""
+
+    inverse: bool
+    from_half: bool = False
+    to_half: bool = False
+
+
+_KINDS = {
+    "fft": _Kind(inverse=False),
+    "ifft": _Kind(inverse=True),
+    "rfft": _Kind(inverse=False, to_half=True),
+    "irfft": _Kind(inverse=True, from_half=True),
+    "hfft": _Kind(inverse=False, from_half=True),
+    "ihfft": _Kind(inverse=True, to_half=True),
+}
+
+
+def _transform(
+    kind: _Kind, x: Tensor, sizes: Sequence[int] | None, dims: Sequence[int] | None, norm: str | None
+) -> Tensor:
+    inverse, from_half, to_half = kind
     x = x if x.is_complex() or x.is_floating_point() else x.to(torch.get_default_dtype())
     dims = range(-(x.dim() if sizes is None else len(sizes)), 0) if dims is None else dims
     lengths = [x.shape[dim] for dim in dims]
@@ -86,13 +106,13 @@ def _transform(kind: str, x: Tensor, sizes: Sequence[int] | None, dims: Sequence
     return x / math.prod(lengths) if inverse != (norm == "forward") else x.clone()
 
 
-def _transform_one(kind: str, x: Tensor, length: int | None, dim: int, norm: str | None) -> Tensor:
+def _transform_one(kind: _Kind, x: Tensor, length: int | None, dim: int, norm: str | None) -> Tensor:
     return _transform(kind, x, None if length is None else [length], [dim], norm)
 
 
-for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    decomposition(f"fft_{_kind}")(functools.partial(_transform_one, _kind))
-    decomposition(f"fft_{_kind}2 fft_{_kind}n")(functools.partial(_transform, _kind))
+for _name, _kind in _KINDS.items():
+    decomposition(f"fft_{_name}")(functools.partial(_transform_one, _kind))
+    decomposition(f"fft_{_name}2 fft_{_name}n")(functools.partial(_transform, _kind))
 
 
 def _shift(sign: int, x: Tensor, dims: Sequence[int] | None) -> Tensor:
@@ -105,14 +125,18 @@ decomposition("fft_ifftshift")(functools.partial(_shift, -1))
 
 
 @decomposition("fft_fftfreq")
-def frequencies(length: int, spacing: float, dtype: Any, layout: Any, device: Any) -> Tensor:
+def frequencies(
+    length: int, spacing: float, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     steps = torch.arange(length, device=device)
     signed = torch.where(steps < (length + 1) // 2, steps, steps - length)
     return signed.to(dtype or torch.get_default_dtype()) / (length * spacing)
 
 
 @decomposition("fft_rfftfreq")
-def real_frequencies(length: int, spacing: float, dtype: Any, layout: Any, device: Any) -> Tensor:
+def real_frequencies(
+    length: int, spacing: float, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return torch.arange(length // 2 + 1, device=device).to(dtype or torch.get_default_dtype()) / (length * spacing)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -71,7 +71,7 @@ def _clamped(x: Tensor, indices: Indices) -> list[Tensor | None]:
 
 
 @decomposition("_unsafe_masked_index")
-def masked_index(x: Tensor, mask: Tensor, indices: Indices, fill: Any) -> Tensor:
+def masked_index(x: Tensor, mask: Tensor, indices: Indices, fill: float) -> Tensor:
     if any(type(size) is int and size == 0 for size in x.shape):
         x = x.new_full(
             [torch.sym_max(size, int(index is not None)) for size, index in itertools.zip_longest(x.shape, indices)],
@@ -135,13 +135,13 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 @decomposition("index_add.default")
-def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> Tensor:
     scaled = source if type(alpha) is int and alpha == 1 else (source * alpha).to(x.dtype)
     return _put_along(x, dim, index, scaled, accumulate=True)
 
 
 @decomposition("index_fill.int_Scalar index_fill.int_Tensor")
-def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
     return _put_along(x, dim, index, value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value))
 
 
@@ -174,11 +174,19 @@ _SEGMENT_REDUCTIONS = {
 
 @decomposition("segment_reduce.default")
 def segment_reduce(
-    x: Tensor, reduce: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, initial: Any
+    x: Tensor,
+    reduce: str,
+    lengths: Tensor | None,
+    indices: Tensor | None,
+    offsets: Tensor | None,
+    axis: int,
+    unsafe: bool,
+    initial: float | None,
 ) -> Tensor:
     """Rows before the first segment and after the last go to two more segments, which are cut off."""
     axis %= len(x.shape)
     if offsets is None:
+        assert lengths is not None
         offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
     count, spread = offsets.shape[-1] - 1, (..., *[None] * (x.dim() - 1 - axis))
     rows = torch.arange(x.shape[axis], device=x.device).expand(x.shape[: axis + 1])
@@ -202,9 +210,9 @@ def repeat_by_counts(x: Tensor, repeats: Tensor, dim: int | None, output_size: i
 
 
 @decomposition("one_hot")
-def one_hot(x: Tensor, classes: Any) -> Tensor:
+def one_hot(x: Tensor, classes: int) -> Tensor:
     if type(classes) is int and classes == -1:
-        classes = x.max().item() + 1
+        classes = cast(int, x.max().item()) + 1
     return (x.unsqueeze(-1) == torch.arange(classes, device=x.device)).long()
 
 

@@ -30,7 +30,14 @@ def _follow(mean: Tensor | None, variance: Tensor | None, samples: Tensor, momen
 
 @decomposition("batch_norm")
 def batch_norm(
-    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Tensor:
     if x.dim() < 2:  # PyTorch lets an empty vector through
         return x.clone()
@@ -45,7 +52,14 @@ def batch_norm(
 
 @decomposition("instance_norm")
 def instance_norm(
-    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, own_statistics: bool, momentum: float, eps: float
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    own_statistics: bool,
+    momentum: float,
+    eps: float,
 ) -> Tensor:
     if not own_statistics:
         return torch.batch_norm(x, weight, bias, mean, variance, False, momentum, eps, False)

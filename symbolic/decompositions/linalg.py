@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, linalg
@@ -37,13 +36,13 @@ def check_errors(info: Tensor, name: str) -> None:
 
 
 @decomposition("linalg_lu")
-def lu(a: Tensor, pivot: bool) -> Any:
+def lu(a: Tensor, pivot: bool) -> Sequence[Tensor | None]:
     factors, pivots, _ = linalg.lu_factor_ex(a, pivot=pivot)
     return torch.lu_unpack(factors, pivots, unpack_pivots=pivot)
 
 
 @decomposition("_lu_with_info")
-def lu_with_info(a: Tensor, pivot: bool) -> Any:
+def lu_with_info(a: Tensor, pivot: bool) -> Sequence[Tensor | None]:
     return tuple(linalg.lu_factor_ex(a, pivot=pivot))
 
 
@@ -60,7 +59,7 @@ def lu_solve(factors: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bo
 
 
 @decomposition("_linalg_solve_ex")
-def solve(a: Tensor, b: Tensor, left: bool) -> Any:
+def solve(a: Tensor, b: Tensor, left: bool) -> Sequence[Tensor | None]:
     factors, pivots, info = linalg.lu_factor_ex(a)
     if is_vector(a, b):
         return lu_solve(factors, pivots, b.unsqueeze(-1), left, False).squeeze(-1), factors, pivots, info
@@ -68,13 +67,13 @@ def solve(a: Tensor, b: Tensor, left: bool) -> Any:
 
 
 @decomposition("linalg_inv_ex")
-def inverse(a: Tensor) -> Any:
+def inverse(a: Tensor) -> Sequence[Tensor | None]:
     factors, pivots, info = linalg.lu_factor_ex(a)
     return lu_solve(factors, pivots, identity_like(a), True, False), info
 
 
 @decomposition("triangular_solve")
-def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool) -> Any:
+def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool) -> Sequence[Tensor | None]:
     x = linalg.solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unit)
     return x, a.expand(*x.shape[:-2], *a.shape[-2:])
 
@@ -104,13 +103,13 @@ def _determinant_terms(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @decomposition("_linalg_det")
-def determinant(a: Tensor) -> Any:
+def determinant(a: Tensor) -> Sequence[Tensor | None]:
     terms, *factorisation = _determinant_terms(a)
     return terms.prod(-1), *factorisation
 
 
 @decomposition("_linalg_slogdet")
-def signed_log_determinant(a: Tensor) -> Any:
+def signed_log_determinant(a: Tensor) -> Sequence[Tensor | None]:
     terms, *factorisation = _determinant_terms(a)
     return terms.sgn().prod(-1), terms.abs().log().sum(-1), *factorisation
 
@@ -128,7 +127,7 @@ def householder_product(factors: Tensor, scales: Tensor) -> Tensor:
 
 
 @decomposition("linalg_qr")
-def qr(a: Tensor, mode: str) -> Any:
+def qr(a: Tensor, mode: str) -> Sequence[Tensor | None]:
     factors, scales = torch.geqrf(a)
     kept = a.shape[-2] if mode == "complete" else scales.shape[-1]
     q = a.new_empty(0) if mode == "r" else torch.ormqr(factors, scales, identity_like(a, kept))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch.nn import functional
 from symbolic.decompositions.floats import formula
 from symbolic.registry import decomposition
 
-Labels = Tensor
+Labels = Annotated[Tensor, "class indices"]
 """An operand that `formula` leaves in its own dtype."""
 NONE, MEAN, SUM = range(3)
 
@@ -116,7 +116,7 @@ def _classes(x: Tensor) -> Tensor:
 
 @formula("multi_margin_loss")
 def multi_margin_loss(
-    x: Tensor, labels: Labels, power: Any, margin: Any, weight: Tensor | None, reduction: int
+    x: Tensor, labels: Labels, power: float, margin: float, weight: Tensor | None, reduction: int
 ) -> Tensor:
     rows, column = torch.atleast_2d(x), labels.reshape(-1, 1)
     hinges = (margin - rows.gather(1, column) + rows).clamp(min=0) ** power

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,17 +44,21 @@ def split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
 
 
 @decomposition("arange.default")
-def arange_to(end: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def arange_to(
+    end: float, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return aten.arange.start_step(0, end, 1, dtype=dtype, device=device)
 
 
 @decomposition("arange.start")
-def arange_between(start: Any, end: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def arange_between(
+    start: float, end: float, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     return aten.arange.start_step(start, end, 1, dtype=dtype, device=device)
 
 
 @decomposition("fill.Scalar fill.Tensor")
-def fill(x: Tensor, value: Any) -> Tensor:
+def fill(x: Tensor, value: Tensor | float) -> Tensor:
     return aten.copy.default(
         x, value if isinstance(value, Tensor) else aten.scalar_tensor.default(value, dtype=x.dtype, device=x.device)
     )
@@ -67,40 +70,56 @@ def zero(x: Tensor) -> Tensor:
 
 
 @decomposition("new_full")
-def new_full(x: Tensor, sizes: Sequence[int], value: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def new_full(
+    x: Tensor,
+    sizes: Sequence[int],
+    value: float,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+) -> Tensor:
     return aten.full.default(sizes, value, dtype=dtype or x.dtype, device=device or x.device)
 
 
 @decomposition("full_like.default")
-def full_like(x: Tensor, value: Any, dtype: Any, layout: Any, device: Any) -> Tensor:
+def full_like(
+    x: Tensor, value: float, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+) -> Tensor:
     if type(x.dim()) is int:
         return new_full(x, x.shape, value, dtype, layout, device)
     return new_full(x, (), value, dtype, layout, device).expand_as(x).clone()
 
 
 def _filled_with(value: int) -> tuple[Callable[..., Tensor], ...]:
-    def fresh(sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
+    def fresh(
+        sizes: Sequence[int], dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None
+    ) -> Tensor:
         return aten.full.default(sizes, value, dtype=dtype or torch.get_default_dtype(), device=device)
 
-    def new(x: Tensor, sizes: Sequence[int], dtype: Any, layout: Any, device: Any) -> Tensor:
+    def new(
+        x: Tensor,
+        sizes: Sequence[int],
+        dtype: torch.dtype | None,
+        layout: torch.layout | None,
+        device: torch.device | None,
+    ) -> Tensor:
         return new_full(x, sizes, value, dtype, layout, device)
 
-    def like(x: Tensor, dtype: Any, layout: Any, device: Any) -> Tensor:
+    def like(x: Tensor, dtype: torch.dtype | None, layout: torch.layout | None, device: torch.device | None) -> Tensor:
         return full_like(x, value, dtype, layout, device)
 
     return fresh, new, like
 
 
-for _value, _names in (
-    (
-        0,
-        (
-            "zeros.default empty.memory_format",
-            "new_zeros.default new_empty.default",
-            "zeros_like.default empty_like.default",
-        ),
-    ),
-    (1, ("ones.default", "new_ones.default", "ones_like.default")),
-):
-    for _name, _function in zip(_names, _filled_with(_value)):
-        decomposition(_name)(_function)
+def _register_filled(value: int, *names: str) -> None:
+    for name, function in zip(names, _filled_with(value), strict=True):
+        decomposition(name)(function)
+
+
+_register_filled(
+    0,
+    "zeros.default empty.memory_format",
+    "new_zeros.default new_empty.default",
+    "zeros_like.default empty_like.default",
+)
+_register_filled(1, "ones.default", "new_ones.default", "ones_like.default")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,13 +22,13 @@ def _in_common_dtype(*tensors: Tensor) -> list[Tensor]:
 
 
 @decomposition("addcmul")
-def addcmul(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
+def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float) -> Tensor:
     x, a, b = _in_common_dtype(x, a, b)
     return x + (a if type(value) is int and value == 1 else value * a) * b
 
 
 @formula("addcdiv")
-def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float) -> Tensor:
     return x + value * a / b
 
 
@@ -164,12 +163,12 @@ def isclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> 
 
 
 @decomposition("allclose")
-def allclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> Any:
+def allclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> torch.types.Number:
     return isclose(a, b, rtol, atol, equal_nan).all().item()
 
 
 @decomposition("equal")
-def equal(a: Tensor, b: Tensor) -> Any:
+def equal(a: Tensor, b: Tensor) -> torch.types.Number:
     return a.shape == b.shape and (a == b).all().item()
 
 
@@ -222,17 +221,17 @@ def nextafter(x: Tensor, towards: Tensor) -> Tensor:
 
 
 @decomposition("threshold")
-def threshold(x: Tensor, limit: Any, value: Any) -> Tensor:
+def threshold(x: Tensor, limit: float, value: float) -> Tensor:
     return x.masked_fill(x <= as_tensor(limit, working_dtype(x.dtype), x.device), value)
 
 
 @decomposition("hardshrink")
-def hardshrink(x: Tensor, limit: Any) -> Tensor:
+def hardshrink(x: Tensor, limit: float) -> Tensor:
     return x.masked_fill(x.abs() <= limit, 0)
 
 
 @formula("softshrink")
-def softshrink(x: Tensor, limit: Any) -> Tensor:
+def softshrink(x: Tensor, limit: float) -> Tensor:
     return x - x.clamp(-limit, limit)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,12 +34,12 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 
 
 @decomposition("addbmm")
-def addbmm(added: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+def addbmm(added: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     return torch.addmm(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
 @decomposition("addr")
-def addr(added: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+def addr(added: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     product = outer(alpha * a, b)
     return product if beta == 0 else beta * added + product
 

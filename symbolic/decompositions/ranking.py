@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,10 +22,10 @@ def stable_argsort(x: Tensor, stable: bool, dim: int, descending: bool) -> Tenso
     return x.sort(stable=stable, dim=dim, descending=descending).indices
 
 
-def _median_of_all(median: Callable[..., Any], x: Tensor) -> Tensor:
+def _median_of_all(median: Callable[..., tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
     """That of nothing is NaN."""
     padded = torch.cat([x.flatten(), x.new_full((1,), math.nan, dtype=torch.float32).to(x.dtype)])
-    return median(padded[: torch.sym_max(x.numel(), 1)], 0).values
+    return median(padded[: torch.sym_max(x.numel(), 1)], 0)[0]
 
 
 decomposition("median.default")(functools.partial(_median_of_all, torch.median))
@@ -42,7 +41,9 @@ def _place_dtype() -> torch.dtype:
     return torch.float64 if probe.item() == 5 else torch.float32
 
 
-def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool) -> Tensor:
+def _quantile(
+    x: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool
+) -> Tensor:
     q, rank = q if isinstance(q, Tensor) else x.new_full((), q), len(x.shape)
     reduced = range(rank) if dim is None or not rank else [dim % rank]
     sizes = [1 if axis in reduced else size for axis, size in enumerate(x.shape) if keepdim or axis not in reduced]

@@ -17,13 +17,15 @@ _FEW = 32
 """Comparing every element with up to this many others is cheaper than a search."""
 
 
-def _promoted(a: Any, b: Any) -> list[Tensor]:
-    dtype, device = torch.result_type(a, b), (a if isinstance(a, Tensor) else b).device
+def _promoted(a: Tensor | float, b: Tensor | float) -> list[Tensor]:
+    dtype, device = torch.result_type(a, b), next(x.device for x in (a, b) if isinstance(x, Tensor))
     return [x.to(dtype) if isinstance(x, Tensor) else torch.full((), x, dtype=dtype, device=device) for x in (a, b)]
 
 
 @decomposition("searchsorted.Tensor searchsorted.Scalar")
-def searchsorted(sequence: Tensor, x: Any, out_int32: bool, right: bool, side: str | None, sorter: Any) -> Tensor:
+def searchsorted(
+    sequence: Tensor, x: Tensor | float, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
+) -> Tensor:
     if side is None and sorter is None and isinstance(x, Tensor) and x.dtype == sequence.dtype:
         return NotImplemented
     ordered = sequence if sorter is None else sequence.gather(-1, sorter)
@@ -31,12 +33,12 @@ def searchsorted(sequence: Tensor, x: Any, out_int32: bool, right: bool, side: s
 
 
 @decomposition("bucketize.Tensor bucketize.Scalar")
-def bucketize(x: Any, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
+def bucketize(x: Tensor | float, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
     return torch.searchsorted(boundaries, x, right=right)
 
 
 @decomposition("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
-def isin(x: Any, wanted: Any, assume_unique: bool, invert: bool) -> Tensor:
+def isin(x: Tensor | float, wanted: Tensor | float, assume_unique: bool, invert: bool) -> Tensor:
     x, wanted = _promoted(x, wanted)
     wanted = wanted.flatten()
     if any(type(count) is int and count <= _FEW for count in (wanted.numel(), x.numel())):
@@ -55,12 +57,12 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: int) -> Tensor:
     return weights.new_zeros(torch.sym_max(length, 0)).scatter_add(0, x, weights)
 
 
-def _tally(bins: Tensor, inside: Tensor, weight: Tensor, count: Any) -> Tensor:
+def _tally(bins: Tensor, inside: Tensor, weight: Tensor, count: int) -> Tensor:
     """What falls outside goes to one more bin, which is cut off."""
     return weight.new_zeros(count + 1).scatter_add(0, torch.where(inside, bins, count), weight)[:count]
 
 
-def _extent(x: Tensor, given: Sequence[Any] | None, margin: float) -> tuple[Tensor, Tensor]:
+def _extent(x: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
     """The given range or else the data's, widened by `margin` if it is a point. That of no data is 0 to 1."""
     if given is None:
         padded = torch.cat([x, x.new_tensor([0, 1])])[: x.shape[0] + 2 - 2 * torch.sym_min(x.shape[0], 1)]
@@ -80,7 +82,7 @@ def rounded_to(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @decomposition("histc.default")
-def histc(x: Tensor, count: int, first: Any, last: Any) -> Tensor:
+def histc(x: Tensor, count: int, first: float, last: float) -> Tensor:
     x = x.flatten()
     low, high = _extent(x, None if first == last else (first, last), 1)
     rounded = functools.partial(rounded_to, dtype=x.dtype)
@@ -91,7 +93,7 @@ def histc(x: Tensor, count: int, first: Any, last: Any) -> Tensor:
 
 @decomposition("histogramdd.TensorList_bins")
 def histogram_by_edges(
-    x: Tensor, edges: Sequence[Tensor], extent: Any, weight: Tensor | None, density: bool
+    x: Tensor, edges: Sequence[Tensor], extent: Sequence[float] | None, weight: Tensor | None, density: bool
 ) -> tuple[Tensor, list[Tensor]]:
     columns = x.reshape(math.prod(x.shape[:-1]), len(edges)).unbind(1)
     bins, inside = torch.zeros_like(columns[0], dtype=torch.int64), torch.ones_like(columns[0], dtype=torch.bool)
@@ -108,9 +110,9 @@ def histogram_by_edges(
 
 @decomposition("histogramdd.default histogramdd.int_bins")
 def histogram_by_counts(
-    x: Tensor, counts: Any, extent: Sequence[float] | None, weight: Tensor | None, density: bool
+    x: Tensor, counts: int | Sequence[int], extent: Sequence[float] | None, weight: Tensor | None, density: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    counts = counts if isinstance(counts, list) else [counts] * int(x.shape[-1])
+    counts = counts if isinstance(counts, Sequence) else [counts] * int(x.shape[-1])
     edges = [
         torch.linspace(
             *_extent(x[..., i].flatten(), extent and extent[2 * i : 2 * i + 2], 0.5),
@@ -129,6 +131,8 @@ def histogram_of_edges(x: Tensor, edges: Tensor, weight: Tensor | None, density:
 
 
 @decomposition("histogram.bin_ct")
-def histogram(x: Tensor, count: int, extent: Any, weight: Tensor | None, density: bool) -> tuple[Tensor, Tensor]:
+def histogram(
+    x: Tensor, count: int, extent: Sequence[float] | None, weight: Tensor | None, density: bool
+) -> tuple[Tensor, Tensor]:
     counts, (edges,) = histogram_by_counts(x.flatten()[:, None], count, extent, weight, density)
     return counts, edges

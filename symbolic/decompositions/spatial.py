@@ -23,11 +23,11 @@ def convolution(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
     transposed: bool,
-    extra: Any,
+    extra: Sequence[int],
     groups: int,
 ) -> Tensor:
     spatial = int(weight.dim()) - 2

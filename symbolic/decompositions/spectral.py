@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, linalg
@@ -25,7 +24,7 @@ def eigenvalues(a: Tensor, triangle: str) -> Tensor:
     return aten._linalg_eigh(a, triangle, compute_v=False)[0]
 
 
-def _significant(a: Tensor, values: Tensor, absolute: Any, relative: Any) -> Tensor:
+def _significant(a: Tensor, values: Tensor, absolute: Tensor | float | None, relative: Tensor | float | None) -> Tensor:
     """Which singular values or eigenvalues of `a` count. A tolerance is None, a number, or one for each matrix."""
     sizes = values.abs().double()
     absolute, relative = (
@@ -47,17 +46,19 @@ def _extreme(magnitudes: Tensor, dim: int, largest: bool) -> Tensor:
 
 
 @decomposition("linalg_matrix_rank.atol_rtol_float linalg_matrix_rank.atol_rtol_tensor")
-def matrix_rank(a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> Tensor:
+def matrix_rank(a: Tensor, absolute: Tensor | float | None, relative: Tensor | float | None, hermitian: bool) -> Tensor:
     return _significant(a, linalg.eigvalsh(a) if hermitian else linalg.svdvals(a), absolute, relative).sum(-1)
 
 
 @decomposition("linalg_matrix_rank.default linalg_matrix_rank.tol_tensor")
-def matrix_rank_above(a: Tensor, tolerance: Any, hermitian: bool) -> Tensor:
+def matrix_rank_above(a: Tensor, tolerance: Tensor | float, hermitian: bool) -> Tensor:
     return matrix_rank(a, tolerance, 0.0, hermitian)
 
 
 @decomposition("linalg_pinv.atol_rtol_float linalg_pinv.atol_rtol_tensor")
-def pseudo_inverse(a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> Tensor:
+def pseudo_inverse(
+    a: Tensor, absolute: Tensor | float | None, relative: Tensor | float | None, hermitian: bool
+) -> Tensor:
     if hermitian:
         values, u = aten._linalg_eigh(a)
         vh = u.mH
@@ -67,7 +68,7 @@ def pseudo_inverse(a: Tensor, absolute: Any, relative: Any, hermitian: bool) -> 
 
 
 @decomposition("linalg_lstsq")
-def least_squares(a: Tensor, b: Tensor, relative: float | None, driver: str | None) -> Any:
+def least_squares(a: Tensor, b: Tensor, relative: float | None, driver: str | None) -> Sequence[Tensor | None]:
     driver = (driver or ("gelsy" if a.is_cpu else "gels")).lower()
     relative = 0.0 if driver == "gels" else torch.finfo(a.dtype).eps if relative and relative < 0 else relative
     vector = is_vector(a, b)
@@ -87,7 +88,7 @@ def least_squares(a: Tensor, b: Tensor, relative: float | None, driver: str | No
 
 
 @decomposition("linalg_polar")
-def polar(a: Tensor) -> Any:
+def polar(a: Tensor) -> Sequence[Tensor | None]:
     u, values, vh = aten._linalg_svd(a)
     return u @ vh, vh.mH * values.unsqueeze(-2) @ vh
 
@@ -99,12 +100,15 @@ def square_root(a: Tensor) -> Tensor:
 
 
 @decomposition("linalg_matrix_norm")
-def matrix_norm(a: Tensor, order: Any, dims: Sequence[int], keepdim: bool, dtype: torch.dtype | None) -> Tensor:
+def matrix_norm(a: Tensor, order: float | str, dims: Sequence[int], keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     if order == "fro":
         return linalg.vector_norm(a, 2, dims, keepdim, dtype=dtype)
     a = a.to(dtype).movedim(list(dims), [-2, -1])
-    terms = linalg.svdvals(a) if order in ("nuc", 2, -2) else a.abs().sum(-1 if math.isinf(order) else -2)
-    norm = terms.sum(-1) if order == "nuc" else _extreme(terms, -1, largest=order > 0).squeeze(-1)
+    if isinstance(order, str):  # the nuclear norm
+        norm = linalg.svdvals(a).sum(-1)
+    else:
+        terms = linalg.svdvals(a) if order in (2, -2) else a.abs().sum(-1 if math.isinf(order) else -2)
+        norm = _extreme(terms, -1, largest=order > 0).squeeze(-1)
     return norm[..., None, None].movedim([-2, -1], list(dims)) if keepdim else norm
 
 
@@ -114,7 +118,7 @@ def nuclear_norm(a: Tensor, keepdim: bool) -> Tensor:
 
 
 @decomposition("linalg_cond")
-def condition_number(a: Tensor, order: Any) -> Tensor:
+def condition_number(a: Tensor, order: float | str) -> Tensor:
     if order in (None, 2, -2):
         values = linalg.svdvals(a)
         largest, smallest = values[..., :1].sum(-1), values[..., -1:].sum(-1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,17 +18,17 @@ _MOST_ROWS_BY_DIFFERENCE = 25
 
 
 @formula("std.correction")
-def std(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> Tensor:
+def std(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
     return aten.var.correction(x, dims, correction=correction, keepdim=keepdim).sqrt()
 
 
 @formula("var_mean.correction")
-def var_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+def var_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     return aten.var.correction(x, dims, correction=correction, keepdim=keepdim), x.mean(listed(dims), keepdim)
 
 
 @formula("std_mean.correction")
-def std_mean(x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+def std_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     return std(x, dims, correction, keepdim), x.mean(listed(dims), keepdim)
 
 
@@ -66,23 +65,23 @@ def aminmax(x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
 
 
 @decomposition("norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype")
-def norm(x: Tensor, order: Any, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+def norm(x: Tensor, order: float, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     return vector_norm(x, 2 if order is None else order, listed(dims), keepdim, dtype=dtype)
 
 
 @decomposition("norm.ScalarOpt_dtype")
-def norm_as(x: Tensor, order: Any, dtype: torch.dtype) -> Tensor:
+def norm_as(x: Tensor, order: float, dtype: torch.dtype) -> Tensor:
     return norm(x, order, dtype=dtype)
 
 
 @formula("renorm")
-def renorm(x: Tensor, order: Any, dim: int, limit: Any) -> Tensor:
+def renorm(x: Tensor, order: float, dim: int, limit: float) -> Tensor:
     norms = vector_norm(x, order, [axis for axis in range(x.dim()) if axis != dim % x.dim()], keepdim=True)
     return x * torch.where(norms > limit, limit / (norms + 1e-7), 1)
 
 
 @decomposition("dist")
-def dist(a: Tensor, b: Tensor, order: Any) -> Tensor:
+def dist(a: Tensor, b: Tensor, order: float) -> Tensor:
     return vector_norm(a - b, order)
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from shape_inference import algebra
-from symbolic.builder import INT64_MAX, Builder
+from symbolic.builder import INT64_MAX, Builder, Input
 from symbolic.kernels import widened
 from symbolic.ops.elementary import logaddexp
 from symbolic.scalar_axes import along_axes
@@ -20,7 +19,7 @@ Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 def scan(g: Builder, combine: Combine, values: Sequence[Value], dim: int) -> Sequence[Value]:
     """Running results of an associative `combine(earlier, later)`, in log2(n) rounds that each double their reach."""
 
-    def double(reach: Any, back: Any, current: Sequence[Value]) -> list[Value]:
+    def double(reach: Input, back: Input, current: Sequence[Value]) -> list[Value]:
         earlier = [g.Slice(x, [0], back, [dim]) for x in current]
         later = [g.Slice(x, reach, [INT64_MAX], [dim]) for x in current]
         done = [g.Slice(x, [0], reach, [dim]) for x in current]

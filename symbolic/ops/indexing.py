@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
@@ -68,7 +69,7 @@ def _merged(g: Builder, x: Value, first: int, coordinates: Value) -> tuple[Value
 
     They are looked up rather than computed, so that negative ones count back and those out of range fail.
     """
-    stop = first + coordinates.sizes[-1]
+    stop = first + cast(int, coordinates.sizes[-1])
     block = x.sizes[first:stop]
     positions = g.GatherND(g.reshape(g.Range(0, algebra.prod(block), 1), block), coordinates)
     return g.reshape(x, (*x.sizes[:first], algebra.prod(block), *x.sizes[stop:])), positions

@@ -136,17 +136,39 @@ def _even_windows(sizes: Sequence[Size], counts: Sequence[Size]) -> list[Window]
 
 def _register(count: int) -> None:
     @symbolic(f"max_pool{count}d")
-    def max_pool(g: Builder, x: Value, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Value:
+    def max_pool(
+        g: Builder,
+        x: Value,
+        kernel: Sequence[Size],
+        stride: Sequence[Size],
+        padding: Sequence[Size],
+        dilation: Sequence[Size],
+        ceil: bool,
+    ) -> Value:
         return _max(g, x, windows(count, kernel, stride, padding, dilation, ceil))
 
     @symbolic(f"max_pool{count}d_with_indices")
     def max_pool_with_indices(
-        g: Builder, x: Value, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+        g: Builder,
+        x: Value,
+        kernel: Sequence[Size],
+        stride: Sequence[Size],
+        padding: Sequence[Size],
+        dilation: Sequence[Size],
+        ceil: bool,
     ) -> tuple[Value, Value]:
         return _max_with_indices(g, x, windows(count, kernel, stride, padding, dilation, ceil))
 
     @symbolic(f"avg_pool{count}d")
-    def average_pool(g: Builder, x: Value, kernel: Any, stride: Any, padding: Any, ceil: bool, *divided: Any) -> Value:
+    def average_pool(
+        g: Builder,
+        x: Value,
+        kernel: Sequence[Size],
+        stride: Sequence[Size],
+        padding: Sequence[Size],
+        ceil: bool,
+        *divided: Any,
+    ) -> Value:
         return _average(g, x, windows(count, kernel, stride, padding, 1, ceil), *divided)
 
     @symbolic(f"adaptive_avg_pool{count}d _adaptive_avg_pool{count}d")

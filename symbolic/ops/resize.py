@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -46,7 +46,8 @@ class _Axis(NamedTuple):
 def _ratio(a: Size, b: Size) -> float | None:
     if isinstance(a, int) and isinstance(b, int):
         return a / b
-    return float(a // b) if isinstance(a // b, int) and a % b == 0 else None
+    quotient = a // b
+    return float(quotient) if isinstance(quotient, int) and a % b == 0 else None
 
 
 def _axes(x: Value, sizes: Sequence[Size] | None, scales: Sequence[Any]) -> list[_Axis]:
@@ -82,8 +83,9 @@ def _nearest(exact: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, *s
 
     def sources(axis: _Axis) -> Value:
         step = _step(g, axis, torch.float32)
-        for times in (1, 2) if axis.factor is not None and is_small is not False else ():
-            step = g.Where(algebra.all_of(is_small, algebra.eq(axis.new_size, times * axis.size)), 1 / times, step)
+        if axis.factor is not None and is_small is not False:
+            for times in (1, 2):
+                step = g.Where(algebra.all_of(is_small, algebra.eq(axis.new_size, times * axis.size)), 1 / times, step)
         samples = g.cast(g.Range(0, axis.new_size, 1), torch.float32)
         return g.Min(g.cast(g.Mul(g.Add(samples, 0.5) if exact else samples, step), torch.int64), axis.size - 1)
 
@@ -95,8 +97,10 @@ def _nearest(exact: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, *s
     return x
 
 
-def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, align: bool, *scales: Any) -> Value:
-    axes, kernel, smooth = _axes(x, sizes, scales), mode.split()[-1], mode.startswith("smooth")
+def _interpolate(
+    kernel: str, smooth: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, align: bool, *scales: Any
+) -> Value:
+    axes = _axes(x, sizes, scales)
     is_native = not smooth or (g.opset >= 18 and kernel != "lanczos" and not align)
     if is_native and x.dtype.is_floating_point and x.dtype != torch.float64:
         modes = {"mode": kernel, "coordinate_transformation_mode": "align_corners" if align else "half_pixel"}
@@ -105,7 +109,7 @@ def _interpolate(mode: str, g: Builder, x: Value, sizes: Sequence[Size] | None, 
             return resize([1.0, 1.0, *factors])
         if align or all(axis.factor is None for axis in axes):
             return resize(None, [*x.sizes[:2], *(axis.new_size for axis in axes)])
-        if mode == "linear" and all(axis.factor is not None for axis in axes):
+        if kernel == "linear" and not smooth and all(axis.factor is not None for axis in axes):
             larger = resize(g.Concat([1.0, 1.0], *(_sufficient_factor(g, axis) for axis in axes), axis=0))
             return g.Slice(larger, [0] * len(axes), [axis.new_size for axis in axes], [axis.position for axis in axes])
     rank, order = x.rank, axes if x.dtype.is_floating_point else axes[::-1]  # bytes are rounded, so the order counts
@@ -159,20 +163,32 @@ def _weights(g: Builder, distance: Value, kernel: str, smooth: bool) -> Value:
         angle = g.Mul(g.Max(distance, 1e-10), math.pi)
         return g.Div(g.Mul(g.Sin(angle), g.Sin(g.Div(angle, 3.0))), g.Mul(angle, g.Div(angle, 3.0)))
 
-    def polynomial(*coefficients: Any) -> Value:
-        return functools.reduce(lambda total, c: g.Add(g.Mul(total, distance), c), coefficients)
+    def polynomial(leading: float, *coefficients: float) -> Value:
+        total = g.cast(leading, distance.dtype)
+        for coefficient in coefficients:
+            total = g.Add(g.Mul(total, distance), coefficient)
+        return total
 
     a = -0.5 if smooth else -0.75
     return g.Where(g.Less(distance, 1.0), polynomial(a + 2, -a - 3, 0, 1), polynomial(a, -5 * a, 8 * a, -4 * a))
 
 
-def _register(mode: str, names: str) -> None:
+_MODES: dict[str, Callable[..., Value]] = {
+    "nearest": functools.partial(_nearest, False),
+    "nearest-exact": functools.partial(_nearest, True),
+    "linear": functools.partial(_interpolate, "linear", False),
+    "cubic": functools.partial(_interpolate, "cubic", False),
+    "smooth linear": functools.partial(_interpolate, "linear", True),
+    "smooth cubic": functools.partial(_interpolate, "cubic", True),
+    "smooth lanczos": functools.partial(_interpolate, "lanczos", True),
+}
+
+
+def _register(names: str, resample: Callable[..., Value]) -> None:
     @symbolic(names)
-    def resize(g: Builder, x: Value, *arguments: Any) -> Value:
-        if mode.startswith("nearest"):
-            return _nearest(mode == "nearest-exact", g, x, *arguments)
-        return _interpolate(mode, g, x, *arguments)
+    def resize(g: Builder, x: Value, *arguments: Sequence[Number] | Number | None) -> Value:
+        return resample(g, x, *arguments)
 
 
 for _mode, _names in shapes.RESIZES.items():
-    _register(_mode, _names)
+    _register(_names, _MODES[_mode])

@@ -103,12 +103,15 @@ def in_reductions(
 
 
 @workaround(products.matrix_product)
-def in_vector_products(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
-    """An empty vector times a batch of matrices leaves the result unset, so the vector is made a row."""
-    shape = products.product_shape(a, b)
-    if shape is None or a.rank != 1 or b.rank < 3 or algebra.least(a.sizes[0]) > 0:
-        return plain(g, a, b)
-    return g.Squeeze(plain(g, g.Unsqueeze(a, [0], shape=(1, *a.sizes)), b), [-2], shape=shape)
+def in_broadcast_products(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
+    """Where `a` is broadcast over a batch and the inner size is 0, MatMul leaves the result unset."""
+    product = plain(g, a, b)
+    if b.shape is not None and (b.rank < 3 or (a.shape is not None and a.shape[:-2] == b.shape[:-2])):
+        return product
+    inner = g.size(a, -1)
+    if algebra.least(inner) > 0 or inner in (product.shape or ()):
+        return product
+    return g.Where(algebra.eq(inner, 0), 0, product)
 
 
 @workaround(layers.normalise)

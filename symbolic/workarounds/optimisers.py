@@ -18,7 +18,7 @@ from symbolic.ops import (
     movement,
     products,
 )
-from symbolic.values import Value
+from symbolic.values import OnnxNode, Value
 from symbolic.workarounds.precision import exact_sigmoid
 
 
@@ -77,7 +77,7 @@ def products_over_nothing(plain: Callable[..., Value], g: Builder, a: Value, b: 
 def products_with_vectors(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
     """A Transpose of `a` is fused into the product, and then ignored if `b` is a vector."""
     if b.shape is None:
-        return g.MatMul(_behind_reshape(g, a), b)
+        return plain(g, _behind_reshape(g, a), b)
     if b.rank == 1:
         return g.Squeeze(g.MatMul(a, g.Unsqueeze(b, [1])), [-1], shape=products.product_shape(a, b))
     return plain(g, a, b)
@@ -93,20 +93,38 @@ def float16_products(plain: Callable[..., Value], g: Builder, a: Value, b: Value
 
 
 def _has_moved_batch(x: Value) -> bool:
+    return x.rank > 2 and _moves_batch(x.wire.node)
+
+
+def _moves_batch(node: OnnxNode | None) -> bool:
+    return node is not None and node.op == "Transpose" and node.attributes["perm"][0] == 1
+
+
+def _source(x: Value) -> OnnxNode | None:
+    """The node that makes `x`, but for the casts and constant factors that an optimiser looks through."""
     node = x.wire.node
-    return x.rank > 2 and node is not None and node.op == "Transpose" and node.attributes["perm"][0] == 1
+    while node is not None and node.op in ("Cast", "Mul", "Div"):
+        varying = [wire for wire in node.inputs if wire is not None and wire.constant is None]
+        if len(varying) != 1:
+            break
+        node = varying[0].node
+    return node
 
 
 @workaround(products.matrix_product)
 def empty_moved_batches(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
-    """Fused with a Transpose that moves the first axis behind the batch, a product ends the process if that is empty."""
+    """Fused with a Transpose that puts an empty first axis behind the batch, a product ends the process."""
 
     def guarded(x: Value) -> Value:
-        if x.shape is None or x.wire.node is None or not _has_moved_batch(x):
+        source = _source(x)
+        if source is None or x.rank < 3 or not _moves_batch(source):
             return x
-        moved = x.shape[x.wire.node.attributes["perm"].index(0)]
+        order = source.attributes["perm"]
+        moved = x.sizes[order.index(0) - len(order)]
         return x if algebra.least(moved) > 0 else _behind_reshape(g, x)
 
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return plain(g, a, b)
     return plain(g, guarded(a), guarded(b))
 
 
@@ -132,9 +150,7 @@ def float64_gates(plain: Callable[..., Value], g: Builder, x: Input, **keywords:
 @workaround("MaxPool")
 def padded_max_pools(plain: Callable[..., object], g: Builder, x: Value, **keywords: object) -> object:
     """A Pad of zeros becomes the pool's own padding, which never wins."""
-    source = x.wire.node
-    while source is not None and source.op == "Cast" and source.inputs[0] is not None:
-        source = source.inputs[0].node
+    source = _source(x)
     is_padded = source is not None and source.op == "Pad"
     return plain(g, _behind_reshape(g, x) if is_padded else x, **keywords)
 

@@ -11,10 +11,11 @@ from shape_inference.axes import Dims, listed
 from symbolic.builder import Builder, Input
 from symbolic.dialect import workaround
 from symbolic.kernels import widened
-from symbolic.ops import logic, (
+from symbolic.ops import (
     arithmetic,
     elementary,
     fused,
+    logic,
     reductions,
 )
 from symbolic.ops.complex import transform_rows
@@ -162,7 +163,9 @@ def int64_pairs(plain: Callable[..., Value], g: Builder, largest: bool, a: Value
 
 
 @workaround(reductions.extreme)
-def int64_extremes(plain: Callable[..., Value], g: Builder, largest: bool, x: Value, dims: Dims, keepdim: bool) -> Value:
+def int64_extremes(
+    plain: Callable[..., Value], g: Builder, largest: bool, x: Value, dims: Dims, keepdim: bool
+) -> Value:
     """ReduceMax and ReduceMin have the fault of `int64_pairs`. ArgMax and ArgMin do not."""
     if x.dtype not in _COMPARED_AS_INT64 or x.shape == ():
         return plain(g, largest, x, dims, keepdim)
