@@ -22,7 +22,7 @@ from shape_inference.generic_rules import pointwise
 from shape_inference.torch_private import OpOverload
 from shape_inference.types import Unranked
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Function = TypeVar("Function", bound=Callable[..., Any])
 Entry = TypeVar("Entry")
 
 

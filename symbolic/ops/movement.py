@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from shape_inference import Expr, Number, Size, algebra, bounds, kind_of
-from shape_inference.axes import wrap_index
+from shape_inference.axes import squeezed_axes, wrap_axis, wrap_index
 from shape_inference.concatenation import cat_operands
 from shape_inference.slicing import END, range_length, slice_bounds
 from symbolic.builder import INT64_MAX, Builder
@@ -53,7 +53,7 @@ def flatten(g: Builder, x: Value, start: int, end: int) -> Value:
 
 @symbolic("permute")
 def permute(g: Builder, x: Value, dims: Sequence[int]) -> Value:
-    order = [dim % len(dims) for dim in dims]
+    order = [wrap_axis(dim, len(dims)) for dim in dims]
     if order == sorted(order):
         return x
     shape, earlier = x.shape and tuple(x.shape[dim] for dim in order), x.wire.node
@@ -82,8 +82,7 @@ def squeeze(g: Builder, x: Value, dims: int | Sequence[int] | None = None) -> Va
     if x.shape is None and dims is None:
         sizes = g.shape(x)
         return g.reshape(x, g.Compress(sizes, g.Not(g.Equal(sizes, 1))))
-    chosen = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    dropped = {dim % x.rank: algebra.eq(x.sizes[dim], 1) for dim in chosen} if x.rank else {}
+    dropped = {dim: algebra.eq(x.sizes[dim], 1) for dim in squeezed_axes(dims, x.rank)}
     if any(isinstance(gone, Expr) for gone in dropped.values()):
         kept = [algebra.negate(dropped.get(dim, False)) for dim in range(x.rank)]
         return g.reshape(x, g.Compress(g.shape(x), g.numbers(kept, torch.bool)))
@@ -147,7 +146,7 @@ def slice_scatter(
         before = [] if first == 0 else [slice_(g, x, dim, 0, first, 1)]
         after = [] if last == size else [slice_(g, x, dim, last, None, 1)]
         return g.Concat(*before, source, *after, axis=dim) if before or after else source
-    rows = g.reshape(g.Range(first, last, step), [-1] + [1] * (x.rank - 1 - dim % x.rank))
+    rows = g.reshape(g.Range(first, last, step), [-1] + [1] * (x.rank - 1 - wrap_axis(dim, x.rank)))
     return g.ScatterElements(x, g.Expand(rows, g.shape(source)), source, axis=dim)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from shape_inference import Size, algebra
+from shape_inference.axes import wrap_axis
 from symbolic.builder import INT64_MAX, INT64_MIN, Builder
 from symbolic.dialect import replaceable
 from symbolic.ops.indexing import at_least_1d, flat, shaped_like
@@ -57,7 +58,7 @@ def _statistic(name: str) -> Callable[[Callable[[Builder, Value, int], Value]], 
             found = sort(g, x, dim, descending=False)
             if not x.rank:
                 return found
-            place = locate(g, found[0].shaped(x.shape), dim % x.rank)
+            place = locate(g, found[0].shaped(x.shape), wrap_axis(dim, x.rank))
             found = [g.GatherElements(each, place, axis=dim) for each in found]
             return found if keepdim else [g.Squeeze(each, [dim]) for each in found]
 

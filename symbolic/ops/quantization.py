@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from shape_inference.axes import wrap_axis
 from symbolic.builder import Builder
 from symbolic.registry import symbolic
 from symbolic.values import Operand, Value
@@ -19,7 +20,7 @@ def fake_quantize(g: Builder, x: Value, scale: Value, zero: Value, axis: int | N
     stored = torch.uint8 if low >= 0 else torch.int8
     limits = torch.iinfo(stored)
     flat = [] if axis is None else [-1]
-    along = flat if axis is None else flat + [1] * (x.rank - 1 - axis % x.rank)
+    along = flat if axis is None else flat + [1] * (x.rank - 1 - wrap_axis(axis, x.rank))
     step, offset = _shaped(g, scale, torch.float32, along), _shaped(g, zero, torch.float32, along)
     if low < limits.min or high > limits.max or zero.dtype.is_floating_point:
         levels = g.Add(g.Round(g.Mul(g.cast(x, torch.float32), g.Reciprocal(step))), offset)
