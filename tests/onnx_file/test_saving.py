@@ -195,21 +195,30 @@ def test_data_that_a_session_holds_leaves_the_earlier_model(tmp_path, windows_lo
     assert value_in(path) == 2
 
 
+class Pinned(torch.nn.Linear):
+    """Its file fails at other sizes, and the errors refer to the session."""
+
+    def forward(self, x):
+        return super().forward(x) + str(x.shape[0]).count("3")
+
+
 class Guarded(torch.nn.Linear):
     def forward(self, x):
         assert len(x) > 1
         return super().forward(x)
 
 
-@pytest.mark.parametrize("kind", [torch.nn.Linear, Guarded])
-def test_verification_lets_go_of_the_draft_before_it_is_moved(tmp_path, windows_locks, kind):
+@pytest.mark.parametrize("kind", [torch.nn.Linear, Guarded, Pinned])
+@pytest.mark.parametrize("files", [["m.onnx"], ["m.onnx", "m.onnx.data"]], ids=len)
+@pytest.mark.filterwarnings("ignore:A dynamic axis is fixed")
+def test_verification_lets_go_of_the_draft_before_it_is_moved(tmp_path, windows_locks, kind, files):
     for _ in range(2):
         program = export(
             kind(200, 200),
             (torch.randn(3, 200),),
             tmp_path / "m.onnx",
             dynamic_shapes=({0: "batch"},),
-            external_data=True,
+            external_data=len(files) > 1,
         )
         assert program.parity.ok
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert sorted(os.listdir(tmp_path)) == files

@@ -1,6 +1,7 @@
 """A run that does not end can be left."""
 
 import _thread
+import signal
 import threading
 
 import pytest
@@ -31,7 +32,9 @@ def test_it_is_given_up_and_the_session_stays_usable(session):
     assert session.run(ENDLESS | {"going": torch.tensor(False)}) == [1]
 
 
-def test_ctrl_c_stops_it(session):
+def test_ctrl_c_stops_it(session, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     timer = threading.Timer(0.2, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         timer.start()
