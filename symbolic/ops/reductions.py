@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from shape_inference import Number, Size, algebra
-from shape_inference.rules.reductions import Dims, listed, reduced
+from shape_inference.axes import Dims, listed, reduced_shape, wrap_axis
 from symbolic.builder import Builder
 from symbolic.dialect import replaceable
 from symbolic.kernels import widened
@@ -22,8 +22,8 @@ def reduce(g: Builder, op: str, x: Value, dims: Dims, keepdim: bool) -> Value:
     axes = listed(dims)
     if x.shape is None:
         return reduce_unranked(g, op, x, axes, keepdim)
-    axes = sorted(axis % x.rank for axis in axes) if axes and x.rank else None
-    return g.reduce(op, x, axes, keepdim, shape=reduced(x.shape, axes, keepdim))
+    axes = sorted(wrap_axis(axis, x.rank) for axis in axes) if axes and x.rank else None
+    return g.reduce(op, x, axes, keepdim, shape=reduced_shape(x.shape, axes, keepdim))
 
 
 @replaceable
@@ -111,7 +111,7 @@ def _located_extreme(g: Builder, largest: bool, x: Value, dim: int | None, keepd
     if dim is None:
         value, index = _located_extreme(g, largest, g.Reshape(x, [-1], shape=(g.numel(x),)), 0, False)
         return value, g.reshape(index, [1] * x.rank) if keepdim else index
-    axis = dim if x.shape is None else dim % x.rank
+    axis = dim if x.shape is None else wrap_axis(dim, x.rank)
     if not x.dtype.is_floating_point:
         index = extreme_index(g, largest, x, axis, keepdim)
         return extreme(g, largest, x, dim, keepdim), index
