@@ -68,9 +68,11 @@ class Builder:
 
     def op(self, op: str, *inputs: Input, **keywords: object) -> Any:
         """A standard operator, as the dialect spells it. Gives a value, or with `outputs=` a tuple of values."""
-        return self.dialect.spelling(op, lambda g, *inputs, **keywords: g._plain(op, *inputs, **keywords))(
-            self, *inputs, **keywords
-        )
+
+        def plain(g: Builder, /, *inputs: Input, **keywords: Any) -> Value | tuple[Value, ...]:
+            return g._plain(op, *inputs, **keywords)
+
+        return self.dialect.spelling(op, plain)(self, *inputs, **keywords)
 
     def _plain(
         self,

@@ -194,7 +194,9 @@ def segment_reduce(
     how, identity = _SEGMENT_REDUCTIONS[reduce]
     start = x.new_full((*x.shape[:axis], count + 2, *x.shape[axis + 1 :]), identity if initial is None else initial)
     reduced = start.scatter_reduce(axis, segments, x, how).narrow(axis, 1, count)
-    return reduced / offsets.diff().clamp(min=int(initial is not None))[spread] if reduce == "mean" else reduced
+    if reduce != "mean":
+        return reduced
+    return reduced / offsets.diff().clamp(min=0 if initial is None else 1)[spread]
 
 
 @decomposition("repeat_interleave.self_int")

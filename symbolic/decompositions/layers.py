@@ -95,7 +95,7 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, None, None, None]:
     """The other results serve only the gradient. One more bag takes the rows that belong in none."""
-    count, offsets = offsets.shape[0] - has_last_offset, offsets.long()
+    count, offsets = offsets.shape[0] - 1 if has_last_offset else offsets.shape[0], offsets.long()
     openings = offsets.new_zeros(indices.shape[0] + 1).scatter_add(0, offsets, torch.ones_like(offsets))
     bags = openings[:-1].cumsum(0) - 1
     if padding >= 0:

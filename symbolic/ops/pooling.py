@@ -123,7 +123,7 @@ def _average(g: Builder, x: Value, along: Sequence[Window], with_padding: bool, 
             attributes = window_attributes(along)
             return batched(g, x, count, lambda x: g.AveragePool(x, count_include_pad=int(with_padding), **attributes))
     axes = list(zip(_spatial_sizes(g, x, count), along))
-    counts = divisor or [_sliding_taps(g, size, window, window.before * with_padding) for size, window in axes]
+    counts = divisor or [_sliding_taps(g, size, window, window.before if with_padding else 0) for size, window in axes]
     return _gathered_average(g, x, [_sliding_taps(g, *axis) for axis in axes], counts)
 
 
