@@ -66,7 +66,7 @@ def wheel(tmp_path_factory):
 
 
 def test_onnx_runtime_is_installed_only_on_request_and_at_the_version_that_is_checked():
-    oldest = ">={}.{}".format(*OLDEST_VERSION)
+    oldest = ">={}.{}.{}".format(*OLDEST_VERSION)
     groups = {"": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
     found = [(extra, Requirement(line)) for extra, lines in groups.items() for line in lines]
     runtimes = {extra: (each.name, str(each.specifier)) for extra, each in found if "onnxruntime" in each.name}

@@ -98,6 +98,8 @@ class Translator:
     def _gated(self, x: symbolic.Value) -> symbolic.Value:
         if self._token is None or x.is_list:
             return x
+        if x.shape == ():  # older ONNX Runtime takes the sum with an empty constant for the other operand
+            return self.g.reshape(x, self.g.Slice(self._token, [0], [0])).shaped(())
         return self.g.reshape(x, self.g.Add(self.g.shape(x), self._token)).shaped(x.shape)
 
     def _passed(self, token: symbolic.Value) -> None:

@@ -29,7 +29,7 @@ from symbolic import ONNX_TYPES, TORCH_TYPES
 if TYPE_CHECKING:
     import onnxruntime as ort
 
-OLDEST_VERSION = (1, 23)
+OLDEST_VERSION = (1, 23, 2)  # 1.23.0 pairs the wrong heads in grouped-query Attention
 _OPSET_OF_EVERY_VERSION = 17
 _FATAL_ONLY = 4  # whatever it would log, it also raises
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -58,7 +58,7 @@ class CpuRuntime:
                 f"ONNX Runtime is needed to verify, run or shrink a file, but cannot be imported ({error}). "
                 f"Install it with pip install onnxruntime, or for an NVIDIA GPU with {_INSTALL_GPU}."
             )
-        if tuple(map(int, version.split(".")[:2])) < OLDEST_VERSION:
+        if tuple(map(int, re.findall(r"\d+", version))) < OLDEST_VERSION:
             oldest = ".".join(map(str, OLDEST_VERSION))
             return f"ONNX Runtime {version} is installed, but {oldest} or later is needed: {_UPGRADE}."
         return None

@@ -82,8 +82,8 @@ def test_a_missing_runtime_comes_with_its_install_command(monkeypatch):
 
 
 def test_a_runtime_below_the_minimum_is_refused(monkeypatch):
-    monkeypatch.setattr(onnxruntime, "__version__", "1.22.1")
-    with pytest.raises(UsageError, match=r"1\.22\.1 is installed, but 1\.23 or later"):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.23.0")
+    with pytest.raises(UsageError, match=r"1\.23\.0 is installed, but 1\.23\.2 or later"):
         check_providers("cpu")
 
 
