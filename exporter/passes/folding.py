@@ -78,13 +78,18 @@ def _freed(r: Rewriter, x: Value) -> float:
     return _bytes(x) if r.used_once(x) else r.once(("freed", x), share)
 
 
+def _precise(constant: torch.Tensor) -> torch.Tensor:
+    """In the widest float that its device has."""
+    return constant.detach().to(torch.float32 if constant.is_mps else torch.float64)
+
+
 @rule("batch_norm")
 def fold_batch_norm(r: Rewriter, out: Value) -> Value | None:
     """batch_norm(conv(x, w, b)) -> conv(x, w * scale, b * scale + shift)"""
     _, x, *parameters, training, _, eps, _ = r.producer(out)
     if training or not _can_absorb(r, x, out) or any(each is not None and each.constant is None for each in parameters):
         return None
-    weight, bias, mean, variance = (None if each is None else each.constant.detach().double() for each in parameters)
+    weight, bias, mean, variance = (None if each is None else _precise(each.constant) for each in parameters)
     scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
     return _absorbed(r, x, scale, (0 if bias is None else bias) - mean * scale)
 
@@ -98,7 +103,7 @@ def fold_channel_constant(r: Rewriter, out: Value) -> Value | None:
             channels, *spatial = x.sizes[1:]
             wanted = (channels, *[1] * len(spatial))
             if other.shape in (wanted, (1, *wanted)):
-                given = other.constant.detach().double().reshape(-1)
+                given = _precise(other.constant).reshape(-1)
                 scale, shift = (given, torch.zeros_like(given)) if name == "mul" else (torch.ones_like(given), given)
                 return _absorbed(r, x, scale, shift)
     return None
