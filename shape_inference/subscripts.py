@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import torch
+from typing import Generic, NamedTuple, TypeVar
 
 from shape_inference.algebra import all_of, le, lt
 from shape_inference.expr import Expr, Size, Truth, bounds
 from shape_inference.types import Shape
+
+Handle = TypeVar("Handle")
 
 
 class IndexOutOfRange(IndexError):
@@ -20,10 +20,10 @@ class IndexOutOfRange(IndexError):
         super().__init__(f"index {index} is out of bounds for dimension {dimension} with size {limit}")
 
 
-class Advanced(NamedTuple):
+class Advanced(NamedTuple, Generic[Handle]):
     """A tensor among the subscripts. A mask uses as many axes as it has, and any other tensor one."""
 
-    tensor: torch.Tensor
+    tensor: Handle
     axes: int = 1
 
 

@@ -29,6 +29,7 @@ try:
     below_autograd = _C._AutoDispatchBelowADInplaceOrView
     dispatch_off = _C._DisableTorchDispatch
     torch_function_off = _C.DisableTorchFunction
+    ASSERTIONS = (torch._assert, torch._check, torch._check_index, torch._check_value, torch._check_type)
     MODULE_CALL = torch.nn.Module._call_impl.__code__
 except (ImportError, AttributeError) as error:
     raise ImportError(
@@ -37,6 +38,12 @@ except (ImportError, AttributeError) as error:
     ) from error
 
 __all__ = ["OpOverload", "register_pytree_node", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
+
+PLUMBING_MODULES = frozenset(
+    f"torch.{name}"
+    for name in "nn.modules.module nn.modules.container utils fx overrides _dynamo _ops _tensor _jit_internal".split()  # noqa: SIM905
+)
+"""The modules and packages that only pass calls on."""
 
 
 class DispatchMode(TorchDispatchMode):

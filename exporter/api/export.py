@@ -16,7 +16,7 @@ from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
-from exporter.lowering import Lowered, lower
+from exporter.lowering import Lowered, lower, needs_rank
 from exporter.model.dynamic_axes import input_shapes
 from exporter.model.flat_model import FlatModel, Request
 from exporter.model.output_axes import name_output_axes
@@ -79,7 +79,7 @@ def export(
         data_suffix: What that file's name adds to the model's.
         verify: Whether to compare the file with the model, also at other sizes and values.
         providers: Where to verify: "cpu", "cuda" or both.
-        verbose: Prints the graph and the summary.
+        verbose: Prints the graph, the reasons for which the model was traced again, and the summary.
         progress: Called with the name of each stage as it starts.
 
     Raises:
@@ -101,7 +101,7 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
-            traced = trace(flat.traced, inputs, flat.function, opset=opsets[-1])
+            traced = trace(flat.traced, inputs, flat.function, needs_rank=lambda node: needs_rank(node, opsets[-1]))
         verify_if_enabled(traced.block, "tracing")
         names = flat.output_names(given_names)
         build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
@@ -118,7 +118,7 @@ def export(
     for message in (*program.notes, *caveats(program)):
         warnings.warn(message, ExportWarning, stacklevel=2)
     if verbose:
-        print(program.ir, program, sep="\n")
+        print(program.ir, *(f"traced again for {reason}" for reason in program.ir.retraces), program, sep="\n")
     return program
 
 

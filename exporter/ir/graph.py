@@ -195,6 +195,8 @@ class Graph:
     conditions: list[Condition] = dataclasses.field(default_factory=list)
     witnesses: list[dict[Symbol, int]] = dataclasses.field(default_factory=list)
     """Sizes of input axes that take branches which the example does not."""
+    retraces: list[str] = dataclasses.field(default_factory=list)
+    """Where and why the model had to be traced again."""
 
     def __str__(self) -> str:
         from exporter.ir.dump import dump

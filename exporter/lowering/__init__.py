@@ -1,5 +1,6 @@
 """From the IR to ONNX."""
 
 from exporter.lowering.model import Lowered, lower, lower_node
+from exporter.lowering.translate import needs_rank
 
-__all__ = ["Lowered", "lower", "lower_node"]
+__all__ = ["Lowered", "lower", "lower_node", "needs_rank"]

@@ -102,7 +102,7 @@ def _same(a: Any, b: Any) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_open(kind: type) -> bool:
     """Loggers, locks and the like belong to the process rather than to the model."""
-    if str(kind.__module__).startswith(("exporter.tracer", "exporter.python", "exporter.ir", "shape_inference")):
+    if frames.is_our_module(kind.__module__):
         return issubclass(kind, list)  # the tracer's lists hold the model's data
     package = str(kind.__module__).partition(".")[0]
     return not issubclass(kind, type) and (package not in sys.stdlib_module_names or package in _OPEN_LIBRARY_MODULES)
@@ -112,7 +112,11 @@ def _is_open(kind: type) -> bool:
 def _shared_by_class(kind: type) -> tuple[Any, ...]:
     """In the user's own classes, the methods, which may use globals, and the containers, which may be caches."""
     files = ((base, getattr(sys.modules.get(base.__module__), "__file__", None)) for base in kind.__mro__)
-    own = [base for base, file in files if base.__module__ == "__main__" or (file and _is_project_file(file))]
+    own = [
+        base
+        for base, file in files
+        if base.__module__ == "__main__" or (file and _is_project_file(base.__module__, file))
+    ]
     members = [member for base in own for name, member in vars(base).items() if not name.startswith("__")]
     return tuple(member for member in members if isinstance(member, types.FunctionType | dict | list | set))
 
@@ -121,8 +125,8 @@ def _global_names(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*(_global_names(c) for c in code.co_consts if isinstance(c, types.CodeType)))
 
 
-def _is_project_file(file: str) -> bool:
-    return frames.role_of(file) is frames.Role.USER and "site-packages" not in file
+def _is_project_file(module: object, file: str) -> bool:
+    return frames.role_of_module(str(module), file) is frames.Role.MODEL and "site-packages" not in file
 
 
 def _attributes(item: Any, kind: Any) -> list[Any]:
@@ -179,7 +183,7 @@ class Snapshot:
         return inner if kind in (dict, list) else inner + _attributes(item, kind)
 
     def _globals_of(self, function: types.FunctionType) -> list[Attributes]:
-        if not _is_project_file(function.__code__.co_filename):
+        if not _is_project_file(function.__globals__.get("__name__"), function.__code__.co_filename):
             return []
         taken = self._globals.setdefault(id(function.__globals__), set())
         names = _global_names(function.__code__) - taken

@@ -1,6 +1,5 @@
 """Records what a model does as IR, by running it eagerly on tensors whose sizes are symbolic."""
 
-from exporter.tracer import indexing
-from exporter.tracer.tracing import Input, trace
+from exporter.tracer.driver import Input, trace
 
-__all__ = ["Input", "indexing", "trace"]
+__all__ = ["Input", "trace"]

@@ -2,4 +2,6 @@
 
 from shape_inference.registry import import_modules
 
+TRACED_AS = "helper"
+
 import_modules(__name__, __path__)

@@ -7,7 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import exporter
-from exporter.tracer.numbers import ARITHMETIC, COMPARISONS, expression, wrap
+from exporter.tracer.proxies.numbers import expression, wrap
+from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS
 from shape_inference import Expr, Facts, Symbol, algebra, bounds, evaluate
 
 A, B, C = Symbol("a"), Symbol("b", 1, 9), Symbol("c", -5, 5)

@@ -24,7 +24,7 @@ from torch.utils import _pytree
 import exporter
 from exporter.errors import ParityError, UnsupportedError
 from exporter.testing import assert_parity
-from exporter.tracer.recorder import ShapeRuleWarning
+from exporter.tracer.dispatch.result_types import ShapeRuleWarning
 from tests.support.ops import has_cuda
 from tests.sweeps.shapes import ShapeError, hold_to_inferred_shapes, resized
 

@@ -1,0 +1,1 @@
+"""Views and in-place operators, turned into functional ones."""

@@ -1,0 +1,187 @@
+"""A Python list that a `Loop` appends to, held as ONNX sequences, and how it takes the plain list's place."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.ir.graph import Control, Value
+from exporter.ir.interpret import run_list_op
+from exporter.python import frames, snapshot
+from exporter.python.snapshot import Changes, Snapshot
+from exporter.tracer.control_flow.merge import common_list_type
+from exporter.tracer.control_flow.merge_objects import is_leaf
+from exporter.tracer.core import values
+from exporter.tracer.core.context import Context, current, handle
+from exporter.tracer.core.recorder import LooseShape
+from exporter.tracer.core.slots import OnConflict, Slot, add_may_alias
+from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.convert import to_slot, to_tensor
+from exporter.tracer.proxies.sequences import SymbolicList, register_as_plain_list
+from shape_inference import Size, Unranked, algebra, torch_private
+from shape_inference.axes import replaced, wrap_axis
+
+
+class ItemForm:
+    """How each item nests its tensors and numbers, and what to do if one turns out to be written later."""
+
+    def __init__(self, sample: object, on_conflict: OnConflict) -> None:
+        leaves, self.structure = torch_private.tree_flatten(sample)
+        self.is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
+        self.on_conflict = on_conflict
+
+    def leaves(self, item: object) -> list[torch.Tensor | float]:
+        leaves, structure = torch_private.tree_flatten(item)
+        is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
+        if structure != self.structure or is_number != self.is_number or not all(map(is_leaf, leaves)):
+            raise UnsupportedError("the items of a list that grows in it must all be tensors or numbers, nested alike")
+        return leaves
+
+
+class GrowingList(SymbolicList):
+    """A list with one sequence, or column, for each leaf of its items.
+
+    Growing only rebinds attributes, so snapshots and merges see it. Once another list method has given it a `get`, the
+    columns are no longer what it holds.
+    """
+
+    def __init__(self, ctx: Context, form: ItemForm, types: list[Value], is_tuple: bool) -> None:
+        super().__init__(0, None)
+        self.form, self.is_tuple = form, is_tuple
+        self.columns = tuple(to_tensor(ctx, values.list_op(ctx, Control.LIST, (), (x.dtype, x))) for x in types)
+
+    def append(self, item: object) -> None:
+        self.insert(None, item)
+
+    def insert(self, index: Any, item: object) -> None:
+        at_an_end = index is None or (type(index) is int and index == 0)
+        if self.get is not None or not at_an_end:
+            return super().insert(self.length if index is None else index, item)
+        return handle(self._insert, item, index == 0)
+
+    def _insert(self, ctx: Context, item: object, in_front: bool) -> None:
+        columns = []
+        for column, leaf in zip(self.columns, self.form.leaves(item)):
+            old, new = to_slot(ctx, column), to_slot(ctx, leaf)
+            listed, element = ctx.memory.read(old), ctx.memory.read(new)
+            if element.value.dtype != listed.value.dtype:
+                raise UnsupportedError("the tensors in a list that grows in it must all have one dtype")
+            common = common_list_type(listed.value, element.value, lambda _: True)
+            real = run_list_op(Control.INSERT, (listed.real, element.real, in_front))
+            longer = values.list_op(ctx, Control.INSERT, (old, new, in_front), (common.dtype, common), real)
+            add_may_alias(longer, [new, *old.possible_aliases()], self.form.on_conflict)
+            columns.append(to_tensor(ctx, longer))
+        self.columns, self.length = tuple(columns), self.length + 1
+
+    def extend(self, items: Iterable[object]) -> None:
+        current().iteration.for_each(items, self.append)
+
+    def __add__(self, items: Iterable[object]) -> Self:
+        longer = self.copy()
+        longer.extend(items)
+        return longer
+
+    def __iadd__(self, items: Iterable[object]) -> Self:
+        if self.is_tuple:
+            return self + items
+        self.extend(items)
+        return self
+
+    def item(self, index: int) -> object:
+        return self.get(index) if self.get else handle(self._item, numbers.expression(index))
+
+    def _item(self, ctx: Context, index: Size) -> object:
+        leaves: list[object] = []
+        at = ctx.recorder.number(index)
+        for tensor, is_number in zip(self.columns, self.form.is_number):
+            column = to_slot(ctx, tensor)
+            shape = Unranked() if column.value.shape is None else column.value.shape
+            real = _real_items(ctx, column, at + 1)[at]
+            slot = values.list_op(ctx, Control.AT, (column, index), (column.value.dtype, shape), real)
+            add_may_alias(slot, [column], self.form.on_conflict)
+            leaves.append(numbers.wrap(values.item(ctx, slot)) if is_number else to_tensor(ctx, slot))
+        return torch_private.tree_unflatten(leaves, self.form.structure)
+
+    def joined(self, ctx: Context, dim: int, stack: bool) -> Slot:
+        """`torch.stack` or `torch.cat` of the items."""
+        if len(self.columns) != 1:
+            raise TypeError("expected a list of tensors, but its items hold several")
+        column = to_slot(ctx, self.columns[0])
+        reals = _real_items(ctx, column, ctx.recorder.number(self.size))
+        real = run_list_op(Control.JOIN, (reals, dim, stack))
+        sizes = column.value.shape
+        shape: LooseShape
+        if sizes is None:
+            shape = Unranked()
+        elif stack:
+            at = wrap_axis(dim, len(sizes) + 1)
+            shape = (*sizes[:at], self.size, *sizes[at:])
+        else:
+            shape = replaced(sizes, dim, None if sizes[dim] is None else algebra.mul(sizes[dim], self.size))
+        return values.list_op(ctx, Control.JOIN, (column, dim, stack), (column.value.dtype, shape), real)
+
+
+register_as_plain_list(GrowingList)
+
+
+def has_columns(items: object) -> bool:
+    return isinstance(items, GrowingList) and items.get is None
+
+
+def _real_items(ctx: Context, column: Slot, count: int) -> list[torch.Tensor]:
+    """At least `count` of them. On a path that the example does not take, the real list may be too short."""
+    value, reals, *_ = ctx.memory.read(column)
+    if ctx.recorder.on_example and len(reals) >= count:
+        return list(reals)
+    sizes = list(reals[0].shape) if reals else [1] * len(value.shape or ())
+    sizes = [own if size is None else ctx.recorder.number(size) for size, own in zip(value.shape or sizes, sizes)]
+    if not reals:
+        return [torch.zeros(sizes, dtype=value.dtype)] * count
+    return [ctx.recorder.fitted(Value(value.dtype, tuple(sizes)), reals[0])] * count
+
+
+def grown_lists(before: Snapshot, changes: Changes) -> list[tuple[Sequence[object], object]]:
+    """Each list or tuple that has grown at one end, in place or by being replaced, and a new item of it."""
+    candidates = []
+    for holder, new in changes.values():
+        old = before.before(holder)
+        if type(holder) is list and len(new) > len(old):
+            candidates.append((holder, old, new))
+        elif not isinstance(new, set):
+            pairs = [(old[key], new[key]) for key in new if key in old] if isinstance(new, dict) else zip(old, new)
+            for a, b in pairs:
+                if type(a) is type(b) and type(a) in (list, tuple) and len(b) > len(a):
+                    candidates.append((a, a, b))
+    found: list[tuple[Sequence[object], object]] = []
+    for grown, old, new in candidates:
+        if all(map(operator.is_, old, new)):
+            found.append((grown, new[-1]))
+        elif all(map(operator.is_, old[::-1], new[::-1])):
+            found.append((grown, new[0]))
+    return found
+
+
+def replace_list(
+    ctx: Context, before: Snapshot, changes: Changes, plain: Sequence[object], form: ItemForm, types: list[Value]
+) -> None:
+    """Puts a `GrowingList` with the same items wherever `plain` is held."""
+    is_tuple = type(plain) is tuple
+    grown = GrowingList(ctx, form, [common_list_type(value, value, ctx.recorder.knows) for value in types], is_tuple)
+    for item in plain:
+        grown.append(item)
+    # A tuple cannot change, and the empty one is everywhere: only the variables that were given another get it.
+    holders = [(each, before.before(each)) for each, _ in changes.values()] if is_tuple else before.holders()
+    for holder, items in holders:
+        if any(item is plain for item in (items.values() if isinstance(items, dict) else items)):
+            now = snapshot.contents(holder)
+            for key in list(now) if isinstance(now, dict) else range(len(now)):
+                if now[key] is plain and not (is_tuple and changes[id(holder)][1][key] is plain):
+                    now[key] = grown
+            snapshot.fill(holder, now)
+    variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
+    if id(plain) in changes and plain in Snapshot(*variables):
+        form.on_conflict()  # a caller still holds the plain list, out of our reach

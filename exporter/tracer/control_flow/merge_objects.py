@@ -1,0 +1,136 @@
+"""Walks two versions of some Python state side by side, combining the tensors and numbers in which they differ."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.python import snapshot
+from exporter.python.snapshot import ABSENT
+from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.sequences import SymbolicList
+
+Combine = Callable[[Any, Any], object]
+_PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
+
+
+class Conflict(UnsupportedError):
+    """The two versions differ in a way that no graph can express."""
+
+    def __init__(self, why: str, grown: bool = False) -> None:
+        super().__init__(why)
+        self.grown = grown
+        """Whether they are lists of different lengths."""
+
+
+def is_leaf(x: object) -> bool:
+    return isinstance(x, torch.Tensor | int | float)
+
+
+class ObjectMerger:
+    """Builds one version of some objects out of two.
+
+    `combine` gets each pair of leaves, one of which may be `ABSENT`. `is_shared` objects must not be copied.
+    With `share_leaves`, a pair that stands in several places is combined once.
+    """
+
+    def __init__(self, combine: Combine, is_shared: Callable[[object], bool], share_leaves: bool) -> None:
+        self._combine = combine
+        self._is_shared = is_shared
+        self._share_leaves = share_leaves
+        self._done: dict[tuple[int, int], tuple[object, object, object]] = {}
+        self._partners: dict[tuple[int, int], int] = {}
+
+    def contents(self, holder: object, a: Any, b: Any) -> Any:
+        """The contents to give a holder that has `a` in one version and `b` in the other."""
+        if isinstance(a, dict):
+            if list(a) != list(b):
+                raise Conflict(f"the keys or attributes {sorted(map(str, a.keys() ^ b.keys()))} are not always there")
+            return {key: self.objects(a[key], b[key]) for key in a}
+        if isinstance(a, set):
+            return self.objects(a, b)
+        if len(a) != len(b):
+            raise Conflict(f"a {type(holder).__name__} has {len(a)} or {len(b)} items", type(holder) in (list, tuple))
+        return [self.objects(x, y) for x, y in zip(a, b)]
+
+    def objects(self, a: object, b: object) -> object:
+        if a is b:
+            return a
+        if is_leaf(a) or is_leaf(b):
+            if not self._share_leaves:
+                return self._leaves(a, b)
+        elif a is not ABSENT and b is not ABSENT and type(a) is not type(b):
+            raise _differ(a, b)
+        key = (id(a), id(b))
+        if key not in self._done:
+            self._done[key] = (self._leaves if is_leaf(a) or is_leaf(b) else self._structures)(a, b), a, b
+        return self._done[key][0]
+
+    def _leaves(self, a: object, b: object) -> object:
+        if a is ABSENT or b is ABSENT:
+            present = b if a is ABSENT else a
+            return present if type(present) is bool else self._combine(a, b)
+        if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+            return self._combine(a, b)
+        if not is_leaf(a) or not is_leaf(b) or a.__class__ is not b.__class__:
+            raise _differ(a, b)
+        if not numbers.is_symbolic(a) and not numbers.is_symbolic(b) and repr(a) == repr(b):
+            return a
+        return self._combine(a, b)
+
+    def _structures(self, a: Any, b: Any) -> object:
+        model = b if a is ABSENT else a
+        one_sided = a is ABSENT or b is ABSENT
+
+        def pair(get: Callable[[Any], Any]) -> tuple[Any, Any]:
+            if not one_sided:
+                return get(a), get(b)
+            present = get(model)
+            absent = dict.fromkeys(present, ABSENT) if isinstance(present, dict) else [ABSENT] * len(present)
+            return (absent, present) if a is ABSENT else (present, absent)
+
+        if isinstance(model, tuple):
+            items = self.contents(model, *pair(list))
+            return type(model)._make(items) if hasattr(model, "_make") else type(model)(items)
+        if isinstance(model, slice):
+            return slice(*self.contents(model, *pair(lambda s: [s.start, s.stop, s.step])))
+        has_attributes = hasattr(model, "__dict__") and not callable(model) and not isinstance(model, types.ModuleType)
+        if (
+            isinstance(model, _PLAIN)
+            or self._is_shared(a)
+            or self._is_shared(b)
+            or not (has_attributes or isinstance(model, list | dict))
+        ):
+            if one_sided or (isinstance(model, _PLAIN) and a == b):
+                return model
+            raise _differ(a, b)
+        for side, (own, partner) in enumerate(((a, b), (b, a))):
+            if own is not ABSENT and self._partners.setdefault((side, id(own)), id(partner)) != id(partner):
+                raise Conflict(f"two names refer to one {type(model).__name__} on one side only")
+        is_rebuilt = isinstance(model, dict) and type(model) is not collections.defaultdict
+        merged = model.__new__(type(model)) if is_rebuilt else copy.copy(model)
+        self._done[id(a), id(b)] = merged, a, b
+        if isinstance(model, list | dict) and not isinstance(model, SymbolicList):
+            snapshot.fill(merged, self.contents(model, *pair(snapshot.contents)))
+        if has_attributes:
+            vars(merged).update(self.contents(model, *pair(vars)))
+        return merged
+
+
+def _describe(x: object) -> str:
+    if isinstance(x, torch.Tensor):
+        return "a tensor"
+    return repr(x) if type(x) in (bool, str, type(None)) else f"a {x.__class__.__name__}"
+
+
+def _differ(a: object, b: object) -> Conflict:
+    first, second = _describe(a), _describe(b)
+    if first == second:
+        return Conflict(f"a variable holds another {first.removeprefix('a ')} on each side")
+    return Conflict(f"a value is {first} or {second}")

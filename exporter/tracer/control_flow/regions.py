@@ -1,0 +1,213 @@
+"""A region runs a piece of the model, replays it with each decision turned, and merges what the runs did."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Generic, NoReturn, TypeVar, cast
+
+from exporter.errors import ExportError
+from exporter.python import frames, snapshot
+from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
+from exporter.tracer.control_flow.merge import merge_sides
+from exporter.tracer.control_flow.merge_objects import Conflict
+from exporter.tracer.core import failures
+from exporter.tracer.core.context import Context
+from exporter.tracer.core.failures import is_deliberate, summary
+from exporter.tracer.core.interception import untraced
+from exporter.tracer.core.retrace import Hoist, Site
+from exporter.tracer.proxies.numbers import Unhashable
+from shape_inference import Expr
+
+Result = TypeVar("Result")
+
+MOST_PATHS = 64
+DEEPEST_NESTING = 24
+"""Protobuf readers stop at 100 levels, and each subgraph takes three."""
+
+
+class Region(Generic[Result]):
+    """A piece of the model that can be run several times from one checkpoint.
+
+    When its sides do not merge, a region hands its decisions to the one around it; a `final` one checks them instead.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        site: Site,
+        body: Callable[[], Result],
+        roots: Sequence[object] = (),
+        dead: Sequence[object] = (),
+        *,
+        is_operator: bool = False,
+        final: bool = False,
+    ) -> None:
+        self.ctx, self.site, self.is_operator, self.final = ctx, site, is_operator, final
+        self.checkpoint = Checkpoint(ctx, () if is_operator else (*roots, *contextvars.copy_context().values()), dead)
+        self.frame: FrameType | None = None
+        self.depth = 0
+        self._body = body
+        self._decisions: list[Decision] = []
+        self._script: dict[Expr, Decision] = {}
+        self._paths = 0
+
+    def take(self, condition: Expr, natural: bool) -> bool:
+        """Answers a condition: as the script says, or else as the numbers on this path do."""
+        ctx, recorder = self.ctx, self.ctx.recorder
+        scripted = self._script.get(condition)
+        truth, resize = (scripted.truth, scripted.resize) if scripted else (natural, True)
+        position = len(recorder.nodes) - self.checkpoint.start
+        self._decisions.append(Decision(condition, truth, ctx.origin, position, recorder.facts, resize))
+        self.depth = len(self._decisions)
+        was_on_example, change = recorder.on_example, recorder.assume(condition, truth, resize)
+        if was_on_example and change and change.keys() <= ctx.plan.axes:
+            ctx.conditions.witnesses.append(cast(dict, change))
+        return truth
+
+    def on_conflict(self) -> NoReturn:
+        """Called if a merged tensor later proves to need the aliasing that it had on one side."""
+        self.ctx.plan.inlined_regions.add(self.site)
+        self.ctx.retracer.now("the sides of an earlier condition cannot be merged where they end")
+
+    def run(self) -> Result:
+        conditions = self.ctx.conditions
+        self.frame = sys._getframe()
+        outer_sites, conditions.inactive_sites = conditions.inactive_sites, []
+        conditions.regions.append(self)
+        try:
+            with self.checkpoint:
+                side = self._follow([])
+                if side.decisions:
+                    side = self._complete(side, 0)
+                    self.checkpoint.enter(side)
+                    snapshot.apply(side.changes)
+        finally:
+            conditions.regions.pop()
+            conditions.inactive_sites, self.frame = outer_sites, None
+        if side.error is not None:
+            raise side.error
+        return cast(Result, side.result)
+
+    def _follow(self, script: list[Decision]) -> Side:
+        """Runs the body once, taking these decisions first. Unless it met none, takes back all that it did."""
+        ctx, checkpoint = self.ctx, self.checkpoint
+        self._script = {decision.condition: decision for decision in script}
+        self._paths += 1
+        result, error = self._run_body()
+        if script:
+            ctx.retracer.end_dry_run()
+        elif not self._decisions or ctx.retracer.is_dry_run:
+            return checkpoint.empty_side(result, error)
+        if error is not None and ctx.failures.may_catch(type(error), self.frame):
+            error = self._give_up(Conflict("an error on it may be caught further up"))
+        elif error is not None and ctx.recorder.on_example:
+            raise error
+        if [decision.holds for decision in self._decisions[: len(script)]] != [step.holds for step in script]:
+            self._decisions, error = script, error or ExportError("the model does not repeat itself when run again")
+        changes = checkpoint.live(checkpoint.snapshot.restore())
+        side = checkpoint.leave()
+        return dataclasses.replace(side, changes=changes, decisions=self._decisions, result=result, error=error)
+
+    def _run_body(self) -> tuple[object, Exception | None]:
+        log = self.ctx.conditions.log
+        logged = len(log)
+        while True:
+            del log[logged:]
+            self._decisions, self.depth = [], 0
+            try:
+                result = self._body()
+                self.ctx.failures.raise_noted()
+                return result, None
+            except Hoist:
+                self.checkpoint.leave()
+                self.checkpoint.snapshot.restore()
+            except Exception as error:
+                _retrace_if_avoidable(self.ctx, error)
+                return None, error
+
+    def _complete(self, side: Side, settled: int) -> Side:
+        """Merges into `side` the other answer to each of its decisions after the first `settled`."""
+        decisions = side.decisions
+        for depth in reversed(range(settled, len(decisions))):
+            other = self._other_side(decisions[:depth], decisions[depth])
+            self.depth = depth
+            side = self._join(decisions[depth], side, other)
+        return side
+
+    def _other_side(self, before: list[Decision], decision: Decision) -> Side:
+        conditions = self.ctx.conditions
+        nesting = conditions.loop_depth + len(before) + sum(outer.depth for outer in conditions.regions[:-1])
+        if self._paths >= MOST_PATHS or nesting >= DEEPEST_NESTING:
+            why = f"a region has over {MOST_PATHS} paths, or branches nest over {DEEPEST_NESTING} deep"
+            return self.checkpoint.empty_side(error=ExportError(why))
+        logged = len(conditions.log)
+        for resize in (True, False):
+            del conditions.log[logged:]
+            other = self._follow([*before, decision.turned()._replace(resize=resize)])
+            if other.error is None or is_deliberate(other.error):
+                break
+        other = self._complete(other, len(before) + 1)
+        if other.error is not None:
+            del conditions.log[logged:]
+        return other
+
+    def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
+        if taken.error is None and other.error is None:
+            try:
+                if self.checkpoint.snapshot.has_iterator and not self.final:
+                    raise Conflict("it may advance an iterator")
+                return self.merge(decision, taken, other)
+            except Conflict as conflict:
+                other.error = self._give_up(conflict)
+            except RuntimeError as error:  # a view could not be brought up to date at made-up sizes
+                other.error = self._give_up(Conflict(summary(error)))
+        if taken.error is not None and other.error is not None:
+            return other if is_deliberate(taken.error) else taken
+        if taken.error is not None:
+            decision, taken, other = decision.turned(), other, taken
+        assert other.error is not None
+        if is_deliberate(other.error):
+            self.ctx.conditions.log_precondition(decision.holds, decision.origin)
+            return taken
+        why = f"the other side cannot be exported: {summary(other.error)}"
+        check = self.ctx.conditions.check_node(decision.holds, decision.origin, why)
+        if check not in taken.nodes:
+            taken.nodes.insert(decision.position, check)
+        return taken
+
+    def merge(self, decision: Decision, taken: Side, other: Side) -> Side:
+        on_conflict = None if self.site is None else self.on_conflict
+        return untraced(merge_sides, self.checkpoint, decision, (taken, other), self.final, on_conflict)
+
+    def _give_up(self, conflict: Conflict) -> Exception:
+        if self.final:
+            return conflict
+        self.ctx.plan.inlined_regions.add(self.site)
+        raise Hoist
+
+
+def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
+    """Traces again if a proxy or a skipped computation may have caused the error, and raises if it is our bug."""
+    plan, retracer = ctx.plan, ctx.retracer
+    if isinstance(error, Unhashable) and error.line not in plan.plain_lines:
+        plan.plain_lines.add(error.line)
+        retracer.now("a size is used as a key", frames.origin_of_error(error))
+    if failures.may_be_rejection(error):
+        start = frames.traceback_of(error)[0].tb_frame
+        if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=start):
+            retracer.now("compiled code may not accept a symbolic number", frames.origin_of_error(error))
+    if isinstance(error, TypeError) and not ctx.text_lines <= plan.plain_lines:
+        plan.plain_lines |= ctx.text_lines
+        retracer.now("compiled code may not accept text that holds a size", frames.origin_of_error(error))
+    ctx.failures.raise_if_bug(error)
+    if not is_deliberate(error):
+        ctx.session.skipper.require_real_values("an operation failed")
+
+
+def explore_operator(ctx: Context, site: Site, body: Callable[[], Result]) -> Result:
+    """Runs the inside of one operator as a region."""
+    return body() if site in ctx.plan.inlined_regions else Region(ctx, site, body, is_operator=True).run()

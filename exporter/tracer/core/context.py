@@ -1,0 +1,117 @@
+"""Everything that one trace keeps, and the trace that is running in this thread."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.ir.graph import Node, Origin
+from exporter.python import frames
+from exporter.tracer.core.conditions import Conditions
+from exporter.tracer.core.failures import Failures
+from exporter.tracer.core.interception import Interception, untraced
+from exporter.tracer.core.marked_lines import MarkedLines
+from exporter.tracer.core.recorder import Recorder
+from exporter.tracer.core.retrace import Plan, Retracer
+from exporter.tracer.core.sentinels import Sentinels
+from exporter.tracer.core.skip_compute import ComputeSkipper
+from exporter.tracer.core.slots import Memory, Operators, Slot
+from shape_inference import Expr, Size
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass(eq=False)
+class Session:
+    """What all the traces of one export share. Proxies hold it, which tells them from those of an earlier export."""
+
+    plan: Plan
+    retracer: Retracer
+    lines: MarkedLines
+    skipper: ComputeSkipper
+    tensor_names: dict[int, str]
+    """The names of the model's own tensors, by id."""
+    needs_rank: Callable[[Node], bool]
+    """Whether a node cannot be lowered while the rank of an operand is unknown."""
+    is_tracing: bool = True
+    refusal: UnsupportedError | None = None
+    """Raised in another thread, where it may have gone unheard."""
+
+
+class Iteration(Protocol):
+    """The loops and branches that a proxy needs to act as a list. `control_flow.iteration` is one."""
+
+    def for_each(self, items: Iterable[object], visit: Callable[[Any], None]) -> None: ...
+
+    def concatenate(self, *parts: Iterable[object]) -> Sequence[object]: ...
+
+    def subscript(self, container: Sequence[object], index: int) -> object: ...
+
+    def repeat(self, item: object, count: Size) -> Sequence[object]: ...
+
+
+class Context:
+    """The parts of one trace. It has no logic of its own: each layer works on the parts that it needs.
+
+    Tracing is recursive, since a write through a view is itself made of operators. Lower layers reach the higher ones
+    through `ops` and `iteration` only.
+    """
+
+    def __init__(
+        self, session: Session, recorder: Recorder, ops: Callable[[Context], Operators], iteration: Iteration
+    ) -> None:
+        self.session, self.plan, self.retracer = session, session.plan, session.retracer
+        self.recorder = recorder
+        self.ops = ops(self)
+        self.iteration = iteration
+        self.memory = Memory(recorder, self.ops)
+        self.interception = Interception()
+        self.failures = Failures(recorder.root_frame)
+        self.conditions = Conditions(recorder, self.plan, self.retracer, session.lines, session.skipper, self.failures)
+        self.sentinels = Sentinels(self.plan, self.retracer)
+        self.captured: dict[int, tuple[torch.Tensor, Any]] = {}
+        """The model's own tensors by id, each with the proxy that stands for it."""
+        self.captured_by_storage: dict[int, list[Slot]] = {}
+        self.has_complex = False
+        self.autocast: str | None = None
+        """The device for which the model has turned autocast on."""
+        self.text_reads: list[Expr] | None = None
+        """While an f-string is being built, the numbers that go into it."""
+        self.text_lines: set[Hashable] = set()
+        """The lines whose f-strings gave a proxy."""
+
+    @property
+    def origin(self) -> Origin:
+        return self.recorder.origin()
+
+    @property
+    def line(self) -> Hashable:
+        """A key for the running line of the model."""
+        return frames.running_line(self.recorder.root_frame)
+
+
+class _Active(threading.local):
+    context: Context | None = None
+
+
+active = _Active()
+
+
+def current() -> Context:
+    assert active.context is not None
+    return active.context
+
+
+def handle(handler: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
+    """The way from the model into the tracer: calls `handler(context, *args, **kwargs)` with tracing off."""
+    ctx = current()
+    try:
+        return untraced(handler, ctx, *args, **kwargs)
+    except Exception as error:
+        ctx.failures.note(error)
+        raise

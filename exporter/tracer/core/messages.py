@@ -1,0 +1,36 @@
+"""Tells when a number is read only for an error, a warning, a log or a `print`, and so need not be pinned."""
+
+from __future__ import annotations
+
+import logging
+import pprint
+import warnings
+from types import FrameType
+
+from exporter.python import bytecode, frames
+from exporter.tracer.core.failures import Failures
+from shape_inference import torch_private
+
+_REPORTERS = (
+    *(print, pprint.pprint, warnings.warn),
+    *(logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log),
+)
+
+
+def is_reporter(function: object) -> bool:
+    """Whether this function only shows its arguments to a person."""
+    is_logger_method = isinstance(getattr(function, "__self__", None), logging.Logger | logging.LoggerAdapter)
+    return is_logger_method or any(function is each for each in _REPORTERS)
+
+
+def is_for_message(root_frame: FrameType, failures: Failures, *, is_text: bool) -> bool:
+    """Whether that holds of the number which is being read: as text, or otherwise as a plain number."""
+    frame = frames.innermost(root_frame)
+    if frame is None:
+        return False
+    if bytecode.is_about_to_raise(frame):
+        return is_text or not failures.may_catch(None)
+    if any(caller.f_globals is vars(logging) for caller in frames.callers(frame)):
+        return True
+    callee = bytecode.called_for_effect(frame)
+    return is_reporter(callee) or (is_text and any(callee is each for each in torch_private.ASSERTIONS))

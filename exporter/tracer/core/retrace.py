@@ -1,0 +1,94 @@
+"""Tracing the model again: why, and what the next trace does differently.
+
+Nothing is rewritten or snapshotted until a trace shows the need, so a model without conditions is traced once.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Callable, Hashable
+from typing import NoReturn
+
+from exporter.ir.graph import Condition, Origin
+from shape_inference import Symbol
+
+logger = logging.getLogger("exporter")
+
+Site = Hashable
+"""Names a statement, a loop or a line of the model in the same way in every trace."""
+
+_CHEAP_TO_REDO = 100
+"""After more nodes than this, a trace that has to be made again first goes on as a dry run."""
+
+
+class Retrace(BaseException):
+    """Unwinds the model's stack to trace it again. It is no `Exception`, so that the model's handlers let it pass."""
+
+    def __init__(self, reason: str, origin: Origin) -> None:
+        super().__init__(reason, origin)
+        self.reason, self.origin = reason, origin
+
+    def __str__(self) -> str:
+        return f"{self.origin}: {self.reason}"
+
+
+class Hoist(BaseException):
+    """Unwinds to the region around one that cannot take its own decisions, which runs again and takes them."""
+
+
+@dataclasses.dataclass
+class Plan:
+    """What earlier traces found out about the model's axes, regions and loops."""
+
+    axes: set[Symbol]
+    """The dynamic axes of the inputs."""
+    pinned_axes: dict[Symbol, tuple[int, Condition]] = dataclasses.field(default_factory=dict)
+    active_regions: set[Site] = dataclasses.field(default_factory=set)
+    """Enclosing statements that take a checkpoint, as the innermost ones always do."""
+    inlined_regions: set[Site] = dataclasses.field(default_factory=set)
+    """Regions whose sides do not merge, and whose decisions go to the region around them."""
+    peeled_rounds: collections.Counter[Site] = dataclasses.field(default_factory=collections.Counter)
+    unrolled_loops: dict[Site, str] = dataclasses.field(default_factory=dict)
+    """Loops that cannot be a `Loop`, and why."""
+    plain_lines: set[Site] = dataclasses.field(default_factory=set)
+    """Lines that accept no proxy or sentinel, and get plain numbers and text."""
+
+
+class Retracer:
+    """Asks for further traces, and keeps the reasons.
+
+    In a dry run the trace is already known to be needed again. It follows the example's path without exploring, to
+    find everything else that the next one has to know.
+    """
+
+    def __init__(self) -> None:
+        self.history: list[str] = []
+        self.is_dry_run = False
+        self.locate: Callable[[], Origin] = Origin
+        self._pending: Retrace | None = None
+
+    def begin(self, locate: Callable[[], Origin], *, is_dry_run: bool = False) -> None:
+        self.locate, self.is_dry_run, self._pending = locate, is_dry_run, None
+
+    def later(self, reason: str, origin: Origin | None = None) -> Retrace:
+        """Turns this trace into a dry run."""
+        self._pending, self.is_dry_run = Retrace(reason, origin or self.locate()), True
+        self.history.append(str(self._pending))
+        logger.info("Tracing again because of %s", self.history[-1])
+        return self._pending
+
+    def now(self, reason: str, origin: Origin | None = None) -> NoReturn:
+        raise self.later(reason, origin) from None
+
+    def soon(self, reason: str, nodes_so_far: int) -> None:
+        """`now` if little would be lost, and otherwise `later`."""
+        if nodes_so_far < _CHEAP_TO_REDO and not self.is_dry_run:
+            self.now(reason)
+        self.later(reason)
+
+    def end_dry_run(self) -> None:
+        """Stops a dry run where it could go on only by exploring."""
+        if self.is_dry_run:
+            raise self._pending or Retrace("a dry run cannot explore", self.locate())

@@ -1,0 +1,63 @@
+"""The types of an operator's results: from its shape rule, held against what PyTorch really gave."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from exporter.ir.graph import Arg, Value, leaves, map_args
+from exporter.ir.operators import rule_argument
+from exporter.tracer.core.recorder import LooseShape, Recorder, ResultType
+from shape_inference import AtMost, RankNeeded, Unranked
+from shape_inference.registry import find_rule
+from shape_inference.torch_private import OpOverload
+
+
+class ShapeRuleWarning(UserWarning):
+    """A shape rule disagreed with PyTorch. The size is read at run time instead, so the file is still right."""
+
+
+def infer(recorder: Recorder, op: OpOverload, args: tuple[Arg, ...], reals: list[torch.Tensor]) -> list[ResultType]:
+    shapes = _by_rule(op, args, len(reals)) or _without_rule(op, args, reals)
+    if len(shapes) != len(reals) or not all(_agrees(recorder, *pair) for pair in zip(shapes, reals)):
+        found = [tuple(real.shape) for real in reals]
+        warnings.warn(f"the shape rule of {op} gives {shapes}, but PyTorch {found}", ShapeRuleWarning, 2)
+        shapes = [(None,) * real.dim() for real in reals]
+    return [(real.dtype, shape) for real, shape in zip(reals, shapes)]
+
+
+def _by_rule(op: OpOverload, args: tuple[Arg, ...], count: int) -> list[LooseShape] | None:
+    rule = find_rule(op)
+    if rule is None:
+        return None
+    try:
+        shapes = rule.function(*map_args(args[: rule.arity], rule_argument))
+    except RankNeeded:
+        return [Unranked()] * count
+    return shapes if shapes is None or isinstance(shapes, list) else [shapes]
+
+
+def _without_rule(op: OpOverload, args: tuple[Arg, ...], reals: list[torch.Tensor]) -> list[LooseShape]:
+    inputs = list(leaves(args))
+    if any(isinstance(leaf, Value) and leaf.shape is None for leaf in inputs):
+        return [Unranked()] * len(reals)
+    static = all(isinstance(leaf, Value) and all(type(size) is int for size in leaf.shape or ()) for leaf in inputs)
+    if static and op.namespace == "aten" and torch.Tag.dynamic_output_shape not in op.tags:
+        return [tuple(real.shape) for real in reals]
+    return [(None,) * real.dim() for real in reals]
+
+
+def _agrees(recorder: Recorder, shape: Any, real: torch.Tensor) -> bool:
+    if isinstance(shape, Unranked):
+        return shape.rank is None or recorder.number(shape.rank) == real.dim()
+    if len(shape) != real.dim():
+        return False
+    for size, got in zip(shape, real.shape):
+        if type(size) is AtMost:
+            if not size.lower <= got <= recorder.number(size.limit):
+                return False
+        elif size is not None and recorder.number(size) != got:
+            return False
+    return True

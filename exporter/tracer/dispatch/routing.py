@@ -1,0 +1,318 @@
+"""What becomes of an operator call: a node, a constant, a write, or the operators that it decomposes into."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.ir.operators import in_schema_order, invoke, signature
+from exporter.python import frames
+from exporter.tracer.aliasing import inplace, views
+from exporter.tracer.control_flow.regions import explore_operator
+from exporter.tracer.core import values
+from exporter.tracer.core.context import Context
+from exporter.tracer.core.slots import Content, Slot, real_layout
+from exporter.tracer.dispatch.calls import Args, Call, traits
+from exporter.tracer.dispatch.kernels import Kernel, find_kernel
+from exporter.tracer.proxies import numbers, splitting
+from exporter.tracer.proxies.convert import from_model, to_model, to_tensor
+from shape_inference import Expr, algebra, torch_private
+from shape_inference.registry import Rule
+from shape_inference.torch_private import OpOverload
+from symbolic import registry
+from symbolic.complex_pairs import COMPLEX_PRIMITIVES
+
+aten = torch.ops.aten
+
+Step = Callable[[Context, OpOverload, Args], object]
+"""One way to trace a call. It gives the results as slots, or NotImplemented to leave the call to the next."""
+
+
+class Router:
+    """The `Operators` through which the tracer's own code emits operators."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+
+    def call(self, op: OpOverload, *args: object) -> Slot:
+        return _route(self._ctx, op, in_schema_order(op, args))
+
+    def call_many(self, op: OpOverload, *args: object) -> tuple[Slot | tuple[Slot, ...], ...]:
+        results = _route(self._ctx, op, in_schema_order(op, args))
+        return (results,) if len(torch_private.schema(op).returns) == 1 else results
+
+    def record(self, op: OpOverload, *args: object) -> Slot:
+        return _record(self._ctx, op, args, links=False)
+
+
+def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
+    """Traces a call that has come through PyTorch's dispatcher, and gives what the model is to get."""
+    if op is aten.lift_fresh.default:
+        return to_tensor(ctx, _fresh_constant(ctx, given[0]))
+    args = from_model(ctx, given)
+    if ctx.failures.is_inside_try():
+        _explore_failures(ctx, op, args)
+    if traits(op).is_mutable:
+        return _mutate(ctx, op, given, args)
+    result = _route(ctx, op, args)
+    if type(result) is Slot:
+        return to_tensor(ctx, result)
+    if isinstance(result, Expr):
+        return ctx.conditions.pin(result, f"{op} gives a plain number")
+    has_several = len(torch_private.schema(op).returns) > 1
+    return tuple(to_model(ctx, result)) if has_several else to_model(ctx, result)
+
+
+def _explore_failures(ctx: Context, op: OpOverload, args: Args) -> None:
+    """The model catches this op's errors, so the sizes that commonly cause one are branches."""
+    decide, shapes = ctx.conditions.decide, [values.sizes(ctx, arg) for arg in args if type(arg) is Slot]
+    for shape in shapes:
+        decide(algebra.eq(algebra.prod(shape), 0))
+    if op in (aten.view.default, aten.reshape.default):
+        count, given = algebra.prod(shapes[0]), algebra.prod(size for size in args[1] if size != -1)
+        decide(
+            algebra.eq(algebra.mod(count, algebra.maximum(given, 1)), 0) if -1 in args[1] else algebra.eq(count, given)
+        )
+
+
+def _fresh_constant(ctx: Context, tensor: torch.Tensor) -> Slot:
+    is_numpy_backed = not tensor.untyped_storage().resizable()
+    real = tensor.clone() if is_numpy_backed else tensor
+    slot = Slot(Content(ctx.recorder.constant(real), real), real_layout(real))
+    if is_numpy_backed:
+        ctx.memory.numpy_backed[slot] = tensor
+    return slot
+
+
+def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:
+    if op is aten.set_.source_Tensor:
+        inplace.set_data(ctx, *given)
+        return given[0]
+    if variant := inplace.functional_variant(op):
+        return inplace.mutate(ctx, op, variant, given, args)
+    if rule := registry.find_decomposition(op):
+        return ctx.interception.resume(lambda: rule.function(*given[: rule.arity]))
+    if kernel := find_kernel(op):
+        return ctx.interception.resume(lambda: invoke(kernel.function, op, given), kernel.is_native)
+    raise UnsupportedError(f"{op} at {ctx.origin} writes in place, and has no functional form to export.")
+
+
+def _route(ctx: Context, op: OpOverload, args: Args) -> Any:
+    for step in _COMPLEX_STEPS if _needs_real_parts(ctx, op, args) else _STEPS:
+        result = step(ctx, op, args)
+        if result is not NotImplemented:
+            return result
+    return _record(ctx, op, args)  # lowering reports all such nodes together
+
+
+def _needs_real_parts(ctx: Context, op: OpOverload, args: Args) -> bool:
+    """Whether the call must be taken apart into operators on real tensors."""
+    return ctx.has_complex and op not in COMPLEX_PRIMITIVES and _is_complex(args)
+
+
+def _is_complex(arg: object) -> bool:
+    if type(arg) is tuple:
+        return any(map(_is_complex, arg))
+    dtype = arg.value.dtype if type(arg) is Slot else arg
+    return type(arg) is complex or (isinstance(dtype, torch.dtype) and dtype.is_complex)
+
+
+def _by_handler(ctx: Context, op: OpOverload, args: Args) -> object:
+    handler = _HANDLERS.get(op)
+    return handler(ctx, *args) if handler else NotImplemented
+
+
+def _by_rule(ctx: Context, op: OpOverload, args: Args, rule: Rule | None) -> object:
+    if rule is None:
+        return NotImplemented
+    return _decompose(ctx, op, args, lambda given: rule.function(*given[: rule.arity]))
+
+
+def _by_decomposition(ctx: Context, op: OpOverload, args: Args) -> object:
+    return _by_rule(ctx, op, args, registry.find_decomposition(op))
+
+
+def _by_complex_decomposition(ctx: Context, op: OpOverload, args: Args, links: bool = True) -> object:
+    result = _by_rule(ctx, op, args, registry.find_complex_decomposition(op))
+    if type(result) is not Slot or not traits(op).is_view:
+        return result
+    # Its value was put together from parts, but to the model it is a view like any other.
+    content, call = ctx.memory.read(result), Call(ctx, op, args)
+    view = Slot(
+        Content(content.value, call.real_result() if call.is_constant else call.laid_out(content, *call.reals()))
+    )
+    if links:
+        views.link(ctx, op, args, 0, view)
+    return view
+
+
+def _by_symbolic_function(ctx: Context, op: OpOverload, args: Args) -> object:
+    rule = registry.find_symbolic(op)
+    if rule is None:
+        return NotImplemented
+    varying = [i for i in registry.constant_positions(rule) if i < len(args) and _varies(args[i])]
+    if not varying:
+        return _record(ctx, op, args)
+    return _explored(ctx, op, lambda: to_model(ctx, _record(ctx, op, _pinned(ctx, op, args, varying))))
+
+
+def _varies(arg: object) -> bool:
+    return isinstance(arg, Expr) or (type(arg) is tuple and any(map(_varies, arg)))
+
+
+def _pinned(ctx: Context, op: OpOverload, args: Args, positions: list[int]) -> Args:
+    def pin(arg: Any, name: str) -> object:
+        if type(arg) is tuple:
+            return tuple(pin(item, name) for item in arg)
+        return ctx.conditions.pin(arg, f"`{name}` of {op.overloadpacket.__name__} must be a constant")
+
+    return tuple(pin(arg, signature(op).names[i]) if i in positions else arg for i, arg in enumerate(args))
+
+
+def _under_autocast(ctx: Context, op: OpOverload, args: Args) -> object:
+    """Autocast casts the operands of the products inside a composite, so those must be seen one by one."""
+    if ctx.autocast is None or not traits(op).is_composite or traits(op).follows_input or traits(op).is_view:
+        return NotImplemented
+    operands = [arg for arg in torch_private.tree_flatten(args)[0] if type(arg) is Slot]
+    floats = [operand for operand in operands if operand.value.dtype.is_floating_point]
+    if len(floats) < 2 or torch_private.is_autocast_aware(op, ctx.autocast):
+        return NotImplemented
+    return _by_kernel(ctx, op, args)
+
+
+def _by_kernel(ctx: Context, op: OpOverload, args: Args) -> object:
+    kernel = find_kernel(op)
+    if kernel is None:
+        return NotImplemented
+    if kernel.is_native:
+        return _by_composite(ctx, op, args, kernel)
+    try:
+        return _decompose(ctx, op, args, functools.partial(invoke, kernel.function, op))
+    except UnsupportedError:
+        if kernel.is_custom:
+            return NotImplemented
+        raise
+
+
+def _by_composite(ctx: Context, op: OpOverload, args: Args, kernel: Kernel) -> object:
+    def run() -> object:
+        traced = functools.partial(invoke, kernel.function, op, to_model(ctx, args))
+        if ctx.autocast is None:
+            return ctx.interception.resume(traced, native=True)
+        # The inner operators are autocast one by one, as they are in eager mode.
+        autocast = functools.partial(torch.autocast, ctx.autocast, torch.get_autocast_dtype(ctx.autocast))
+        return ctx.interception.resume(lambda: autocast()(traced)(), native=True)
+
+    try:
+        return _explored(ctx, op, run)
+    except RuntimeError as error:
+        is_from_kernel = frames.traceback_of(error)[0].tb_frame.f_code is kernel.function.__code__
+        if not is_from_kernel or not ctx.recorder.on_example:
+            raise
+        Call(ctx, op, args).real_result()  # raises if PyTorch rejects the call itself
+        raise UnsupportedError(
+            f"{op} at {ctx.origin} cannot be traced, as its kernel reads a tensor's memory or needs what a "
+            "traced tensor lacks. Write that step with other operators, or register a decomposition."
+        ) from error
+
+
+_STEPS: tuple[Step, ...] = (_by_handler, _under_autocast, _by_decomposition, _by_symbolic_function, _by_kernel)
+_COMPLEX_STEPS: tuple[Step, ...] = (_by_handler, _by_complex_decomposition, _by_decomposition, _by_kernel)
+
+
+def _explored(ctx: Context, op: OpOverload, run: Callable[[], object]) -> object:
+    """`run` gives tensors, as a model's code would, and this gives their slots."""
+    result = explore_operator(ctx, (op, ctx.line), run)
+    return from_model(ctx, tuple(result) if isinstance(result, tuple) else result)
+
+
+def _decompose(ctx: Context, op: OpOverload, args: Args, function: Callable[[Sequence[object]], object]) -> object:
+    """Traces `function` in the op's place. PyTorch's own kernel still gives the dtypes, strides, aliases and errors."""
+    call = None if traits(op).is_view or traits(op).is_mutable else Call(ctx, op, args)
+    if call and call.is_constant and call.is_small() and not any(map(call.aliases_input, call.reals())):
+        return call.as_constants()
+
+    def run() -> object:
+        given = to_model(ctx, args)
+        return ctx.interception.resume(lambda: function(given))
+
+    try:
+        result = _explored(ctx, op, run)
+    except Exception as error:
+        if call:
+            ctx.failures.forget(error)
+            call.real_result()  # if PyTorch rejects the call too, its message is the better one
+        raise
+    return call.from_decomposition(result) if result is not NotImplemented and call and call.reals() else result
+
+
+def _record(ctx: Context, op: OpOverload, args: Args, links: bool = True) -> Any:
+    """Runs the op for real, and makes it a node or, if it depends on no input, a constant."""
+    needs_parts = _needs_real_parts(ctx, op, args)
+    if needs_parts and (result := _by_complex_decomposition(ctx, op, args, links)) is not NotImplemented:
+        return result
+    call, about = Call(ctx, op, args), traits(op)
+    if call.is_constant and (call.is_small() or registry.find_symbolic(op) is None or needs_parts):
+        result = call.as_constants()
+    elif not call.reals():
+        raise UnsupportedError(f"{op} at {ctx.origin} gives no tensor, and cannot be exported.")
+    elif (result := call.as_node()) is None:
+        return _explored(ctx, op, lambda: _with_known_ranks(ctx, call, args))
+    if links and (about.is_view or about.is_composite) and type(result) is Slot:
+        for position, (arg, real) in enumerate(zip(args, call.real_args)):
+            if type(arg) is Slot and torch_private.shares_storage(real, result.content.real):
+                views.link(ctx, op, args, position, result)
+                break
+    return result
+
+
+def _with_known_ranks(ctx: Context, call: Call, args: Args) -> object:
+    for slot in call.inputs:
+        values.sizes(ctx, slot)
+    return to_model(ctx, _record(ctx, call.op, args))
+
+
+def _to_copy(ctx: Context, x: Slot, dtype: object, layout: object, device: object, *rest: Any) -> Slot:
+    real = x.content.real
+    is_unchanged = dtype in (None, real.dtype) and device in (None, real.device) and layout in (None, real.layout)
+    return views.clone(ctx, x, rest[-1]) if is_unchanged else NotImplemented
+
+
+def _to_dtype(ctx: Context, x: Slot, dtype: torch.dtype, non_blocking: bool, copy: bool, memory_format: object) -> Slot:
+    if copy or memory_format is not None:
+        return NotImplemented
+    return x if dtype == x.value.dtype else ctx.ops.call(aten._to_copy.default, x, dtype)
+
+
+def _as_plain_list(cut: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., object]:
+    def handler(ctx: Context, x: Slot, *args: object) -> object:
+        parts = cut(ctx, to_tensor(ctx, x), *(numbers.wrap(arg) for arg in args))
+        return from_model(ctx, ctx.interception.resume(lambda: list(parts)))
+
+    return handler
+
+
+_HANDLERS: dict[OpOverload, Callable[..., object]] = {
+    aten.reshape.default: views.reshape,
+    aten.view.default: functools.partial(views.reshape, always_view=True),
+    aten._unsafe_view.default: views.reshape,
+    aten._reshape_alias.default: lambda ctx, x, sizes, _: views.reshape(ctx, x, sizes, always_view=True),
+    aten.flatten.using_ints: views.flatten,
+    aten.contiguous.default: views.contiguous,
+    aten.clone.default: views.clone,
+    aten.lift_fresh_copy.default: views.clone,
+    aten.alias.default: views.alias,
+    aten.detach.default: views.alias,
+    aten.as_strided.default: views.as_strided,
+    aten._to_copy.default: _to_copy,
+    aten.to.dtype: _to_dtype,
+    aten.unbind.int: _as_plain_list(splitting.unbind),
+    aten.split.Tensor: _as_plain_list(splitting.split),
+    aten.unsafe_split.Tensor: _as_plain_list(splitting.split),
+    aten.chunk.default: _as_plain_list(splitting.chunk),
+    aten.unsafe_chunk.default: _as_plain_list(splitting.chunk),
+}

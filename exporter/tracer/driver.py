@@ -1,0 +1,218 @@
+"""Traces a model until a trace finds no reason for another, and gives that trace's graph."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+from exporter.errors import ExportError, InternalError, UnsupportedError
+from exporter.ir.graph import Block, Graph, Node, Value, input_bindings
+from exporter.ir.liveness import without_repeats
+from exporter.python import frames
+from exporter.python.names import Names
+from exporter.python.preserve import preserved, random_state_kept
+from exporter.python.snapshot import Snapshot
+from exporter.tracer import state_check
+from exporter.tracer.aliasing import views
+from exporter.tracer.control_flow import iteration
+from exporter.tracer.control_flow.regions import Region
+from exporter.tracer.core import failures
+from exporter.tracer.core.context import Context, Session
+from exporter.tracer.core.interception import untraced
+from exporter.tracer.core.marked_lines import MarkedLines
+from exporter.tracer.core.recorder import Recorder
+from exporter.tracer.core.retrace import Plan, Retrace, Retracer
+from exporter.tracer.core.skip_compute import ComputeSkipper
+from exporter.tracer.core.slots import Content, Slot
+from exporter.tracer.dispatch.routing import Router
+from exporter.tracer.modes import intercepting
+from exporter.tracer.patches import patched
+from exporter.tracer.proxies.convert import read, to_slot, to_tensor
+from exporter.tracer.rewrite.patcher import Patcher
+from shape_inference import Expr, Shape, Symbol, algebra, symbols
+
+FlatCall = Callable[..., Sequence[torch.Tensor | float]]
+
+MOST_TRACES = 200
+
+
+class Input(NamedTuple):
+    """An input of the graph. A `shape` of None is an unknown rank."""
+
+    name: str
+    example: torch.Tensor
+    shape: Shape | None
+
+
+class ModelIndexError(ExportError, IndexError):
+    """The model indexed out of range."""
+
+
+def trace(call: FlatCall, inputs: Sequence[Input], model: object, *, needs_rank: Callable[[Node], bool]) -> Graph:
+    """The graph of `call(*tensors)`, which gives a flat list of tensors and numbers and may be run many times.
+
+    Whatever `model` can reach is put back afterwards, and its modules and tensors lend their names. `needs_rank` tells
+    whether a node with an operand of unknown rank could not be lowered.
+    """
+    driver = _Driver(call, inputs, model, needs_rank)
+    try:
+        return driver.graph()
+    except ExportError:
+        raise
+    except Exception as error:
+        raise driver.explain(error) from error
+
+
+class _Driver:
+    def __init__(
+        self, call: FlatCall, inputs: Sequence[Input], model: object, needs_rank: Callable[[Node], bool]
+    ) -> None:
+        self.call, self.inputs, self.model = call, inputs, model
+        self.snapshot = Snapshot(model)
+        owner = getattr(model, "__self__", model)
+        self.names = Names([owner] if isinstance(owner, torch.nn.Module) else self.snapshot.modules())
+        self.plan = Plan({axis for each in inputs for size in each.shape or () for axis in symbols(size)})
+        self.retracer = Retracer()
+        skipper = ComputeSkipper(self.retracer)
+        self.session = Session(self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank)
+        self.keeps_tensors = False
+
+    def graph(self) -> Graph:
+        try:
+            with patched() as patches:
+                patcher = Patcher(self.session.lines, patches.install)
+                for _ in range(MOST_TRACES):
+                    if (graph := self._try_trace()) is not None:
+                        if self.keeps_tensors:
+                            self._look_for_carried_state()
+                        return graph
+                    patcher.rewrite_marked()
+        finally:
+            self.session.is_tracing = False
+            self.snapshot.restore()
+        raise UnsupportedError(
+            f"The model still takes new turns after {MOST_TRACES} traces, the last because of "
+            f"{self.retracer.history[-1]}. Export its parts one by one."
+        )
+
+    def _try_trace(self) -> Graph | None:
+        try:
+            graph = self._trace()
+        except Retrace:
+            return None
+        except Exception as error:
+            if self.retracer.is_dry_run and not isinstance(error, InternalError):
+                return None
+            raise
+        return None if self.retracer.is_dry_run else graph
+
+    @contextlib.contextmanager
+    def _tracing(self, caller: FrameType, is_dry_run: bool = False) -> Iterator[tuple[Context, list[Value]]]:
+        """A new context, and the parameters of its graph."""
+        params = []
+        sizes: dict[Expr, float] = {}
+        pinned = {axis: size for axis, (size, _) in self.plan.pinned_axes.items()}
+        for name, example, shape in self.inputs:
+            if shape is None:
+                rank = Symbol(f"{name}_rank")
+                params.append(Value(example.dtype, None, name=name, rank=rank))
+                sizes[rank] = example.dim()
+            else:
+                params.append(
+                    Value(example.dtype, tuple(algebra.substitute(size, pinned) for size in shape), name=name)
+                )
+                sizes |= {size: real for size, real in zip(shape, example.shape) if isinstance(size, Symbol)}
+        recorder = Recorder(sizes, self.names.modules, caller)
+        self.retracer.begin(recorder.origin, is_dry_run=is_dry_run)
+        self.session.skipper.has_skipped = False
+        ctx = Context(self.session, recorder, Router, iteration)
+        with intercepting(ctx):
+            yield ctx, params
+
+    def _call_model(self, ctx: Context, params: list[Value]) -> list[torch.Tensor]:
+        outputs = self.call(*(untraced(_input, ctx, param, each.example) for param, each in zip(params, self.inputs)))
+        ctx.sentinels.require_redeemed()
+        if self.session.refusal:
+            raise self.session.refusal
+        return [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in outputs]
+
+    def _kept(self, ctx: Context) -> list[state_check.Kept]:
+        return untraced(state_check.kept_tensors, ctx, self.snapshot, self.names.holders)
+
+    def _trace(self) -> Graph:
+        with self._tracing(sys._getframe()) as (ctx, params):
+
+            def from_the_start() -> list[torch.Tensor]:
+                with self._restoring():
+                    outputs = self._call_model(ctx, params)
+                    self.keeps_tensors |= bool(self._kept(ctx))
+                    return outputs
+
+            outputs = Region(ctx, None, from_the_start, final=True).run()
+            results = [untraced(read, ctx, x).value for x in outputs]
+        block = without_repeats(Block(params, ctx.recorder.nodes, results, input_bindings(params)))
+        conditions = [*(condition for _, condition in self.plan.pinned_axes.values()), *ctx.conditions.log]
+        witnesses = {tuple(witness.items()): witness for witness in ctx.conditions.witnesses}
+        retraces = list(dict.fromkeys(self.retracer.history))
+        return Graph(block, list(dict.fromkeys(conditions)), list(witnesses.values()), retraces)
+
+    @contextlib.contextmanager
+    def _restoring(self) -> Iterator[None]:
+        try:
+            with random_state_kept():
+                yield
+        finally:
+            self.snapshot.restore()
+
+    def _look_for_carried_state(self) -> None:
+        with self._tracing(sys._getframe(), is_dry_run=True) as (ctx, params):
+            self.session.skipper.require_real_values("the model keeps tensors")
+
+            def call() -> list[Slot]:
+                return [to_slot(ctx, x) for x in ctx.interception.resume(lambda: self._call_model(ctx, params))]
+
+            def twice() -> None:
+                with self._restoring():
+                    examples = [each.example for each in self.inputs]
+                    untraced(state_check.refuse_carried_state, ctx, params, examples, call, lambda: self._kept(ctx))
+
+            # A second call that fails shows nothing about the first, which is all that is exported.
+            with contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError, TypeError, Retrace):
+                Region(ctx, None, twice, final=True).run()
+
+    def explain(self, error: Exception) -> ExportError:
+        """The error to report for one that ended the trace. Running the model eagerly tells whether it is its own."""
+        if failures.is_bug(error):
+            return failures.as_internal_error(error)
+        place = frames.origin_of_error(error)
+        what = f"{type(error).__name__} at {place.file}:{place.line}: {error}"
+        if self._fails_eagerly():
+            return (ModelIndexError if isinstance(error, IndexError) else ExportError)(f"The model raised {what}")
+        if any(isinstance(module, torch.jit.ScriptModule) for module in self.snapshot.modules()):
+            return UnsupportedError(
+                f"The model holds a TorchScript module, and tracing it failed ({error}). "
+                "Put the module that it was scripted from in its place."
+            )
+        if failures.is_raised_by_us(error):
+            return failures.as_internal_error(error)
+        return UnsupportedError(f"The model runs in PyTorch, but while it was traced it raised {what}")
+
+    def _fails_eagerly(self) -> bool:
+        with preserved(self.model), torch.no_grad():
+            try:
+                self.call(*(each.example.clone() for each in self.inputs))
+            except Exception:
+                return True
+        return False
+
+
+def _input(ctx: Context, param: Value, example: torch.Tensor) -> torch.Tensor:
+    real = example.detach().resolve_conj()
+    if not real.permute(views.real_order(real)).is_contiguous():  # it has gaps or overlaps, which no file's input has
+        real = real.contiguous()
+    return to_tensor(ctx, Slot(Content(param, real), views.fresh_layout(param, real, [], False)))

@@ -1,0 +1,1 @@
+"""What the model sees in place of tensors, numbers, lists and text."""

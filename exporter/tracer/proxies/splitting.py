@@ -1,0 +1,93 @@
+"""The tensor methods that give a list, whose length may vary: `unbind`, `split`, `chunk` and `tolist`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from exporter.tracer.core import values
+from exporter.tracer.core.context import Context
+from exporter.tracer.proxies import metadata, numbers
+from exporter.tracer.proxies.convert import to_slot, to_tensor
+from exporter.tracer.proxies.metadata import axis_size
+from exporter.tracer.proxies.sequences import SymbolicList, sequence
+from exporter.tracer.proxies.tensor import method
+from shape_inference import Size, algebra
+
+Tensors = Sequence[torch.Tensor]
+Sections = int | torch.Tensor | Sequence[int] | None
+
+
+def _as_size(ctx: Context, number: object) -> Size:
+    if isinstance(number, torch.Tensor):
+        return algebra.to_int(values.item(ctx, to_slot(ctx, number)))
+    return numbers.expression(number)
+
+
+@method("unbind")
+def unbind(ctx: Context, input: torch.Tensor, dim: int = 0) -> Tensors:
+    return sequence(ctx, axis_size(ctx, input, dim), lambda i: input.select(dim, i))
+
+
+@method("__iter__")
+def iterate(ctx: Context, x: torch.Tensor) -> Iterator[torch.Tensor]:
+    metadata.symbolic_length(ctx, x)
+    rows = unbind(ctx, x)
+    return ctx.interception.resume(lambda: iter(tuple(rows)))
+
+
+@method("split")
+def split(
+    ctx: Context,
+    tensor: torch.Tensor,
+    split_size: Sections = None,
+    dim: int = 0,
+    split_size_or_sections: Sections = None,
+) -> Tensors:
+    sizes = split_size_or_sections if split_size is None else split_size
+    resume = ctx.interception.resume
+    if isinstance(sizes, SymbolicList):
+        lengths = resume(lambda: torch.tensor(sizes))
+        starts = resume(lambda: lengths.cumsum(0) - lengths)
+        return SymbolicList(sizes.size, lambda i: tensor.narrow(dim, starts[i].item(), lengths[i].item()))  # type: ignore[arg-type]
+    if isinstance(sizes, list | tuple):
+        return resume(lambda: tuple(tensor.split_with_sizes(sizes, dim)))
+    total, each = axis_size(ctx, tensor, dim), _as_size(ctx, sizes)
+    if not ctx.conditions.require(algebra.any_of(algebra.lt(0, each), algebra.eq(total, 0))):
+        raise RuntimeError("split_size can only be 0 if dimension size is 0")
+    count = algebra.maximum(algebra.ceildiv(total, algebra.maximum(each, 1)), 1)
+    return _pieces(ctx, tensor, dim, count, each)
+
+
+@method("chunk")
+def chunk(ctx: Context, input: torch.Tensor, chunks: int | torch.Tensor, dim: int = 0) -> Tensors:
+    total, wanted = axis_size(ctx, input, dim), _as_size(ctx, chunks)
+    if not ctx.conditions.require(algebra.lt(0, wanted)):
+        raise RuntimeError("chunk expects `chunks` to be greater than 0")
+    if algebra.mod(total, wanted) == 0:
+        return _pieces(ctx, input, dim, wanted, total // wanted)
+    each = algebra.ceildiv(total, wanted)
+    filled = algebra.minimum(algebra.ceildiv(total, algebra.maximum(each, 1)), wanted)
+    return _pieces(ctx, input, dim, algebra.where(algebra.eq(total, 0), wanted, algebra.maximum(filled, 1)), each)
+
+
+def _pieces(ctx: Context, x: torch.Tensor, dim: int, count: Size, each: Size) -> Tensors:
+    total = axis_size(ctx, x, dim)
+    is_even = algebra.mul(count, each) == total
+
+    def piece(i: int) -> torch.Tensor:
+        start = algebra.mul(numbers.expression(i), each)
+        length = each if is_even else algebra.minimum(each, algebra.sub(total, start))
+        return x.narrow(dim, numbers.wrap(start), numbers.wrap(length))
+
+    return sequence(ctx, count, piece)
+
+
+@method("tolist")
+def to_list(ctx: Context, x: torch.Tensor) -> object:
+    slot = ctx.memory.copy_of(to_slot(ctx, x))
+    if ctx.recorder.is_constant(slot.value):
+        return slot.content.real.tolist()
+    shape, frozen = values.sizes(ctx, slot), to_tensor(ctx, slot)
+    return sequence(ctx, shape[0], lambda i: frozen[i].tolist(), list) if shape else metadata.item(ctx, frozen)

@@ -1,0 +1,136 @@
+"""The tensor subclass that a model computes with while it is traced."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.python import bytecode
+from exporter.tracer.core.context import Session, active, current, handle
+from exporter.tracer.core.slots import Slot
+from exporter.tracer.proxies import numbers
+from shape_inference import torch_private
+from shape_inference.torch_private import OpOverload
+
+Handler = TypeVar("Handler", bound=Callable[..., object])
+
+METHODS: dict[str, Callable[..., object]] = {}
+"""Tensor methods that PyTorch settles before its dispatcher. Each takes the context and the tensor."""
+
+
+class TracedTensor(torch.Tensor):
+    """A handle on a slot. It has no data or sizes of its own, so PyTorch's C++ has to ask for them, which is seen."""
+
+    slot: Slot
+    session: Session
+    __torch_function__ = torch_private.no_torch_function
+
+    def __new__(cls, slot: Slot, session: Session) -> Self:
+        value, real, *_ = slot.content
+        made = torch_private.make_opaque_tensor(cls, value.dtype, torch.device("cpu") if value.is_list else real.device)
+        made.slot, made.session = slot, session
+        return made
+
+    def __init__(self, slot: Slot, session: Session) -> None:
+        pass
+
+    @classmethod
+    def __torch_dispatch__(cls, op: OpOverload, _: object, args: Any = (), kwargs: Any = None) -> object:  # type: ignore[override]
+        """Reached only where no tracer listens: in another thread, or after the export."""
+        args, kwargs = torch_private.tree_map(_outside_trace, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+    @property
+    def shape(self) -> torch.Size | _UnrankedShape:  # type: ignore[override]
+        if self.slot.value.shape is None and bytecode.is_followed_by_constant_subscript(sys._getframe(1)):
+            return _UnrankedShape(self)
+        return self.size()
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return self.dim()
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        self.set_data(other)  # type: ignore[attr-defined]
+
+    def __bool__(self) -> bool:
+        truth = self.item() != 0
+        if not numbers.is_symbolic(truth):
+            return truth
+        return current().conditions.decide(numbers.expression(truth), sys._getframe(1))
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.is_floating_point():
+            raise TypeError("only integer tensors of a single element can be converted to an index")
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.dim() == 0 else repr(self)
+
+    def __repr__(self, **_: object) -> str:  # type: ignore[override]
+        with torch_private.dispatch_off(), torch_private.torch_function_off():
+            return repr(self.slot.content.real)
+
+    def __deepcopy__(self, memo: object) -> torch.Tensor:
+        return self.clone()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+
+class _UnrankedShape:
+    """`x.shape` in `x.shape[-1]`, which does not need the rank."""
+
+    def __init__(self, tensor: TracedTensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, axis: int) -> int:
+        return self._tensor.size(axis)
+
+
+def _outside_trace(x: object) -> object:
+    if not isinstance(x, TracedTensor):
+        return numbers.expression(x)
+    if x.session.is_tracing:
+        x.session.refusal = UnsupportedError(
+            "The model hands tensors to another thread, where they cannot be traced. Do that work in the calling one."
+        )
+        raise x.session.refusal
+    return x.slot.content.real
+
+
+def method(*names: str) -> Callable[[Handler], Handler]:
+    """Gives `TracedTensor` these methods. Plain tensors get them too, through the function mode."""
+
+    def register(handler: Handler) -> Handler:
+        for name in names:
+            METHODS[name] = handler
+            setattr(TracedTensor, name, _as_method(name, handler))
+        return handler
+
+    return register
+
+
+def _as_method(name: str, handler: Callable[..., object]) -> Callable[..., object]:
+    def call(self: TracedTensor, *args: object, **kwargs: object) -> object:
+        if active.context is None:
+            return getattr(_outside_trace(self), name)(*args, **kwargs)
+        return handle(handler, self, *args, **kwargs)
+
+    return call

@@ -1,0 +1,89 @@
+"""Text that holds symbolic numbers, which are pinned only if it is used for more than a message."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from exporter.tracer.core.context import active, current
+from exporter.tracer.core.messages import is_for_message
+from exporter.tracer.proxies.operations import pin
+from shape_inference import Expr
+
+
+def read_as_text(x: Expr) -> float:
+    """The number to write for `x`."""
+    ctx = current()
+    if ctx.text_reads is not None:
+        ctx.text_reads.append(x)
+    elif not is_for_message(ctx.recorder.root_frame, ctx.failures, is_text=True):
+        return pin(x, "text")
+    return ctx.conditions.example(x)
+
+
+def f_string(build: Callable[[], str]) -> str | Text:
+    """The value of an f-string that is an argument of a call."""
+    ctx = active.context
+    if ctx is None or ctx.text_reads is not None or ctx.line in ctx.plan.plain_lines:
+        return build()
+    reads = ctx.text_reads = []
+    try:
+        string = build()
+    finally:
+        ctx.text_reads = None
+    if not reads:
+        return string
+    ctx.text_lines.add(ctx.line)
+    return Text(string, reads)
+
+
+class Text:
+    """A string that was written with the example's numbers. It is no `str`, so compiled code cannot read it unseen."""
+
+    __class__ = property(lambda self: str)
+
+    def __init__(self, string: str, reads: list[Expr]) -> None:
+        self.shown, self._context = string, current()
+        self._numbers = {x: self._context.recorder.number(x) for x in reads}
+
+    def plain(self) -> str:
+        ctx = self._context
+        if active.context is ctx and any(repr(pin(x, "text")) != repr(shown) for x, shown in self._numbers.items()):
+            ctx.plan.plain_lines |= ctx.text_lines
+            ctx.retracer.now("text that holds a size is read where the size is another")
+        return self.shown
+
+    def __str__(self) -> str:
+        ctx = self._context
+        if active.context is ctx and ctx.text_reads is not None:
+            ctx.text_reads += self._numbers
+        elif active.context is ctx and not is_for_message(ctx.recorder.root_frame, ctx.failures, is_text=True):
+            return self.plain()
+        return self.shown
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __add__(self, other: str) -> str | Text:
+        return f_string(lambda: str(self) + str(other))
+
+    def __radd__(self, other: str) -> str | Text:
+        return f_string(lambda: str(other) + str(self))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.plain(), name)
+
+
+def _on_plain_text(operation: Callable[..., object]) -> Callable[..., object]:
+    return lambda *operands: operation(*(x.plain() if type(x) is Text else x for x in operands))
+
+
+_OPERATIONS: dict[str, Any] = {"len": len, "hash": hash, "iter": iter, "int": int, "float": float, "fspath": str}
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "contains", "getitem", "mod", "mul"):
+    _OPERATIONS[_name] = getattr(operator, _name)
+for _name, _operation in _OPERATIONS.items():
+    setattr(Text, f"__{_name}__", _on_plain_text(_operation))

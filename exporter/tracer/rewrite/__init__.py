@@ -1,0 +1,1 @@
+"""Recompiles the functions whose statements or builtins the tracer has to see."""

@@ -1,0 +1,82 @@
+"""Expressions that need the tracer's help, as calls to it and as functions whose loops can be outlined."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from exporter.tracer.rewrite.templates import Located, as_definition, as_loops, expression
+
+_EAGER_CONSUMERS = ("sum", "list", "tuple", "min", "max", "any", "all")
+
+
+def _watched(argument: ast.expr) -> ast.expr:
+    """An f-string is built where the tracer can see which numbers go into it."""
+    has_effects = any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(argument))
+    if not isinstance(argument, ast.JoinedStr) or has_effects:
+        return argument
+    return expression("TEXT.f_string(lambda: STRING)", argument, STRING=argument)
+
+
+class Expander(ast.NodeTransformer):
+    """Rewrites the marked expressions of one statement. `define` takes a helper function and gives its name."""
+
+    def __init__(
+        self, statement: ast.stmt, is_marked: Callable[[Located], bool], define: Callable[[ast.FunctionDef], ast.expr]
+    ) -> None:
+        self._statement, self._is_marked, self._define = statement, is_marked, define
+
+    def visit(self, node: ast.AST) -> Any:
+        is_inner_block = isinstance(node, ast.stmt) and node is not self._statement
+        if is_inner_block or (isinstance(node, ast.expr) and not self._is_marked(node)):
+            return node
+        return super().visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load) or not isinstance(
+            node.slice, ast.Name | ast.Call | ast.Subscript | ast.BinOp
+        ):
+            return node
+        return expression("ITERATION.subscript(A, B)", node, A=node.value, B=node.slice)
+
+    def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load) or not any(isinstance(e, ast.Starred) for e in node.elts):
+            return node
+        call: Any = expression(f"ITERATION.display({isinstance(node, ast.List)})", node)
+        call.args += [e.value if isinstance(e, ast.Starred) else ast.List([e], ast.Load()) for e in node.elts]
+        return call
+
+    visit_Tuple = visit_List
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        return node if node.args.defaults or node.args.kw_defaults else self._define(as_definition(node, ""))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if (
+            getattr(node.func, "id", "") in _EAGER_CONSUMERS
+            and node.args
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
+            node.args[0] = ast.copy_location(ast.ListComp(node.args[0].elt, node.args[0].generators), node.args[0])
+        self.generic_visit(node)
+        node.args = [_watched(arg) for arg in node.args]
+        for keyword in node.keywords:
+            keyword.value = _watched(keyword.value)
+        match node:
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                return expression("ITERATION.unzipped(ROWS)", node, ROWS=rows)
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        if any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(node)):
+            return node
+        items = self.visit(node.generators[0].iter)
+        return expression("HELPER(ITEMS)", node, HELPER=self._define(as_loops(node)), ITEMS=items)
+
+    def visit_GeneratorExp(self, node: ast.expr) -> ast.expr:
+        return node  # what is inside sees variables that a helper would not
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp

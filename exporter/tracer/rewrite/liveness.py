@@ -1,0 +1,122 @@
+"""Which variables a piece of Python assigns, and which are still needed after each statement."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+Names = frozenset[str]
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """These nodes and all inside them, except inside nested functions and classes."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def assigned(nodes: Iterable[ast.AST]) -> Names:
+    names: set[str | None] = set()
+    for node in own_nodes(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, Function | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar):
+            names.add(node.name)
+        elif isinstance(node, ast.MatchMapping):
+            names.add(node.rest)
+    return frozenset(filter(None, names))
+
+
+def _read(*nodes: ast.AST) -> Names:
+    everything = [inner for node in nodes for inner in ast.walk(node)]
+    updated = [node.target for node in everything if isinstance(node, ast.AugAssign)]
+    names = (node for node in everything if isinstance(node, ast.Name))
+    return frozenset(node.id for node in names if not isinstance(node.ctx, ast.Store) or node in updated)
+
+
+class _Exits(NamedTuple):
+    """What is live where `break` and `continue` go, and what is live wherever we are."""
+
+    after_loop: Names
+    next_round: Names
+    always: Names
+
+
+class Liveness:
+    """The variables of a function that may still be read at each point. It errs on the side of live."""
+
+    def __init__(self, function: Function) -> None:
+        self.after: dict[ast.stmt, Names] = {}
+        self.between_rounds: dict[ast.stmt, Names] = {}
+        own = list(own_nodes(function.body))
+        captured = _read(*(node for node in own if isinstance(node, (*_SCOPES, ast.GeneratorExp))))
+        shared = {name for node in own if isinstance(node, ast.Nonlocal | ast.Global) for name in node.names}
+        self.at_exit = captured | shared
+        self._block(function.body, self.at_exit, _Exits(frozenset(), frozenset(), self.at_exit))
+
+    def _block(self, statements: list[ast.stmt], live: Names, exits: _Exits) -> Names:
+        for statement in reversed(statements):
+            self.after[statement] = live = live | exits.always
+            live = self._before(statement, live, exits)
+        return live | exits.always
+
+    def _before(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+        match node:
+            case ast.If():
+                return _read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+            case ast.For() | ast.While():
+                return self._loop(node, live, exits)
+            case ast.With():
+                return _read(*node.items) | self._block(node.body, live, exits)
+            case ast.Try() | ast.TryStar() | ast.Match():
+                everything = exits._replace(always=exits.always | live | _read(node))
+                parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+                for block in (getattr(part, name, []) for part in parts for name in ("body", "orelse", "finalbody")):
+                    self._block(block, live, everything)
+                return everything.always | exits.after_loop | exits.next_round
+            case ast.Break():
+                return exits.after_loop
+            case ast.Continue():
+                return exits.next_round
+            case ast.Return() | ast.Raise():
+                return _read(node)
+            case ast.Assign():
+                return live - assigned(node.targets) | _read(node)
+        return live | _read(node)
+
+    def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
+        is_for = isinstance(node, ast.For)
+        target = [node.target] if isinstance(node, ast.For) else []
+        header = _read(node.iter if isinstance(node, ast.For) else node.test)
+        head = self._block(node.orelse, live, exits) | (frozenset() if is_for else header)
+        while True:
+            body = self._block(node.body, head, exits._replace(after_loop=live, next_round=head))
+            needed = body - assigned(target) | _read(*target)
+            if needed <= head:
+                break
+            head |= needed
+        self.between_rounds[node] = head | live
+        return head | header
+
+
+def attribute_reads(statement: ast.stmt) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """The variables that the statement uses for nothing but reading attributes, each with those attributes."""
+    nodes = list(ast.walk(statement))
+    reads = {
+        node.value: node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
+    }
+    uses: dict[str, set[str | None]] = {}
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            uses.setdefault(node.id, set()).add(reads.get(node))
+    return tuple((name, tuple(filter(None, attributes))) for name, attributes in uses.items() if None not in attributes)

@@ -1,0 +1,108 @@
+"""Recompiles one function from its source, with its marked lines outlined and its builtins replaced."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import itertools
+import linecache
+import types
+
+from exporter.python.bytecode import nested_code
+from exporter.tracer.rewrite.outline import Outliner
+from exporter.tracer.rewrite.sourceless import with_symbolic_builtins
+from exporter.tracer.rewrite.templates import RUNTIME, as_definition, runtime_module, template
+
+_SEE_THEIR_CALLER = ("super", "locals", "vars", "globals", "eval", "exec")
+
+
+def recompile(function: types.FunctionType, code: types.CodeType, lines: set[int]) -> types.CodeType:
+    """New code for a function whose own is `code`. The lines that the new statements stand on join `lines`."""
+    tree = _parse(function, code)
+    if tree is None or not _matches(_compile(tree, code), code):
+        return with_symbolic_builtins(code, function.__globals__)
+    Outliner(code.co_filename, lines).function(tree)
+    new = _compile(_CalleeWrapper().visit(tree), code)
+    if new.co_freevars != code.co_freevars:
+        return with_symbolic_builtins(code, function.__globals__)
+    return _link(new.replace(co_name=code.co_name))
+
+
+def _parse(function: types.FunctionType, code: types.CodeType) -> ast.FunctionDef | None:
+    source = linecache.getlines(code.co_filename, function.__globals__)
+    try:
+        if code.co_name == "<lambda>":
+            return _find_lambda(ast.parse("".join(source)), code)
+        block = "".join(inspect.getblock(source[code.co_firstlineno - 1 :]))
+        opening = "if 1:\n" if block[:1].isspace() else ""
+        module = ast.parse("\n" * (code.co_firstlineno - 1 - opening.count("\n")) + opening + block)
+    except (SyntaxError, IndexError):
+        return None
+    found = next((node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)), None)
+    if found is not None:
+        found.decorator_list = []
+    return found
+
+
+def _find_lambda(module: ast.Module, code: types.CodeType) -> ast.FunctionDef | None:
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and (c or d)]
+    candidates = [
+        node
+        for node in ast.walk(module)
+        if isinstance(node, ast.Lambda)
+        and node.lineno == code.co_firstlineno
+        and all(
+            (node.body.lineno, node.body.col_offset) <= a and b <= (node.end_lineno, node.end_col_offset)
+            for a, b in spans
+        )
+    ]
+    return as_definition(candidates[-1], "<lambda>") if candidates else None
+
+
+def _compile(tree: ast.FunctionDef, original: types.CodeType) -> types.CodeType:
+    """Inside a function that has the original's free variables, and a class of its name for `__private` names."""
+    parts = original.co_qualname.split(".")
+    owner = next((a for a, b in reversed(list(itertools.pairwise(parts))) if "<locals>" not in (a, b)), "_")
+    variables = "".join(f"{name} = " for name in original.co_freevars)
+    wrapper = template(f"class {owner}:\n def outer():\n  {variables}None\n  BODY", tree, BODY=[tree])
+    tree.name = ".function"
+    module = ast.fix_missing_locations(ast.Module(wrapper, []))
+    code = compile(module, original.co_filename, "exec", flags=annotations.compiler_flag, dont_inherit=True)
+    return next(inner for inner in nested_code(code) if inner.co_name == ".function")
+
+
+def _matches(recompiled: types.CodeType, running: types.CodeType) -> bool:
+    """Guards against a file that was edited after its import. Import hooks, such as pytest's, may have added code."""
+
+    def ingredients(code: types.CodeType) -> set[str]:
+        everything = list(nested_code(code))
+        numbers = {repr(c) for inner in everything for c in inner.co_consts if type(c) in (int, float)}
+        return numbers | {name for inner in everything for name in inner.co_names}
+
+    return ingredients(recompiled) <= ingredients(running)
+
+
+def _link(code: types.CodeType) -> types.CodeType:
+    """Puts the runtime's modules in place of the constants that name them."""
+
+    def linked(constant: object) -> object:
+        if isinstance(constant, types.CodeType):
+            return _link(constant)
+        return RUNTIME.get(constant, constant) if type(constant) is str else constant
+
+    return code.replace(co_consts=tuple(map(linked, code.co_consts)))
+
+
+class _CalleeWrapper(ast.NodeTransformer):
+    """`f(x)` -> `BUILTINS.callee(f)(x)`."""
+
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        self.generic_visit(node)
+        name, owner = getattr(node.func, "id", None), getattr(node.func, "value", None)
+        if name not in _SEE_THEIR_CALLER and not isinstance(owner, ast.Constant):
+            place = {"lineno": node.lineno, "col_offset": node.col_offset}
+            wrapper = ast.Attribute(runtime_module("BUILTINS"), "callee", ast.Load())
+            node.func = ast.Call(
+                wrapper, [node.func], [], **place, end_lineno=node.lineno, end_col_offset=node.col_offset
+            )
+        return node

@@ -1,0 +1,121 @@
+"""Finds tensors through which a model passes information from one call to the next, which no file can do unasked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import torch
+
+from exporter.errors import UnsupportedError
+from exporter.ir.graph import Block, Graph, Value, input_bindings
+from exporter.ir.interpret import run
+from exporter.ir.liveness import prune, reads
+from exporter.python.preserve import random_state_kept
+from exporter.python.snapshot import Snapshot
+from exporter.tracer.core.context import Context
+from exporter.tracer.core.slots import Content, Slot
+from exporter.tracer.proxies.convert import to_slot
+from shape_inference import Symbol
+
+
+class Kept(NamedTuple):
+    """A tensor that a call leaves in the model."""
+
+    name: str
+    slot: Slot
+
+
+def kept_tensors(ctx: Context, before: Snapshot, holder_paths: Mapping[int, str]) -> list[Kept]:
+    """The tensors of the model that the call just made has written or replaced."""
+    journal, names = ctx.memory.journals[0], ctx.session.tensor_names
+    found = [
+        Kept(names[key], proxy.slot)
+        for key, (_, proxy) in ctx.captured.items()
+        if key in names and (proxy.slot in journal.contents or id(proxy) in journal.rebound)
+    ]
+    for holder, new in before.changes().values():
+        if id(holder) not in holder_paths:
+            continue
+        old = before.before(holder)
+        old_items = {id(item) for item in (old.values() if isinstance(old, dict) else old)}
+        for key, item in new.items() if isinstance(new, dict) else enumerate(new):
+            if id(item) not in old_items:
+                name = f"{holder_paths[id(holder)]}.{key}".lstrip(".")
+                found += [Kept(name, to_slot(ctx, x)) for x in Snapshot(item).tensors if x not in before]
+    return [each for each in found if not each.slot.content.stale and not each.slot.value.is_list]
+
+
+def _sources(ctx: Context, values: Iterable[Value | Symbol]) -> set[Value | Symbol]:
+    """Everything whose elements these depend on. Depending on a size does not count."""
+    pending, seen = list(values), set()
+    while pending:
+        item = pending.pop()
+        if item not in seen:
+            seen.add(item)
+            node = item.node if isinstance(item, Value) else ctx.recorder.definers.get(item)
+            if node is not None and (isinstance(item, Value) or (item, 0, "item") in node.binds):
+                pending += reads(node)
+    return seen
+
+
+def _is_only_renormalised(value: Value) -> bool:
+    """An embedding with `max_norm` shortens rows of its table in place, which changes no later look-up."""
+    while value.node is not None and value.node.op is torch.ops.aten.embedding_renorm.default:
+        value = value.node.operand(0)
+        if value.constant is not None:
+            return True
+    return False
+
+
+def refuse_carried_state(
+    ctx: Context,
+    params: list[Value],
+    examples: list[torch.Tensor],
+    call: Callable[[], list[Slot]],
+    kept: Callable[[], list[Kept]],
+) -> None:
+    """Calls the model twice. State is carried if the second call reads it, and it holds input data or moves on."""
+    call()
+    first = [(name, slot, ctx.memory.read(slot)) for name, slot in kept()]
+    opaque = [Value(content.value.dtype, tuple(content.real.shape)) for _, _, content in first]
+    for value, (_, slot, content) in zip(opaque, first):
+        ctx.memory.put(slot, Content(value, content.real, slot.content.base_value))
+    known = set(ctx.recorder.definers)
+    outputs = [ctx.memory.read(slot).value for slot in call()]
+    asked = _sources(ctx, ctx.recorder.definers.keys() - known)
+    second = {name: ctx.memory.read(slot).value for name, slot in kept()}
+    reals = [content.real for _, _, content in first]
+
+    def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:
+        block = Block([*params, *opaque], ctx.recorder.nodes, outputs, input_bindings(params))
+        with random_state_kept():
+            return run(Graph(prune(block)), [*examples, *held])
+
+    def is_read(position: int) -> bool:
+        """A scratch buffer that is overwritten piece by piece is an input of the graph, but changes nothing."""
+        if opaque[position] in asked or opaque[position] not in _sources(ctx, outputs):
+            return opaque[position] in asked
+        real = reals[position]
+        other = [*reals[:position], ~real if real.dtype == torch.bool else real + 1, *reals[position + 1 :]]
+        try:
+            return not all(map(torch.equal, outputs_with(reals), outputs_with(other)))
+        except (RuntimeError, IndexError):
+            return True
+
+    def moves_on(name: str, value: Value) -> bool:
+        return second.get(name, value) not in opaque and value in _sources(ctx, [second[name]])
+
+    carried = [
+        name
+        for position, (name, _, content) in enumerate(first)
+        if (moves_on(name, opaque[position]) or not _sources(ctx, [content.value]).isdisjoint(params))
+        and not _is_only_renormalised(content.value)
+        and is_read(position)
+    ]
+    if carried:
+        names = list(dict.fromkeys(carried))
+        raise UnsupportedError(
+            f"The model keeps {', '.join(names)} from one call to the next, which an ONNX file cannot do. "
+            f"Pass state={names!r} to make each an input and an output, or reset them at the start of forward."
+        )
