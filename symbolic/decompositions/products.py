@@ -10,8 +10,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shape_inference.einsum import einsum_labels
 from symbolic.kernels import working_dtype
 from symbolic.registry import decomposition
+
+
+@decomposition("einsum")
+def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
+    """With one operand and nothing to sum, PyTorch returns a view, through which the operand can be written."""
+    if len(operands) != 1:
+        return NotImplemented
+    [x] = operands
+    [labels], output = einsum_labels(equation, [x.dim()])
+    if set(labels) != set(output):
+        return NotImplemented
+    for label in output:
+        while labels.count(label) > 1:
+            first, last = labels.index(label), labels.rindex(label)
+            x = x.diagonal(0, first, last)
+            labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + label
+    return x.permute([labels.index(label) for label in output])
 
 
 @decomposition("outer ger")
