@@ -1,4 +1,4 @@
-"""For test suites."""
+"""An assertion for test suites: that a model exports, and that the result matches it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from exporter.api import options
 from exporter.api.export import export
 from exporter.api.program import Program
 from exporter.errors import ParityError
-from exporter.model.unwrap import evaluating
-from exporter.onnx_file import saving
+from exporter.model.eval_mode import evaluating
+from exporter.model.unwrap import Model
 from exporter.parity import Effort, verify
 from exporter.runtime import check_providers
 
@@ -20,8 +20,8 @@ class ParityAssertionError(ParityError, AssertionError):
 
 
 def assert_parity(
-    model: Any,
-    args: Any = None,
+    model: Model,
+    args: object = None,
     *,
     providers: Sequence[str] = ("cpu",),
     tolerance: float | None = None,
@@ -36,7 +36,7 @@ def assert_parity(
     __tracebackhide__ = True
     options.check_tolerance(tolerance)
     program = export(model, args, verify=False, providers=providers, **export_options)
-    with evaluating(program.model.root), saving.staged(program.proto, program.weights, None) as draft:
+    with evaluating(program.model.root), program.staged() as draft:
         program.parity = verify(
             program.model,
             draft.model,

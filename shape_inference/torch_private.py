@@ -30,6 +30,7 @@ try:
     dispatch_off = _C._DisableTorchDispatch
     torch_function_off = _C.DisableTorchFunction
     ASSERTIONS = (torch._assert, torch._check, torch._check_index, torch._check_value, torch._check_type)
+    READ_NUMBER = torch.ops.aten._local_scalar_dense.default
     MODULE_CALL = torch.nn.Module._call_impl.__code__
 except (ImportError, AttributeError) as error:
     raise ImportError(
@@ -53,6 +54,7 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
+Function = TypeVar("Function", bound=Callable[..., object])
 Subclass = TypeVar("Subclass", bound=torch.Tensor)
 
 
@@ -164,6 +166,19 @@ class Interception(NamedTuple):
 def uncompiled() -> Any:
     """A context in which `torch.compile`d functions run eagerly; without Dynamo there are none."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
+def before_compile(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The module that `torch.compile` wrapped to make this one, if it did."""
+    return module._modules.get("_orig_mod")
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """As `torch.compiler.disable`, but without importing Dynamo, which an eager `torch.cond` may start later."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def version_of(tensor: torch.Tensor) -> int:

@@ -6,31 +6,34 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import onnx
 
 from exporter.api import options
+from exporter.api.example import with_example
 from exporter.api.program import Program
 from exporter.errors import UsageError, suggest
 from exporter.model.dynamic_axes import input_shapes
+from exporter.model.eval_mode import evaluating
 from exporter.model.flat_model import FlatModel, Request
-from exporter.model.unwrap import evaluating, unwrap
-from exporter.onnx_file import saving
+from exporter.model.unwrap import Model, unwrap
 from exporter.parity import Effort, ParityReport, verify
 from exporter.runtime import RunError, Session, check_providers
 
+Source = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
+
 
 def check(
-    model: Any,
-    f: Any,
-    args: Any = None,
+    model: Model,
+    f: Source | Program,
+    args: object = None,
     *,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     input_names: Sequence[str] | None = None,
-    dynamic_axes: Mapping[str, Any] | None = None,
-    dynamic_shapes: Any = None,
-    examples: Sequence[Any] | None = None,
+    dynamic_axes: Mapping[str, object] | None = None,
+    dynamic_shapes: object = None,
+    examples: Sequence[object] | None = None,
     state: Sequence[str] | None = None,
     providers: Sequence[str] = ("cpu",),
     tolerance: float | None = None,
@@ -59,13 +62,15 @@ def check(
     if progress:
         progress("verifying")
     with evaluating(unwrap(model)[1]), contextlib.ExitStack() as stack:
-        program = f if isinstance(f, Program) else None
-        file = stack.enter_context(saving.staged(f.proto, f.weights, None)).model if program else source_of(f)
+        if isinstance(f, Program):
+            file, build = stack.enter_context(f.staged()).model, f.build
+        else:
+            file, build = source_of(f), None
         try:
             session = Session(file, providers[0], brief=True)
         except RunError as error:
             raise UsageError(f"{file if isinstance(file, Path) else 'The file'} cannot be checked. {error}") from None
-        request = Request(model, args, kwargs, input_names, None, None, examples).completed()
+        request = with_example(Request(model, args, kwargs, input_names, None, None, examples))
         flat = FlatModel(request, state)
         flat.input_names = match_inputs(flat.input_names, [each.name for each in session.inputs])
         if dynamic_axes is None and dynamic_shapes is None:
@@ -78,7 +83,7 @@ def check(
             flat,
             file,
             shapes,
-            build=program.build if program else None,
+            build=build,
             providers=providers,
             effort=Effort.THOROUGH if derive else Effort.GIVEN,
             tolerance=tolerance,
@@ -86,7 +91,7 @@ def check(
         )
 
 
-def source_of(f: Any) -> Path | bytes:
+def source_of(f: Source) -> Path | bytes:
     if isinstance(f, str | os.PathLike):
         path = Path(f).expanduser()
         if not path.is_file():
@@ -94,7 +99,11 @@ def source_of(f: Any) -> Path | bytes:
         return path
     if isinstance(f, onnx.ModelProto):
         return f.SerializeToString()
-    content = f.getvalue() if hasattr(f, "getvalue") else f.read() if hasattr(f, "read") else f
+    content: object = f
+    if hasattr(f, "getvalue"):  # all of it, wherever writing has left the position
+        content = f.getvalue()
+    elif hasattr(f, "read"):
+        content = f.read()
     if not isinstance(content, bytes):
         raise UsageError(f"f must be a path, a binary file, bytes, a ModelProto or a Program, not {type(f).__name__}.")
     return content
@@ -114,6 +123,7 @@ def match_inputs(ours: list[str], theirs: list[str]) -> list[str]:
 
 
 def declared_axes(session: Session, model: FlatModel) -> dict[str, dict[int, str]]:
+    """The axes that the file declares dynamic, as `dynamic_axes` would give them."""
     ranks = {name: tensor.dim() for name, tensor in zip(model.input_names, model.examples[0])}
     return {
         each.name: {

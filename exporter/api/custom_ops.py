@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 import shape_inference
 import symbolic
-from exporter.errors import UsageError
-from shape_inference import torch_private
-from shape_inference.registry import Function
+from exporter.errors import ExportError, UsageError
+from shape_inference import RankNeeded, torch_private
+from shape_inference.registry import Function, Rule
 from symbolic.registry import custom_symbolic
 
 
-def _overloads(op: Any) -> list[Any]:
+def _overloads(op: object) -> list[torch_private.OpOverload]:
+    """The functional overloads of an operator that is given as an object or by name."""
     found = torch_private.overload_of(op)
     if isinstance(op, str):
         namespace, _, name = op.partition("::")
@@ -37,22 +38,45 @@ def _overloads(op: Any) -> list[Any]:
     return functional
 
 
-def symbolic_function(op: Any) -> Callable[[Function], Function]:
+def symbolic_function(op: object) -> Callable[[Function], Function]:
     """Export `op` by calling `function(g, *arguments)`, which emits ONNX through `g` and returns the results."""
     overloads = _overloads(op)
 
     def register(function: Function) -> Function:
         symbolic.decomposition(*overloads)(lambda: NotImplemented)  # an earlier one would come first
-        return custom_symbolic(function, *overloads)
+        custom_symbolic(_blaming(function), *overloads)
+        return function
 
     return register
 
 
-def decomposition(op: Any) -> Callable[[Function], Function]:
+def _blaming(function: Callable[..., object]) -> Callable[..., object]:
+    """The user's symbolic function, with its mistakes reported as its own and not as bugs of the lowering."""
+    arity = Rule.of(function, skip=1).arity
+    name = getattr(function, "__name__", type(function).__name__)
+
+    @functools.wraps(function)
+    def call(g: symbolic.Builder, *args: object) -> object:
+        expected = len(g.expected)
+        try:
+            result = function(g, *args[:arity])
+        except (ExportError, symbolic.Unsupported, RankNeeded):
+            raise
+        except Exception as error:
+            raise UsageError(f"The symbolic function `{name}` raised {type(error).__name__}: {error}") from error
+        results = result if isinstance(result, list | tuple) else [result]
+        if len(results) != expected or any(each is None for each in results):
+            raise UsageError(f"The symbolic function `{name}` must return a value for each of {expected} results.")
+        return result
+
+    return call
+
+
+def decomposition(op: object) -> Callable[[Function], Function]:
     """Export `op` by tracing `function(*arguments)`, which is plain PyTorch, in its place."""
     return symbolic.decomposition(*_overloads(op))
 
 
-def shape_rule(op: Any) -> Callable[[Function], Function]:
+def shape_rule(op: object) -> Callable[[Function], Function]:
     """`function(*arguments)` gets a shape for each tensor, and gives the shape of the result of `op`, or a list."""
     return shape_inference.shape_rule(*_overloads(op))

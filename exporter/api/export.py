@@ -8,20 +8,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from exporter import targets
 from exporter.api import options
+from exporter.api.caveats import caveats, require_no_checks
+from exporter.api.example import with_example
 from exporter.api.program import Program
-from exporter.errors import ExportWarning, UnsupportedError
+from exporter.errors import ExportWarning, UnsupportedError, internal_errors
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
 from exporter.lowering import Lowered, lower, needs_rank
 from exporter.model.dynamic_axes import input_shapes
+from exporter.model.eval_mode import evaluating
 from exporter.model.flat_model import FlatModel, Request
 from exporter.model.output_axes import name_output_axes
 from exporter.model.signature import name_list
-from exporter.model.unwrap import evaluating, unwrap
+from exporter.model.unwrap import Model, unwrap
 from exporter.onnx_file import saving
 from exporter.parity import Build
 from exporter.parity import verify as compare
@@ -33,16 +35,16 @@ Progress = Callable[[str], None]
 
 
 def export(
-    model: Any,
-    args: Any = None,
+    model: Model,
+    args: object = None,
     f: saving.Destination | None = None,
     *,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    dynamic_axes: Mapping[str, Any] | None = None,
-    dynamic_shapes: Any = None,
-    examples: Sequence[Any] | None = None,
+    dynamic_axes: Mapping[str, object] | None = None,
+    dynamic_shapes: object = None,
+    examples: Sequence[object] | None = None,
     state: Sequence[str] | None = None,
     opset_version: int | None = None,
     target: str = targets.DEFAULT,
@@ -51,11 +53,12 @@ def export(
     keep_initializers_as_inputs: bool | None = False,
     external_data: bool | None = None,
     data_suffix: str = ".data",
+    strict: bool = False,
     verify: bool = True,
     providers: Sequence[str] | None = None,
     verbose: bool | None = None,
     progress: Progress | None = None,
-    **torch_options: Any,
+    **torch_options: object,
 ) -> Program:
     """Exports a model to ONNX and checks the result against it. Takes the arguments of `torch.onnx.export`.
 
@@ -77,6 +80,7 @@ def export(
         keep_initializers_as_inputs: Lists the weights among the inputs, so that they can be overridden.
         external_data: Whether the weights get a file of their own, as they always do above 2 GB.
         data_suffix: What that file's name adds to the model's.
+        strict: Whether a check in the file or a pinned axis is an error rather than a warning.
         verify: Whether to compare the file with the model, also at other sizes and values.
         providers: Where to verify: "cpu", "cuda" or both.
         verbose: Prints the graph, the reasons for which the model was traced again, and the summary.
@@ -86,6 +90,7 @@ def export(
         UsageError: An argument is malformed.
         UnsupportedError: The model does something that ONNX cannot express.
         ParityError: The file differs from the model.
+        InternalError: The exporter has a bug.
     """
     root = unwrap(model)[1]
     notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
@@ -95,7 +100,7 @@ def export(
     saving.check_destination(f, external_data, data_suffix)
     stages = Stages(progress)
     with evaluating(root):
-        request = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples).completed()
+        request = with_example(Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples))
         flat = FlatModel(request, state, feed_weights=not export_params or bool(keep_initializers_as_inputs))
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
@@ -105,7 +110,9 @@ def export(
         verify_if_enabled(traced.block, "tracing")
         names = flat.output_names(given_names)
         build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
-        name_output_axes(lowered.proto, output_axes)
+        if strict:
+            require_no_checks(build.graph)
+        name_output_axes(lowered.proto, output_axes, [result.shape for result in build.graph.block.results])
         if export_params:
             lowered.weights |= flat.fed_weights()
         program = Program(flat, build, lowered, names)
@@ -113,8 +120,10 @@ def export(
         if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")
         place = saving.staged(program.proto, program.weights, f, external_data=external_data, data_suffix=data_suffix)
-        files = deliver(program, place, providers if verify else [], stages) if f is not None or verify else []
-    program.record(files)
+        if f is None and not verify:
+            program.fingerprints.take()
+        else:
+            program.record(deliver(program, place, providers if verify else [], stages))
     for message in (*program.notes, *caveats(program)):
         warnings.warn(message, ExportWarning, stacklevel=2)
     if verbose:
@@ -123,6 +132,8 @@ def export(
 
 
 class Stages:
+    """Announces and times each stage. An exception in one that is none of our errors is a bug of ours."""
+
     def __init__(self, progress: Progress | None) -> None:
         self.progress = progress
         self.seconds: dict[str, float] = {}
@@ -132,11 +143,13 @@ class Stages:
         if self.progress:
             self.progress(name)
         started = time.perf_counter()
-        yield
+        with internal_errors(name):
+            yield
         self.seconds[name] = time.perf_counter() - started
 
 
 def choose_providers(providers: Sequence[str] | None, target: Target, notes: list[str]) -> list[str]:
+    """Where to verify: those asked for, or else the target's own if it can be used here."""
     if providers is not None:
         return check_providers(providers)
     if target.provider in available_providers():
@@ -148,7 +161,7 @@ def choose_providers(providers: Sequence[str] | None, target: Target, notes: lis
 def translate(
     traced: Graph, names: list[str], opsets: list[int], target: Target, optimize: bool, stages: Stages
 ) -> tuple[Build, Lowered]:
-    """At the first of the opsets that has all the operators."""
+    """Optimises and lowers the graph, at the first of the opsets that has all the operators."""
     opset, *later = opsets
     with stages("optimising"):
         graph = target.optimize(traced, opset) if optimize else traced
@@ -166,7 +179,7 @@ def deliver(
 ) -> list[Path]:
     """Writes a draft, verifies it on these providers, and only then puts it in its place."""
     with contextlib.ExitStack() as stack:
-        with stages("writing"):
+        with stages("writing"), program.fingerprints.taken_meanwhile():
             draft = stack.enter_context(place)
         if providers:
             with stages("verifying"):
@@ -174,15 +187,3 @@ def deliver(
                 program.parity = compare(program.model, draft.model, shapes, build=program.build, providers=providers)
             program.parity.raise_if_failed(program)
         return draft.commit()
-
-
-def caveats(program: Program) -> Iterator[str]:
-    """What someone who never prints the summary still has to know."""
-    for condition in program.ir.conditions:
-        if condition.outcome == "pinned":
-            yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
-    trials = [] if program.parity is None else program.parity.trials
-    given = trials[: len(program.model.examples)]
-    for verdict, among in (("rounding", given), ("random", given), ("limit", trials)):
-        if trial := next((each for each in among if each.verdict == verdict), None):
-            yield f"Parity: {trial}"

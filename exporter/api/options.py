@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import torch
 
@@ -37,9 +36,10 @@ REFUSED = {
 MODES = {"operator_export_type", "training"}
 
 
-def check_torch_options(options: Mapping[str, Any], ours: Iterable[str], root: torch.nn.Module) -> list[str]:
+def check_torch_options(options: Mapping[str, object], ours: Iterable[str], root: torch.nn.Module) -> list[str]:
     """Notes on the options that are accepted although they asked for more."""
     notes = []
+    known = {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *MODES}
     for name, value in options.items():
         mode = getattr(value, "name", value)
         if name in REPLACED and value:
@@ -50,7 +50,7 @@ def check_torch_options(options: Mapping[str, Any], ours: Iterable[str], root: t
             raise UnsupportedError("training is not supported: models are exported in eval mode. Leave it out.")
         elif name == "operator_export_type" and mode == "ONNX_ATEN":
             raise UnsupportedError("operator_export_type=ONNX_ATEN is not supported. Leave it out.")
-        elif name not in (known := {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *MODES}):
+        elif name not in known:
             raise UsageError(f"export() has no option {name!r}. {suggest(name, [*ours, *sorted(known)])}")
     return notes
 
@@ -68,12 +68,6 @@ def choose_opsets(version: int | None, target: Target, notes: list[str]) -> list
     return [int(version)]
 
 
-def check_examples(examples: Any) -> list[Any]:
-    if examples is not None and not isinstance(examples, list | tuple):
-        raise UsageError("examples must be a list, of which each item is like `args`, or a dict of keyword arguments.")
-    return list(examples or ())
-
-
-def check_tolerance(tolerance: Any) -> None:
+def check_tolerance(tolerance: object) -> None:
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise UsageError(f"tolerance must be a number of at least 0, not {tolerance!r}.")

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 
+from exporter.api.fingerprints import Fingerprints
 from exporter.errors import UsageError
 from exporter.lowering import Lowered
 from exporter.model import trees
 from exporter.model.dynamic_axes import sizes_of
+from exporter.model.eval_mode import evaluating
 from exporter.model.flat_model import FlatModel
 from exporter.model.signature import Port
 from exporter.onnx_file import protobuf_stream, saving
 from exporter.parity import Build, NodeError, ParityReport, measure_nodes
-from exporter.passes.deferred import originals
 from exporter.runtime import Session, check_providers
-from shape_inference.torch_private import storage_identity, version_of
 from symbolic.complex_pairs import from_stored
 
 
@@ -48,28 +50,27 @@ class Program:
         """Where calls run."""
         self.files: list[Path] = []
         self.model = model
+        self.fingerprints = Fingerprints(self.weights, model.root)
         self._sessions: dict[str, Session] = {}
         self._stamps: list[tuple[int, ...]] = []
-        self._versions: dict[str, tuple[torch.Tensor, int]] | None = None
         self.reset()
 
     def reset(self) -> None:
         """Puts `state`, which each call advances, back to what the model had at the export."""
         self.state = dict(zip(self.model.state.names, self.model.state.initial))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         feeds = self.feeds(*args, **kwargs)
-        results: list[Any] = self.session().run(feeds)
         device = next((tensor.device for tensor in feeds.values()), None)
-        for index, (port, is_number) in enumerate(zip(self.outputs, self.model.numbers)):
-            tensor = from_stored(results[index], port.dtype)
-            results[index] = tensor.item() if is_number else tensor.to(device)
-        count = len(results) - len(self.state)
-        self.state = dict(zip(self.state, map(torch.as_tensor, results[count:])))
+        stored = zip(self.session().run(feeds), self.outputs)
+        tensors = [from_stored(tensor, port.dtype).to(device) for tensor, port in stored]
+        count = len(tensors) - len(self.state)
+        self.state = dict(zip(self.state, tensors[count:]))
+        leaves = [each.item() if is_number else each for each, is_number in zip(tensors[:count], self.model.numbers)]
         assert self.model.result is not None
-        return trees.unflatten(self.model.result, results[:count])
+        return trees.unflatten(self.model.result, leaves)
 
-    def feeds(self, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
+    def feeds(self, *args: object, **kwargs: object) -> dict[str, torch.Tensor]:
         """The file's inputs, by name, for a call with these arguments."""
         tensors = self.model.tensors(args, kwargs, list(self.state.values()))
         names = [port.name for port in self.inputs]
@@ -80,12 +81,13 @@ class Program:
         return dict(zip(names, tensors))
 
     def session(self, provider: str | None = None) -> Session:
+        """The model, loaded on this provider or else on `self.provider`."""
         [provider] = check_providers(provider or self.provider)
         if provider not in self._sessions:
             if self._is_on_disk():
                 self._sessions[provider] = Session(self.files[0], provider)
             else:
-                with saving.staged(self.proto, self._unchanged_weights(), None) as draft:
+                with self.staged() as draft:
                     self._sessions[provider] = Session(draft.model, provider)
         return self._sessions[provider]
 
@@ -94,45 +96,52 @@ class Program:
         """The whole model, with a copy of the weights. Once it has been read, `save` writes it, changes included."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
-        for name, tensor in self._unchanged_weights().items():
-            proto.graph.initializer.append(protobuf_stream.header(name, tensor))
-            proto.graph.initializer[-1].raw_data = b"".join(protobuf_stream.memory(tensor))
+        with self._weights_as_exported():
+            for name, tensor in self.weights.items():
+                proto.graph.initializer.append(protobuf_stream.header(name, tensor))
+                proto.graph.initializer[-1].raw_data = b"".join(protobuf_stream.memory(tensor))
         return proto
 
     def save(self, f: saving.Destination, *, external_data: bool | None = None, data_suffix: str = ".data") -> None:
-        proto, weights = (
-            saving.split(self.model_proto) if "model_proto" in vars(self) else (self.proto, self._unchanged_weights())
-        )
-        self.record(saving.save(proto, weights, f, external_data=external_data, data_suffix=data_suffix))
+        """Writes the file. Refuses if the weights that the program shares with the model have changed."""
+        with contextlib.ExitStack() as stack:
+            if "model_proto" in vars(self):
+                proto, weights = saving.split(self.model_proto)
+            else:
+                stack.enter_context(self._weights_as_exported())
+                proto, weights = self.proto, self.weights
+            self.record(saving.save(proto, weights, f, external_data=external_data, data_suffix=data_suffix))
+
+    @contextlib.contextmanager
+    def staged(self) -> Iterator[saving.Draft]:
+        """The file as it was exported, in memory or in a temporary folder."""
+        with self._weights_as_exported(), saving.staged(self.proto, self.weights, None) as draft:
+            yield draft
 
     def optimize(self) -> None:
         """Does nothing, as the export has already optimised the graph; scripts for torch.onnx call it."""
 
     def node_errors(self) -> list[NodeError]:
         """For each operator, how far its ONNX is from PyTorch on the example, given PyTorch's own inputs to it."""
-        return measure_nodes(self.build, self.model.examples[0], self.provider)
+        with self._weights_as_exported():
+            return measure_nodes(self.build, self.model.examples[0], self.provider)
 
     def record(self, files: list[Path]) -> None:
-        """Remembers where it was written, and the state of the weights, so as to notice changes to either."""
+        """Remembers where it was written, so as to notice when those files change."""
         self.files = files
         self._stamps = [stamp(file) for file in files]
-        if self._versions is None:
-            shared = {storage_identity(tensor) for tensor in originals(self.weights.values())}
-            own = (*self.model.root.named_parameters(), *self.model.root.named_buffers())
-            self._versions = {
-                name: (tensor, version_of(tensor))
-                for name, tensor in own
-                if tensor.layout == torch.strided and storage_identity(tensor) in shared
-            }
 
     def _is_on_disk(self) -> bool:
         return bool(self.files) and all(map(os.path.exists, self.files)) and self._stamps == [*map(stamp, self.files)]
 
-    def _unchanged_weights(self) -> dict[str, torch.Tensor]:
-        for name, (tensor, version) in (self._versions or {}).items():
-            if version_of(tensor) != version:
-                raise UsageError(f"`{name}` has changed since the export, and the program shares it. Export again.")
-        return self.weights
+    @contextlib.contextmanager
+    def _weights_as_exported(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.fingerprints.first_changed() is not None:
+                stack.enter_context(evaluating(self.model.root))  # a model may hold other weights in train mode
+                if (name := self.fingerprints.first_changed()) is not None:
+                    raise UsageError(f"`{name}` has changed since the export, and the program shares it. Export again.")
+            yield
 
     def __str__(self) -> str:
         size = self.proto.ByteSize() + protobuf_stream.size_of(list(self.weights.values()))
@@ -141,7 +150,8 @@ class Program:
         lines += [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]
         conditions = dict.fromkeys(each for each in self.ir.conditions if each.outcome != "merged")
         for each in conditions:
-            lines.append(f"  {each.outcome} at {each.origin}: {each.text}{f' ({each.detail})' if each.detail else ''}")
+            detail = f" ({each.detail})" if each.detail else ""
+            lines.append(f"  {each.outcome} at {each.origin}: {each.text}{detail}")
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join([*lines, "Not verified." if self.parity is None else str(self.parity)])
 

@@ -127,6 +127,7 @@ class _Job:
                 target=arguments.target,
                 external_data=arguments.external_data,
                 data_suffix=self.bundle.external_data_suffix,
+                strict=arguments.strict,
                 verify=arguments.verify,
                 providers=arguments.provider,
                 progress=lambda stage: self.terminal.progress(f"{stage} {self.targets[component.file_name].name}"),

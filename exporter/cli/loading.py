@@ -9,7 +9,7 @@ from pathlib import Path
 from exporter.api.check import match_inputs
 from exporter.cli.terminal import Terminal
 from exporter.errors import UsageError
-from exporter.model.flat_model import FlatModel, Request
+from exporter.model.flat_model import FlatModel, ModelError, Request
 from exporter.onnx_file.summary import Summary
 from exporter.sources import Bundle, Component, find_source, infer_example, load_source
 from exporter.sources.checkpoints import load_weights
@@ -74,13 +74,13 @@ def require_runnable(flat: FlatModel) -> None:
     """Tells an example that the model itself refuses from a failure of ours."""
     try:
         flat.eager(flat.examples[0])
-    except Exception as error:
+    except (ModelError, UsageError) as error:
         given = ", ".join(
             f"{name}: {str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
             for name, tensor in zip(flat.input_names, flat.examples[0])
         )
         raise UsageError(
-            f"The model itself fails on the example {given}\n  {type(error).__name__}: {error}\n"
+            f"The model itself fails on the example {given}\n  {error}\n"
             "In --input, height=224 gives an axis its example size, and :int64 after the shape a dtype. "
             "--inputs FILE.npz gives real values."
         ) from error

@@ -79,6 +79,15 @@ def _is_paired(x: torch.Tensor) -> bool:
     return x.stride(-1) == 1 and not any(step % 2 for step in (x.storage_offset(), *x.stride()[:-1]))
 
 
+def is_draw(op: OpOverload, args: Sequence[object]) -> bool:
+    """Whether a call, with arguments in schema order, draws random numbers. Attention does so only for its dropout."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    named = dict(zip(signature(op).names, args))
+    switches = [named.get(name) for name in ("dropout_p", "dropout", "train", "training")]
+    return not any(isinstance(switch, int | float) and not switch for switch in switches)
+
+
 def tensors_of(result: object) -> list[torch.Tensor]:
     """The tensors among an operator's results, which become a node's outputs."""
     if isinstance(result, torch.Tensor):

@@ -6,10 +6,11 @@ import enum
 import inspect
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, cast
 
 import torch
+from torch.export import Dim
 
 from exporter.errors import UsageError, suggest
 from exporter.model import trees
@@ -24,17 +25,27 @@ class Rank(enum.Enum):
 ANY_RANK = Rank.ANY
 """In `dynamic_shapes`, stands for an input that may have any number of axes."""
 
-Declared = dict[int, Any] | Rank
+Declared = dict[int, object] | Rank
+"""The dynamic axes of one input, each with its name or Dim."""
+_HINT = type(Dim.AUTO)
+"""The class of `Dim.AUTO`, `Dim.DYNAMIC` and `Dim.STATIC`."""
+
+
+class DerivedDim(Protocol):
+    """What arithmetic on a `torch.export.Dim` gives."""
+
+    root: Dim
+    fn: Callable[[Size], Size]
 
 
 def input_shapes(
-    model: FlatModel, dynamic_axes: Any, dynamic_shapes: Any, notes: list[str]
-) -> tuple[list[Shape | None], dict[str, Any]]:
+    model: FlatModel, dynamic_axes: object, dynamic_shapes: object, notes: list[str]
+) -> tuple[list[Shape | None], dict[str, object]]:
     """A shape for each input, and the entries of `dynamic_axes` that name no input."""
     if dynamic_axes is not None and not isinstance(dynamic_axes, Mapping):
         raise UsageError("dynamic_axes must be a dict such as {'x': {0: 'batch'}}.")
     others = dict(dynamic_axes or {})
-    specs: list[Any] = [others.pop(name, None) for name in model.input_names]
+    specs = [others.pop(name, None) for name in model.input_names]
     for index, name in enumerate(model.default_names):
         specs[index] = specs[index] or others.pop(name, None)
     specs = [listed_axes(spec) for spec in specs]
@@ -52,7 +63,8 @@ def input_shapes(
         path: {actual for size, actual in zip(shape or (), tensor.shape) if isinstance(size, Expr) and actual > 1}
         for path, shape, tensor in zip(model.signature.paths, shapes, model.examples[0])
     }
-    notes += [*frozen_sizes(model.signature.tree, (), dynamic)][:1]
+    if note := next(frozen_sizes(model.signature.tree, (), dynamic), None):
+        notes.append(note)
     return shapes, others
 
 
@@ -70,7 +82,7 @@ def frozen_sizes(tree: trees.Tree, path: trees.Path, dynamic: dict[trees.Path, s
         yield from frozen_sizes(child, (*path, key), dynamic)
 
 
-def listed_axes(spec: Any) -> Any:
+def listed_axes(spec: object) -> object:
     """In `dynamic_axes` a list holds the numbers of the axes."""
     axes = [spec] if isinstance(spec, int) else spec
     if isinstance(axes, list | tuple | set | range) and all(isinstance(axis, int) for axis in axes):
@@ -78,7 +90,7 @@ def listed_axes(spec: Any) -> Any:
     return spec
 
 
-def nested_specs(model: FlatModel, spec: Any) -> dict[trees.Path, Any]:
+def nested_specs(model: FlatModel, spec: object) -> dict[trees.Path, object]:
     """`dynamic_shapes` mirrors the arguments; this gives its entry for each tensor among them."""
     signature = model.signature
     if hasattr(spec, "dynamic_shapes"):  # ShapesCollection, AdditionalInputs
@@ -108,18 +120,19 @@ def nested_specs(model: FlatModel, spec: Any) -> dict[trees.Path, Any]:
     return dict(spread(signature.tree, spec, ())) | by_input
 
 
-def is_list_of_specs(spec: Any, count: int) -> bool:
+def is_list_of_specs(spec: object, count: int) -> bool:
     return isinstance(spec, list | tuple) and len(spec) == count and not is_for_one_tensor(spec)
 
 
-def is_for_one_tensor(spec: Any) -> bool:
+def is_for_one_tensor(spec: Iterable[object]) -> bool:
+    """Whether a dict or list in `dynamic_shapes` holds the axes of a tensor rather than entries for several."""
     if isinstance(spec, Mapping) and not all(isinstance(key, int) for key in spec):
         return False
     entries = [each for each in (spec.values() if isinstance(spec, Mapping) else spec) if each is not None]
     return bool(entries) and not any(isinstance(entry, Mapping | list | tuple | Rank) for entry in entries)
 
 
-def spread(tree: trees.Tree, spec: Any, path: trees.Path) -> Iterator[tuple[trees.Path, Any]]:
+def spread(tree: trees.Tree, spec: object, path: trees.Path) -> Iterator[tuple[trees.Path, object]]:
     """A tensor's entry that stands in the place of a container holds for all the tensors in it."""
     where = "dynamic_shapes" + "".join(f"[{key!r}]" for key in path)
     places = list(trees.paths(tree, path))
@@ -140,7 +153,7 @@ def spread(tree: trees.Tree, spec: Any, path: trees.Path) -> Iterator[tuple[tree
         raise UsageError(f"{where} has {len(spec)} entries, which does not fit {tree}.")
 
 
-def tensor_specs(spec: Any) -> Iterator[Any]:
+def tensor_specs(spec: object) -> Iterator[object]:
     if isinstance(spec, list | tuple) and not is_for_one_tensor(spec):
         for entry in spec:
             yield from tensor_specs(entry)
@@ -148,7 +161,7 @@ def tensor_specs(spec: Any) -> Iterator[Any]:
         yield spec
 
 
-def by_axis(spec: Any, name: str, example: torch.Tensor) -> Declared:
+def by_axis(spec: object, name: str, example: torch.Tensor) -> Declared:
     """The dynamic axes of one input, each with its name or Dim."""
     rank = example.dim()
     if spec is None or spec is ANY_RANK:
@@ -166,7 +179,8 @@ def by_axis(spec: Any, name: str, example: torch.Tensor) -> Declared:
         entry = getattr(entry, "value", entry)  # a static Dim
         if isinstance(entry, int) and entry != example.shape[axis]:
             raise UsageError(f"Axis {axis} of `{name}` is declared {entry}, but is {example.shape[axis]}.")
-        if not isinstance(entry, int | None) and getattr(getattr(entry, "type", None), "name", "") != "STATIC":
+        is_static = isinstance(entry, int | None) or (isinstance(entry, _HINT) and entry.type == Dim.STATIC.type)
+        if not is_static:
             declared[axis % rank] = entry
     return declared
 
@@ -200,18 +214,20 @@ class Axes:
             shapes[index][axis] = found
         return [None if axes is ANY_RANK else tuple(shape) for axes, shape in zip(declared, shapes)]
 
-    def derived(self, entry: Any) -> Size | None:
+    def derived(self, entry: object) -> Size | None:
         """`2 * Dim("n")` or "past + length" in terms of the axes that they mention, if those are declared."""
         if not is_derived(entry):
             return None
         if isinstance(entry, str):
-            terms: list[Any] = [term.strip() for term in entry.split("+")]
-            terms = [int(term) if term.isdecimal() else self.named.get(term) for term in terms]
-            return None if any(term is None for term in terms) else sum(terms)
-        root = self.named.get(entry.root.__name__)
-        return None if root is None else entry.fn(root)
+            texts = [term.strip() for term in entry.split("+")]
+            if not all(text.isdecimal() or text in self.named for text in texts):
+                return None
+            return sum(int(text) if text.isdecimal() else self.named[text] for text in texts)
+        formula = cast(DerivedDim, entry)
+        root = self.named.get(formula.root.__name__)
+        return None if root is None else formula.fn(root)
 
-    def symbol(self, entry: Any, size: int, input_name: str, axis: int) -> Symbol:
+    def symbol(self, entry: object, size: int, input_name: str, axis: int) -> Symbol:
         name, lower, upper = describe(entry, f"Axis {axis} of `{input_name}`")
         name = name or f"{input_name}_dim{axis}"
         if name in self.named and self.sizes[self.named[name]] != size:
@@ -226,17 +242,17 @@ class Axes:
         return self.named[name]
 
 
-def is_derived(entry: Any) -> bool:
+def is_derived(entry: object) -> bool:
     return "+" in entry if isinstance(entry, str) else hasattr(entry, "root")
 
 
-def describe(entry: Any, where: str) -> tuple[str, int, float]:
+def describe(entry: object, where: str) -> tuple[str, int, float]:
     """The name and bounds of an axis, from a string, a Symbol, or a torch.export.Dim of any kind."""
     if isinstance(entry, str):
         return entry, 0, math.inf
     if isinstance(entry, Symbol):
         return entry.name, int(entry.lower), entry.upper
-    if not type(entry).__module__.startswith("torch.export"):
+    if not isinstance(entry, Dim | _HINT):
         raise UsageError(f"{where} must have a name or a torch.export.Dim, not {entry!r}.")
     upper = math.inf if entry.max is None or entry.max >= sys.maxsize - 1 else int(entry.max)
     return getattr(entry, "__name__", ""), int(entry.min or 0), upper

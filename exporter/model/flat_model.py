@@ -3,70 +3,47 @@
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
 
+import numpy as np
 import torch
 
-from exporter.api.options import check_examples
-from exporter.errors import UnsupportedError, UsageError
+from exporter.errors import ExportError, UnsupportedError, UsageError
 from exporter.model import trees
-from exporter.model.signature import Signature, assign_names, name_list, output_name, parameters_of
+from exporter.model.signature import Signature, assign_names, name_list, output_name
 from exporter.model.state_inputs import State
-from exporter.model.unwrap import unwrap
-from exporter.python.preserve import preserved
+from exporter.model.unwrap import Model, unwrap
+from exporter.python.preserve import Observer, preserved
+
+Context = contextlib.AbstractContextManager[object]
 
 
 class Request(NamedTuple):
-    """A model, and what the user said about its inputs and outputs."""
+    """A model, and what the user said about its inputs and outputs. The fields are `export`'s arguments."""
 
-    model: Any
-    args: Any
-    kwargs: Mapping[str, Any] | None
+    model: Model
+    args: object
+    kwargs: Mapping[str, object] | None
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
-    dynamic_axes: Mapping[str, Any] | None
-    examples: Sequence[Any] | None
+    dynamic_axes: Mapping[str, object] | None
+    examples: Sequence[object] | None
 
-    def completed(self) -> Request:
-        """With example arguments, which are worked out from the model if there are none."""
-        examples = check_examples(self.examples)
-        if isinstance(self.args, str | os.PathLike) and str(self.args).endswith(".onnx"):
-            raise UsageError(f"The second argument is the example input. Pass the path as f={str(self.args)!r}.")
-        if self.args is not None or self.kwargs:
-            return self._replace(args=() if self.args is None else self.args, examples=examples)
-        if examples:
-            return self._replace(args=examples[0], examples=examples[1:])
-        if type(self.model).__name__ == "ExportedProgram":
-            return self._replace(args=self.model.example_inputs[0], kwargs=self.model.example_inputs[1])
-        function = unwrap(self.model)[0]
-        if not parameters_of(function).parameters:
-            return self._replace(args=())
-        if not isinstance(function, torch.nn.Module):
-            raise UsageError("Pass example arguments for the function as `args`.")
-        from exporter.sources import infer_example
 
-        found = infer_example(function)
-        return Request(
-            found.model,
-            found.args,
-            found.kwargs,
-            self.input_names or found.input_names,
-            self.output_names or found.output_names,
-            self.renamed(found) if self.dynamic_axes is None else self.dynamic_axes,
-            found.examples,
-        )
+class ModelError(ExportError):
+    """The model's own code raised in an eager run. The original exception is the cause."""
 
-    def renamed(self, found: Any) -> dict[str, Any]:
-        """The inferred axes, under the user's names."""
-        names = dict(zip(found.input_names or found.kwargs, name_list(self.input_names, "input_names")))
-        names |= dict(zip(found.output_names or (), name_list(self.output_names, "output_names")))
-        return {names.get(name, name): axes for name, axes in found.dynamic_axes.items()}
+
+class EagerRun(NamedTuple):
+    """What PyTorch returned, on the CPU, and whether it drew random numbers for that."""
+
+    outputs: dict[trees.Path, torch.Tensor]
+    drew: bool
 
 
 class FlatModel:
-    """Its inputs are the tensors among the arguments, then the state. So are its outputs, among the results.
+    """A model with flat inputs and outputs: the tensors among its arguments or results, and then the state.
 
     With `feed_weights`, the parameters and buffers are inputs too, after all others.
     """
@@ -93,7 +70,10 @@ class FlatModel:
         self.numbers: list[bool] = []
         """Which outputs are Python numbers."""
 
-    def tensors(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], state: list[Any]) -> list[torch.Tensor]:
+    def tensors(
+        self, args: tuple[object, ...], kwargs: Mapping[str, object], state: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """The file's inputs for a call with these arguments."""
         return self.signature.tensors(args, kwargs) + state + self.weights.initial
 
     def fed_weights(self) -> dict[str, torch.Tensor]:
@@ -105,23 +85,30 @@ class FlatModel:
         weights = {id(weight) for weight in self.weights.initial}
         return [tensor if id(tensor) in weights else tensor.clone() for tensor in tensors]
 
-    def run(self, tensors: Sequence[Any]) -> tuple[dict[trees.Path, Any], trees.Tree, list[Any]]:
+    def _run(
+        self, tensors: Sequence[torch.Tensor], around_call: Context
+    ) -> tuple[dict[trees.Path, object], trees.Tree, list[object]]:
+        """The leaves of the result, its structure, and the leaves of the next state."""
         first = len(self.signature.paths)
         last = first + len(self.state.names)
         args, kwargs = self.signature.arguments(tensors[:first])
         with self.state.set_to(tensors[first:last]), self.weights.set_to(tensors[last:]):
-            try:
-                result = self.function(*args, **kwargs)
-            except TypeError as error:  # not checked beforehand, since hooks and decorators may take other arguments
-                if self.signature.accepts(args, kwargs):
-                    raise
-                raise UsageError(f"The arguments do not fit {self.signature}: {error}") from None
+            with around_call:
+                result = self._call(args, kwargs)
             known = set(trees.paths(self.result)) if self.result else ()
             return *trees.flatten(result, numbers=True, also=known), self.state.leaves()
 
-    def traced(self, *tensors: torch.Tensor) -> list[Any]:
+    def _call(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
+        try:
+            return self.function(*args, **kwargs)
+        except TypeError as error:  # not checked beforehand, since hooks and decorators may take other arguments
+            if self.signature.accepts(args, kwargs):
+                raise
+            raise UsageError(f"The arguments do not fit {self.signature}: {error}") from None
+
+    def traced(self, *tensors: torch.Tensor) -> list[torch.Tensor | float]:
         """What the tracer calls, once for each way through the model."""
-        leaves, tree, state = self.run(tensors)
+        leaves, tree, state = self._run(tensors, contextlib.nullcontext())
         if self.result is not None and tree != self.result:
             path, first, second = trees.first_difference(self.result, tree)
             raise UnsupportedError(
@@ -133,21 +120,44 @@ class FlatModel:
         outputs = [*leaves.values(), *state]
         if self.result is None:
             self.result, self.numbers = tree, [not isinstance(leaf, torch.Tensor) for leaf in outputs]
-        return [leaf.item() if issubclass(type(leaf), trees.NUMPY_NUMBERS) else leaf for leaf in outputs]
+        return [_as_python_number(leaf) for leaf in outputs]
 
-    def eager(self, tensors: Sequence[torch.Tensor], *contexts: Any) -> dict[trees.Path, torch.Tensor]:
+    def eager(self, tensors: Sequence[torch.Tensor], *contexts: Context) -> dict[trees.Path, torch.Tensor]:
         """What PyTorch returns, when run inside these contexts. The model and the inputs stay as they were."""
-        copies = self.copies(tensors)
-        with preserved(self.function), torch.no_grad():
+        return self.eager_on(self.copies(tensors), contexts).outputs
+
+    def eager_on(
+        self, copies: Sequence[torch.Tensor], contexts: Sequence[Context], observe: Observer | None = None
+    ) -> EagerRun:
+        """Like `eager`, for inputs that the model may overwrite."""
+        with preserved(self.function, observe=observe) as watch, torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)
-                leaves, _, state = self.run(copies)
+                leaves, _, state = self._run(copies, _model_errors())
             leaves |= {(f"{name}_next",): leaf for name, leaf in zip(self.state.names, state)}
             # An output may be a buffer, whose values are about to be put back.
-            return {path: torch.as_tensor(leaf).detach().to("cpu", copy=True) for path, leaf in leaves.items()}
+            outputs = {path: torch.as_tensor(leaf).detach().to("cpu", copy=True) for path, leaf in leaves.items()}
+        return EagerRun(outputs, watch.drew)
 
     def output_names(self, given: list[str]) -> list[str]:
+        """The given names, then the defaults, for a model that has been traced."""
         assert self.result is not None
         defaults = [*map(output_name, trees.paths(self.result)), *(f"{name}_next" for name in self.state.names)]
         return assign_names(given, defaults, "output_names", taken=self.input_names)
+
+
+@contextlib.contextmanager
+def _model_errors() -> Iterator[None]:
+    try:
+        yield
+    except ExportError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ModelError(f"{type(error).__name__}: {error}") from error
+
+
+def _as_python_number(leaf: object) -> torch.Tensor | float:
+    # By its real type, since a traced number answers `isinstance` as the number that it stands for would.
+    is_numpy = issubclass(type(leaf), trees.NUMPY_NUMBERS)
+    return cast(torch.Tensor | float, cast(np.generic, leaf).item() if is_numpy else leaf)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 
 from exporter.errors import UsageError
 from exporter.model import trees
+from exporter.model.fixed import Fixed
 from exporter.model.trees import Path
 from shape_inference import Shape, TensorType
 
@@ -32,7 +33,12 @@ class Signature:
     """The arguments of a function as one example fills them. It holds neither the function nor a tensor."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None, names: list[str], spare: int
+        self,
+        function: Callable[..., object],
+        args: object,
+        kwargs: Mapping[str, object] | None,
+        names: list[str],
+        spare: int,
     ) -> None:
         """`names` are the user's for the inputs, of which the last `spare` may be for others than the arguments."""
         self.parameters = parameters_of(function)
@@ -48,11 +54,12 @@ class Signature:
         if len(names) > len(leaves) + spare:  # the names can only be meant for Python numbers too
             leaves, self.tree = trees.flatten(arguments, numbers=True)
         self.paths = list(leaves)
+        self._fixed = {path: Fixed.of(value) for path, value in trees.constants(self.tree)}
 
     def __str__(self) -> str:
         return f"the model's parameters ({', '.join(self.parameters.parameters)})"
 
-    def split(self, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def split(self, args: object, kwargs: Mapping[str, object] | None) -> tuple[tuple[object, ...], dict[str, object]]:
         """Reads `args` as torch.onnx.export does: one bare argument, or a tuple that may end in the keywords."""
         if kwargs is not None and not isinstance(kwargs, Mapping):
             raise UsageError(f"kwargs must be a dict of keyword arguments, not a {type(kwargs).__name__}.")
@@ -65,18 +72,19 @@ class Signature:
             positional = tuple(args)
         return positional, dict(kwargs or {})
 
-    def accepts(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    def accepts(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
         try:
             self.parameters.bind(*args, **kwargs)
         except TypeError:
             return False
         return True
 
-    def rest(self, kind: Any) -> str | None:
+    def rest(self, kind: object) -> str | None:
         """The name of `*args` or `**kwargs`."""
         return next((name for name, each in self.parameters.parameters.items() if each.kind is kind), None)
 
-    def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def by_name(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
+        """All the arguments of a call by their parameters' names, in the order of those."""
         declared = self.parameters.parameters
         names = [name for name, parameter in declared.items() if parameter.kind in POSITIONAL]
         rest = self.rest(inspect.Parameter.VAR_POSITIONAL) or "args"
@@ -86,37 +94,46 @@ class Signature:
             raise UsageError(f"`{min(twice)}` is given both by position and by keyword.")
         return arguments | {key: kwargs[key] for key in in_order(kwargs, list(declared))}
 
-    def tensors(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    def tensors(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
         """The file's inputs for a call, which must be built like the example. Arguments without any may be left out."""
         assert isinstance(self.tree, trees.Branch)
         fed = {path[0] for path in self.paths}
         fixed = {key: trees.unflatten(child, ()) for key, child in self.tree.children.items() if key not in fed}
         leaves, tree = trees.flatten(fixed | self.by_name(args, kwargs), also=set(self.paths))
         if tree != self.tree:
-            path, expected, found = trees.first_difference(self.tree, tree)
-            raise UsageError(
-                f"The file is made for {f'`{trees.dotted(path)}`' if path else 'arguments'} like {expected}, "
-                f"not {found}. Only tensors can vary; export again for other arguments."
-            )
+            raise other_arguments(*trees.first_difference(self.tree, tree))
+        for path, value in trees.constants(tree):
+            if Fixed.of(value) != self._fixed[path]:
+                raise other_arguments(path, self._fixed[path], Fixed.of(value))
         return [as_tensor(leaves[path], trees.dotted(path)) for path in self.paths]
 
-    def arguments(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        items = list(trees.unflatten(self.tree, tensors).items())
+    def arguments(self, tensors: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The positional and the keyword arguments of a call with these tensors."""
+        items = list(cast(dict[str, object], trees.unflatten(self.tree, tensors)).items())
         return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
 
 
-def parameters_of(function: Callable[..., Any]) -> inspect.Signature:
+def other_arguments(path: Path, expected: object, found: object) -> UsageError:
+    where = f"`{trees.dotted(path)}`" if path else "arguments"
+    return UsageError(
+        f"The file is made for {where} like {expected}, not {found}. "
+        "Only tensors can vary; export again for other arguments."
+    )
+
+
+def parameters_of(function: Callable[..., object]) -> inspect.Signature:
     try:
         return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
     except (TypeError, ValueError):  # built-in functions
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-def in_order(keys: Mapping[str, Any], order: Sequence[str]) -> list[str]:
+def in_order(keys: Mapping[str, object], order: Sequence[str]) -> list[str]:
     return sorted(keys, key=lambda key: order.index(key) if key in order else len(order))
 
 
-def as_tensor(value: Any, name: str) -> torch.Tensor:
+def as_tensor(value: object, name: str) -> torch.Tensor:
+    """An input as a tensor that a runtime can be fed."""
     tensor = torch.as_tensor(value).detach()
     if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
         raise UsageError(f"`{name}` is a meta, nested, quantised or sparse tensor. Pass a dense one with values.")
@@ -129,8 +146,11 @@ def output_name(path: Path) -> str:
     return f"output_{trees.dotted(path)}" if path else "output"
 
 
-def name_list(names: Any, keyword: str) -> list[str]:
-    listed = [] if names is None else [names] if isinstance(names, str) else names
+def name_list(names: object, keyword: str) -> list[str]:
+    """The user's `names` as a list, once they are known to be distinct strings."""
+    if names is None:
+        return []
+    listed = [names] if isinstance(names, str) else names
     if not isinstance(listed, Iterable) or isinstance(listed, set | frozenset):
         raise UsageError(f"{keyword} must be a list of names, not {names!r}.")
     listed = list(listed)

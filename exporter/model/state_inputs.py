@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
 from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError, suggest
 from exporter.model import trees
 from exporter.model.signature import as_tensor
+from shape_inference import torch_private
 
 
 class State:
+    """Some attributes of a model, by dotted name. `names` and `initial` list the tensors and numbers in them."""
+
     def __init__(self, root: nn.Module, names: Sequence[str]) -> None:
         self.places = {name: [find(root, name)] for name in names}
         leaves, self.tree = trees.flatten(self.values(), numbers=True)
@@ -35,34 +38,36 @@ class State:
         weights.places = {names[0]: [find(root, name) for name in names] for names in aliases.values()}
         return weights
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         return {name: getattr(*places[0]) for name, places in self.places.items()}
 
-    def leaves(self) -> list[Any]:
+    def leaves(self) -> list[object]:
         leaves, tree = trees.flatten(self.values(), numbers=True)
         if list(leaves) != list(trees.paths(self.tree)):
             raise UnsupportedError(f"The state must keep its structure, but goes from {self.tree} to {tree}.")
         return list(leaves.values())
 
     @contextlib.contextmanager
-    def set_to(self, tensors: Sequence[Any]) -> Iterator[None]:
+    def set_to(self, tensors: Sequence[object]) -> Iterator[None]:
         before = self.values()
         try:
-            self.assign(trees.unflatten(self.tree, tensors))
+            self.assign(cast(dict[str, object], trees.unflatten(self.tree, tensors)))
             yield
         finally:
             self.assign(before)
 
-    def assign(self, values: dict[str, Any]) -> None:
+    def assign(self, values: dict[str, object]) -> None:
         for name, places in self.places.items():
             for owner, attribute in places:
-                if attribute in getattr(owner, "_parameters", ()):  # setattr takes only a Parameter there
-                    owner._parameters[attribute] = values[name]
+                parameters = torch_private.tables(owner)[0] if isinstance(owner, nn.Module) else {}
+                if attribute in parameters:  # setattr takes only a Parameter there
+                    parameters[attribute] = values[name]
                 else:
                     setattr(owner, attribute, values[name])
 
 
-def find(root: nn.Module, name: str) -> tuple[Any, str]:
+def find(root: nn.Module, name: str) -> tuple[object, str]:
+    """The object that has the last attribute of a dotted name, and that attribute."""
     owner = value = root
     for attribute in name.split("."):
         owner = value

@@ -9,7 +9,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, MappingView, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, MappingView, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,9 @@ import torch
 
 from exporter.errors import UnsupportedError
 
-Path: TypeAlias = tuple[Any, ...]
+Path: TypeAlias = tuple[Hashable, ...]
+Parts: TypeAlias = dict[Hashable, object]
+"""What a container holds, by index, key or attribute name."""
 Tree: TypeAlias = "Leaf | Constant | Branch"
 
 NUMPY_NUMBERS = (np.number, np.bool_)
@@ -35,9 +37,9 @@ class Leaf:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Constant:
-    """Anything that the file neither takes nor returns."""
+    """Anything that the file neither takes nor returns. Two that are not plain values are equal if their types are."""
 
-    value: Any
+    value: object
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Constant):
@@ -52,9 +54,11 @@ class Constant:
 
 @dataclasses.dataclass(frozen=True)
 class Branch:
+    """A container of type `kind`. `build` makes another one from new parts."""
+
     kind: type
-    children: dict[Any, Tree]
-    build: Callable[[dict[Any, Any]], Any] = dataclasses.field(compare=False)
+    children: dict[Hashable, Tree]
+    build: Callable[[Parts], object] = dataclasses.field(compare=False)
 
     def __str__(self) -> str:
         if issubclass(self.kind, list | tuple):
@@ -62,16 +66,16 @@ class Branch:
         return "{" + ", ".join(f"{key}: {child}" for key, child in self.children.items()) + "}"
 
 
-def flatten(value: Any, *, numbers: bool = False, also: Collection[Path] = ()) -> tuple[dict[Path, Any], Tree]:
+def flatten(value: object, *, numbers: bool = False, also: Collection[Path] = ()) -> tuple[dict[Path, object], Tree]:
     """The leaves by path, and what is needed to put others in their place.
 
     Tensors are leaves, and so is a number or an array at a path in `also`. With `numbers` all numbers are, except for
     plain ones inside an arbitrary object, such as a cache's window size: they are settings, not results.
     """
-    leaves: dict[Path, Any] = {}
+    leaves: dict[Path, object] = {}
     entered: set[int] = set()
 
-    def visit(item: Any, path: Path, in_object: bool) -> Tree:
+    def visit(item: object, path: Path, in_object: bool) -> Tree:
         expected = path in also and isinstance(item, (np.ndarray, *NUMBERS))
         if isinstance(item, torch.Tensor) or expected or (numbers and is_result(item, in_object)):
             leaves[path] = item
@@ -95,10 +99,11 @@ def flatten(value: Any, *, numbers: bool = False, also: Collection[Path] = ()) -
     return leaves, visit(value, (), False)
 
 
-def unflatten(tree: Tree, leaves: Iterable[Any]) -> Any:
+def unflatten(tree: Tree, leaves: Iterable[object]) -> object:
+    """The structure again, in fresh containers and with these leaves."""
     remaining = iter(leaves)
 
-    def visit(part: Tree) -> Any:
+    def visit(part: Tree) -> object:
         if isinstance(part, Branch):
             return part.build({key: visit(child) for key, child in part.children.items()})
         return part.value if isinstance(part, Constant) else next(remaining)
@@ -107,6 +112,7 @@ def unflatten(tree: Tree, leaves: Iterable[Any]) -> Any:
 
 
 def paths(tree: Tree, prefix: Path = ()) -> Iterator[Path]:
+    """The path of each leaf, in order."""
     if isinstance(tree, Leaf):
         yield prefix
     elif isinstance(tree, Branch):
@@ -123,17 +129,27 @@ def first_difference(expected: Tree, found: Tree, path: Path = ()) -> tuple[Path
     return path, expected, found
 
 
+def constants(tree: Tree, prefix: Path = ()) -> Iterator[tuple[Path, object]]:
+    """Each constant's path and value."""
+    if isinstance(tree, Constant):
+        yield prefix, tree.value
+    elif isinstance(tree, Branch):
+        for key, child in tree.children.items():
+            yield from constants(child, (*prefix, key))
+
+
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def is_result(item: Any, in_object: bool) -> bool:
+def is_result(item: object, in_object: bool) -> bool:
+    """Whether this is a number that becomes an output."""
     if not isinstance(item, NUMBERS) or isinstance(item, enum.Enum):
         return False
     return not in_object or not issubclass(type(item), int | float | np.generic)
 
 
-def open_up(item: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:
+def open_up(item: object) -> tuple[Parts, Callable[[Parts], object]] | None:
     """The parts of a container and a function that makes one like it, or None if it is no container."""
     kind: Any = type(item)
     if isinstance(item, collections.deque):
@@ -152,7 +168,7 @@ def open_up(item: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]]
     return None
 
 
-def is_plain_object(item: Any) -> bool:
+def is_plain_object(item: object) -> bool:
     """Whether its attributes are all there is to it, which is not so of a logger, a function or a module."""
     if isinstance(item, types.SimpleNamespace):
         return True
@@ -165,20 +181,20 @@ def is_plain_object(item: Any) -> bool:
     return False
 
 
-def attributes_of(item: Any) -> dict[str, Any]:
+def attributes_of(item: object) -> Parts:
     state = object.__getstate__(item)  # with slots, a pair of dicts
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})  # type: ignore[call-overload]
 
 
-def build_dict(kind: Any, parts: dict[Any, Any]) -> Any:
+def build_dict(kind: type[Parts], parts: Parts) -> Parts:
     built = kind.__new__(kind)
     for key, part in parts.items():
         built[key] = part
     return built
 
 
-def build_object(kind: Any, parts: dict[str, Any]) -> Any:
+def build_object(kind: type, parts: Parts) -> object:
     built = kind() if kind is types.SimpleNamespace else object.__new__(kind)
     for name, part in parts.items():
-        object.__setattr__(built, name, part)
+        object.__setattr__(built, str(name), part)
     return built

@@ -1,23 +1,21 @@
-"""Finding the module behind what the user passed, and holding it in eval mode."""
+"""Finding the function to call and the module behind what the user passed."""
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError
 from exporter.python.snapshot import Snapshot
+from shape_inference import torch_private
 
-_turns = threading.RLock()
+Function = Callable[..., object]
+Model = Function | torch.export.ExportedProgram
 
 
-def unwrap(model: Any) -> tuple[Callable[..., Any], nn.Module]:
+def unwrap(model: object) -> tuple[Function, nn.Module]:
     """What to call, without compilation or parallel wrappers, and the module that holds its weights."""
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         raise UnsupportedError(
@@ -29,9 +27,9 @@ def unwrap(model: Any) -> tuple[Callable[..., Any], nn.Module]:
     if isinstance(model, nn.Module):
         if any(map(nn.parameter.is_lazy, model.parameters())):
             raise UsageError("The model has lazy layers without weights. Call the model once before the export.")
-        compiled = dict(model.named_children()).get("_orig_mod")
-        return (model, model) if compiled is None else unwrap(compiled)
-    if type(model).__name__ == "ExportedProgram":
+        original = torch_private.before_compile(model)
+        return (model, model) if original is None else unwrap(original)
+    if isinstance(model, torch.export.ExportedProgram):
         module = model.module()
         for part in module.modules():  # its mode was fixed when it was made, and `eval` raises
             part.training = False
@@ -41,40 +39,14 @@ def unwrap(model: Any) -> tuple[Callable[..., Any], nn.Module]:
         remedy = "Load the state dict into the model, and pass that." if isinstance(model, dict) else ""
         raise UsageError(f"The model must be a torch.nn.Module or a function, but it is {what}. {remedy}".strip())
     owner = getattr(model, "__self__", None)
-    return model, owner if isinstance(owner, nn.Module) else modules_used_by(model)
+    return model, owner if isinstance(owner, nn.Module) else UsedModules(model)
 
 
-def modules_used_by(function: Callable[..., Any]) -> nn.Module:
-    """One module that holds those which the function closes over or names."""
-    modules = Snapshot(function).modules()
-    inner = {child for module in modules for child in module.children()}
-    return nn.ModuleList(module for module in modules if module not in inner)
+class UsedModules(nn.ModuleList):
+    """Holds the modules that a function closes over or names. Each keeps a mode of its own."""
 
-
-@contextlib.contextmanager
-def evaluating(root: nn.Module) -> Iterator[None]:
-    """Eval mode for a while. Threads take turns, as they may share modules."""
-    with _turns, without_full_collections():
-        flags = {module: module.training for module in root.modules()}
-        tops = root.children() if isinstance(root, nn.ModuleList) else [root]
-        training = [top for top in tops if any(module.training for module in top.modules())]
-        try:
-            for top in training:
-                top.eval()
-            yield
-        finally:
-            for top in training:
-                top.train(flags[top])  # an override of `train` may do more than set flags
-                for module in flags.keys() & set(top.modules()):
-                    module.training = flags[module]
-
-
-@contextlib.contextmanager
-def without_full_collections() -> Iterator[None]:
-    """With a model library imported, one pass of the garbage collector can take longer than a whole export."""
-    thresholds = gc.get_threshold()
-    try:
-        gc.set_threshold(*thresholds[:2], 2**30)
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
+    def __init__(self, function: Function) -> None:
+        modules = Snapshot(function).modules()
+        inner = {child for module in modules for child in module.children()}
+        super().__init__(module for module in modules if module not in inner)
+        self.training = False

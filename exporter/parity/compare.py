@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,8 @@ from symbolic.complex_pairs import as_stored
 
 TOLERANCES = {torch.float64: 1e-5, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 SMALLEST_SCALE = 1e-3
+GROSS = 1e-2
+"""An error that no ordinary rounding reaches."""
 SENTINEL_GAP = 1e3
 SLICE = 2**18  # elements that stay in the cache through the several passes
 
@@ -26,7 +29,7 @@ def compare_all(
 
 
 def compare(name: str, want: torch.Tensor, got: torch.Tensor, tolerance: float | None = None) -> Difference:
-    """Integers must be equal. NaN and infinity must stand in the same places."""
+    """How far `got` is from `want`. Integers must be equal. NaN and infinity must stand in the same places."""
     want, got = as_stored(want.detach().cpu()), as_stored(got.detach().cpu())
     if tolerance is None or not want.is_floating_point():
         tolerance = TOLERANCES.get(want.dtype, 0.0)
@@ -51,7 +54,22 @@ def compare(name: str, want: torch.Tensor, got: torch.Tensor, tolerance: float |
     return Difference(name, error, absolute, tolerance)
 
 
+def compare_tiny(found: Difference, want: torch.Tensor) -> Difference:
+    """A difference again, but in proportion to the output even if all of that lies below `SMALLEST_SCALE`."""
+    if not found.ok or not 0 < found.absolute <= 2 * SMALLEST_SCALE * found.tolerance:
+        return found
+    magnitude = magnitude_of(as_stored(want).double())
+    if not torch.finfo(want.dtype).tiny < magnitude < SMALLEST_SCALE:
+        return found
+    return dataclasses.replace(found, error=found.absolute / (2 * magnitude), tolerance=max(found.tolerance, GROSS))
+
+
 def scale_of(values: torch.Tensor) -> float:
+    """What errors are measured against."""
+    return max(magnitude_of(values), SMALLEST_SCALE)
+
+
+def magnitude_of(values: torch.Tensor) -> float:
     """The largest magnitude, other than a filler such as the -1e9 of masked logits, which would hide any error."""
     lowest, highest = map(float, values.aminmax())
     largest = max(-lowest, highest)
@@ -60,7 +78,7 @@ def scale_of(values: torch.Tensor) -> float:
         largest = float(sizes.max())
         rest = float(sizes.masked_fill_(sizes > largest / 2, 0).max())
         largest = rest if largest >= SENTINEL_GAP and rest * SENTINEL_GAP < largest else largest
-    return max(largest, SMALLEST_SCALE)
+    return largest
 
 
 def moved(want: torch.Tensor, got: torch.Tensor, tolerance: float) -> int:

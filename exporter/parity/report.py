@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 from exporter.errors import ParityError
 from exporter.ir.graph import Origin
@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 Verdict = Literal["match", "rounding", "random", "check", "limit", "skipped", "mismatch"]
 """match: within the tolerance. rounding: beyond it, through magnified rounding or the order of equal values.
-random: the model draws random numbers. check: the file refuses the input, naming a line. limit: ONNX Runtime refuses
-an input of extreme size. skipped: PyTorch has no answer to compare with. mismatch: the file is at fault."""
+random: right, but for drawing random numbers of its own. check: the file refuses the input, naming a line. limit: the
+runtime refuses an input of extreme size. skipped: PyTorch has no answer to compare with. mismatch: a fault."""
+
+Data = TypeVar("Data")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,14 +56,15 @@ class Trial:
         return max((output.error for output in self.outputs), default=None)
 
     def __str__(self) -> str:
-        return f"{self.verdict} for {self.label} on {self.provider}{f': {self.detail}' if self.detail else ''}"
+        heading = f"{self.verdict} for {self.label} on {self.provider}"
+        return f"{heading}: {self.detail}" if self.detail else heading
 
 
 @dataclasses.dataclass(frozen=True)
 class Fault:
     """The cause of a mismatch. `stage` is the step at which the results first go wrong."""
 
-    stage: Literal["capture", "passes", "operator", "lowering", "runtime", "file"]
+    stage: Literal["model", "capture", "passes", "operator", "lowering", "runtime", "file"]
     message: str
     op: str = ""
     origin: Origin | None = None
@@ -80,10 +83,14 @@ class NodeError:
 
 @dataclasses.dataclass
 class ParityReport:
+    """The outcome of comparing a file with a model: a trial for each input, and the cause if one failed."""
+
     trials: list[Trial] = dataclasses.field(default_factory=list)
     fault: Fault | None = None
     unvaried: list[str] = dataclasses.field(default_factory=list)
     """Dynamic axes that were compared at the example's size only."""
+    one_sided: list[str] = dataclasses.field(default_factory=list)
+    """The lines of the model that compare values, and for which no input was found that has the other outcome."""
 
     @property
     def ok(self) -> bool:
@@ -104,36 +111,52 @@ class ParityReport:
             error.report, error.program = self, program
             raise error
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
+        """The report as data that JSON can hold."""
         trials = [{**dataclasses.asdict(trial), "error": trial.error} for trial in self.trials]
-        fault = self.fault and {
-            **dataclasses.asdict(self.fault),
-            "origin": self.fault.origin and str(self.fault.origin),
-        }
-        return finite({"ok": self.ok, "error": self.error, "trials": trials, "fault": fault, "unvaried": self.unvaried})
+        fault = None
+        if self.fault:
+            fault = {**dataclasses.asdict(self.fault), "origin": self.fault.origin and str(self.fault.origin)}
+        gaps = {"unvaried": self.unvaried, "one_sided": self.one_sided}
+        return finite({"ok": self.ok, "error": self.error, "trials": trials, "fault": fault, **gaps})
 
     def __str__(self) -> str:
-        matched = [trial for trial in self.trials if trial.verdict == "match"]
-        if not self.ok:
-            lines = ["The file does not match PyTorch.", *([f"  {self.fault.message}"] if self.fault else [])]
-        elif matched:
-            providers = " and ".join(dict.fromkeys(trial.provider for trial in matched))
-            error = max(trial.error or 0.0 for trial in matched)
-            count = f"{len(matched)} run{'s' * (len(matched) != 1)}"
-            lines = [f"Matches PyTorch in {count} on {providers}; largest error {error:.1e}."]
-        else:
-            lines = ["No fault found, but no run could be compared exactly."]
+        lines = [self._heading()]
+        if self.fault and not self.ok:
+            lines.append(f"  {self.fault.message}")
         remarks = {trial.detail: trial for trial in self.trials if trial.detail and trial.verdict != "skipped"}
         lines += [f"  {trial}" for trial in remarks.values()]
         if self.unvaried:
             lines.append(f"  Compared at the example's size only: {', '.join(self.unvaried)}. Add `examples`.")
         return "\n".join(lines)
 
+    def _heading(self) -> str:
+        if not self.ok:
+            return "The file does not match PyTorch."
+        matched = [trial for trial in self.trials if trial.verdict == "match"]
+        refused = [trial for trial in self.trials if trial.verdict == "check"]
+        providers = " and ".join(dict.fromkeys(trial.provider for trial in matched))
+        error = max((trial.error or 0.0 for trial in matched), default=0.0)
+        agreement = f"{_runs(len(matched))} on {providers}; largest error {error:.1e}."
+        if refused:
+            refusal = f"The file refuses inputs that PyTorch takes: it stopped at a check in {_runs(len(refused))}."
+            return f"{refusal} It was right in {agreement}" if matched else refusal
+        random = [trial for trial in self.trials if trial.verdict == "random"]
+        if random and all(output.ok for trial in random for output in trial.outputs):
+            return f"Right in {_runs(len(random) + len(matched))}, given the same random numbers as PyTorch."
+        if matched and not random:
+            return f"Matches PyTorch in {agreement}"
+        return "No fault found, but not every run could be compared exactly."
 
-def finite(data: Any) -> Any:
-    """JSON has no infinity."""
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"
+
+
+def finite(data: Data) -> Data:
+    """The data with None for each infinity and NaN, which JSON lacks."""
     if isinstance(data, dict):
-        return {key: finite(value) for key, value in data.items()}
+        return cast(Data, {key: finite(value) for key, value in data.items()})
     if isinstance(data, list | tuple):
-        return [finite(value) for value in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+        return cast(Data, [finite(value) for value in data])
+    return cast(Data, None) if isinstance(data, float) and not math.isfinite(data) else data

@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+import torch
+
 from exporter.parity.values import Values
-from shape_inference import Shape, Symbol
+from shape_inference import Shape, Symbol, evaluate
 
 Sizes = dict[Symbol, int]
 Direction = Literal["larger", "smaller", "one", "zero"]
@@ -18,6 +20,8 @@ COARSEST_MULTIPLE = 64
 
 
 class Effort(enum.IntEnum):
+    """How many inputs are tried."""
+
     GIVEN = 0
     """Only the inputs that the user gave."""
     QUICK = 1
@@ -29,11 +33,21 @@ class Effort(enum.IntEnum):
 
 
 class Probe(NamedTuple):
+    """How to derive one input from the example. `extreme` sizes are those that few models are written for."""
+
     sizes: Sizes
     values: Values
     added_axes: int = 0
     """For the inputs of any rank."""
     extreme: bool = False
+
+    def shape_of(self, shape: Shape | None, example: torch.Tensor) -> tuple[int, ...]:
+        """The sizes of the input that is declared with this shape."""
+        if shape is not None:
+            return tuple(evaluate(size, self.sizes) for size in shape)
+        if self.added_axes < 0:
+            return tuple(example.shape[-self.added_axes :])
+        return (2,) * self.added_axes + tuple(example.shape)
 
 
 def nearby(size: int, larger: bool, spread: int) -> int:
@@ -59,7 +73,7 @@ STYLES: list[Style] = [(nearby, False), (nearby, True), (aligned, True), (scaled
 
 
 class Planner:
-    """Each goal is a series of probes, of which the first that PyTorch accepts is enough."""
+    """Plans the derived inputs as goals: series of probes, of which the first that PyTorch accepts is enough."""
 
     def __init__(self, shapes: Sequence[Shape | None], example: Sizes) -> None:
         self.example = example
@@ -100,6 +114,7 @@ class Planner:
             yield self.probes({axis: direction}, "close")
 
     def probes(self, directions: Mapping[Symbol, Direction], values: Values, added_axes: int = 0) -> Iterator[Probe]:
+        """One goal: the ways of moving these axes in these directions, the likeliest to be accepted first."""
         extreme = all(direction in ("one", "zero") for direction in directions.values())
         ranks = [added_axes, 0] if self.any_rank and added_axes else [0]
         for added, style in itertools.product(ranks, list(self.styles)):
@@ -119,7 +134,7 @@ class Planner:
             if tied and (related := self.related(axis, sizes)) is not None:
                 size = related
             elif direction in ("one", "zero"):
-                size = int(direction == "one")
+                size = 1 if direction == "one" else 0
             elif direction:
                 size = change(size, direction == "larger", spread)
             sizes[axis] = int(min(max(size, axis.lower), axis.upper))
@@ -137,7 +152,9 @@ class Planner:
         return next((chosen[other] + 1 for other in alike if self.example[other] + 1 == size), None)
 
     def unvaried(self) -> list[Symbol]:
+        """The axes that have been compared at the example's size only."""
         return [axis for axis, size in self.example.items() if all(seen[axis] == size for seen in self.compared)]
 
     def growth(self, sizes: Sizes) -> float:
+        """About how many times more work these sizes are than the example's."""
         return math.prod(max(size, 1) / max(self.example[axis], 1) for axis, size in sizes.items())

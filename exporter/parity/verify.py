@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import time
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from exporter.errors import ExportError, UsageError
-from exporter.ir.graph import Graph
+from exporter.errors import UsageError, internal_errors
 from exporter.model.dynamic_axes import sizes_of
-from exporter.model.flat_model import FlatModel
-from exporter.model.signature import output_name
+from exporter.model.flat_model import FlatModel, ModelError
+from exporter.parity.branches import Branches
 from exporter.parity.compare import compare_all
-from exporter.parity.diagnose import Diagnosis, Tensors
+from exporter.parity.comparisons import Coverage, Input
+from exporter.parity.diagnose import UNREPEATABLE
+from exporter.parity.judge import Case, Judge
+from exporter.parity.loaded_file import LoadedFile, has_spare_cores
 from exporter.parity.locate import Build
-from exporter.parity.reference import NanWatch, Overdue, full_precision, python_draws, time_limit, without_fast_path
-from exporter.parity.report import ParityReport, Trial, Verdict
-from exporter.parity.sizes import Effort, Planner, Probe
+from exporter.parity.reference import (
+    NO_ANSWER,
+    Answer,
+    Overdue,
+    Reference,
+    full_precision,
+    python_generators,
+    time_limit,
+)
+from exporter.parity.report import ParityReport, Trial
+from exporter.parity.sizes import Effort, Planner, Probe, Sizes
 from exporter.parity.values import derive
-from exporter.runtime import RunError, Session
-from shape_inference import Shape, evaluate
+from exporter.python.preserve import python_random_kept
+from exporter.runtime import Session
+from shape_inference import Expr, Shape, evaluate
 
-MOST_WITNESSES = 8
 MOST_GROWTH = 16
 CHEAP_WORK = 10**8
 """Weights and input elements times growth: below this an input is cheap, however much larger than the example."""
+LIGHT_WORK = 10**6
+"""Weights and input elements: below this a run takes so little that threads gain nothing and more runs cost little."""
+MOST_BRANCH_INPUTS = {"light": 64, "heavy": 8}
+MOST_CROSSINGS = {"light": 16, "heavy": 4}
+REPEATS = 3
 
 
-@full_precision()
 def verify(
     model: FlatModel,
     file: Path | bytes,
@@ -46,182 +58,153 @@ def verify(
     sessions: Sequence[Session] = (),
 ) -> ParityReport:
     """Stops at the first mismatch. `sessions` are those that the caller has already opened on the file."""
-    comparison = Comparison(model, file, build, effort, tolerance, {each.provider: each for each in sessions})
-    for number, example in enumerate(model.examples):
-        comparison.given(f"examples[{number - 1}]" if number else "the example", example, providers)
-        if not comparison.report.ok:
-            return comparison.report
-    if effort > Effort.GIVEN:
-        comparison.derived(shapes, providers)
-    return comparison.report
+    with internal_errors("verifying"), python_random_kept(), full_precision(), contextlib.ExitStack() as stack:
+        judge = Judge(Reference(model), LoadedFile(file, stack, sessions), build, tolerance)
+        verification = Verification(judge, shapes, providers, effort)
+        for trials in verification.trials():
+            verification.report.trials += trials
+            if not verification.report.ok:
+                break
+        return verification.report
 
 
-@dataclasses.dataclass
-class Comparison:
-    model: FlatModel
-    file: Path | bytes
-    build: Build | None
-    effort: Effort
-    tolerance: float | None
-    sessions: dict[str, Session]
-    report: ParityReport = dataclasses.field(default_factory=ParityReport)
-    seconds: float = 0.0
-    """The longest that PyTorch took for a given input."""
+class Verification:
+    """Chooses the inputs, has each one judged, and keeps the report."""
 
-    def given(self, label: str, tensors: Tensors, providers: Sequence[str]) -> None:
-        started = time.perf_counter()
-        try:
-            want = self.eager(tensors)
-        except ExportError:
-            raise
-        except Exception as error:
-            raise UsageError(f"The model itself fails on {label}: {type(error).__name__}: {error}") from error
-        self.seconds = max(self.seconds, time.perf_counter() - started)
-        self.report.trials += [self.judge(label, tensors, want, provider, None) for provider in providers]
+    def __init__(self, judge: Judge, shapes: Sequence[Shape | None], providers: Sequence[str], effort: Effort) -> None:
+        self.judge, self.shapes, self.providers, self.effort = judge, shapes, providers, effort
+        self.reference, self.model = judge.reference, judge.reference.model
+        self.report = ParityReport()
+        self.branches = Branches(judge.build.graph if judge.build else None)
+        self.thresholds = self.branches.thresholds()
+        self.coverage = Coverage(self.model.input_names, len(self.model.weights.initial))
+        self.work = sum(tensor.numel() for tensor in (*self.model.root.parameters(), *self.model.examples[0]))
+        self.weight = "light" if self.work < LIGHT_WORK else "heavy"
+        sizes = [sizes_of(self.model.input_names, shapes, example) for example in self.model.examples]
+        self.planner = Planner(shapes, sizes[0])
+        self.planner.compared += sizes[1:]
 
-    def derived(self, shapes: Sequence[Shape | None], providers: Sequence[str]) -> None:
-        model, graph = self.model, self.build.graph if self.build else None
-        planner = Planner(shapes, sizes_of(model.input_names, shapes, model.examples[0]))
-        planner.compared += [sizes_of(model.input_names, shapes, example) for example in model.examples[1:]]
-        witnesses = graph.witnesses[:MOST_WITNESSES] if graph else []
-        tried: dict[Any, bool] = {}
-        for goal in planner.goals(self.effort, witnesses, graph is not None and branches_on_values(graph)):
-            fallback: list[Trial] = []
+    def trials(self) -> Iterator[list[Trial]]:
+        """The trials of one input after another."""
+        if self.weight == "heavy":
+            self.judge.file.start_loading(self.providers[0])
+        for number, example in enumerate(self.model.examples):
+            yield self._given(Case(f"examples[{number - 1}]" if number else "the example", example, derived=False))
+        if self.effort == Effort.GIVEN:
+            return
+        yield from self._at_other_sizes()
+        self.report.unvaried = [axis.name for axis in self.planner.unvaried()]
+        for label, tensors in itertools.islice(self.coverage.crossings(), MOST_CROSSINGS[self.weight]):
+            yield self._derived(Case(label, tensors), growth=1, is_safe=False)
+        self.report.one_sided = list(dict.fromkeys(str(each.origin) for each in self.coverage.one_sided()))
+
+    def _given(self, case: Case) -> list[Trial]:
+        generators = python_generators()
+        with self._file_running_ahead(case, is_safe=self.judge.build is not None):
+            try:
+                answer = self.reference.run(case.tensors, thresholds=self.thresholds)
+            except ModelError as error:
+                raise UsageError(f"The model itself fails on {case.label}: {error}") from error.__cause__
+            self.reference.seconds = max(self.reference.seconds, answer.seconds)
+            trials = self._judged(case, answer)
+        # The trace drew the very numbers that this run did, so only further runs can show whether they matter.
+        if python_generators() != generators and not self._repeats(case, answer):
+            self.report.fault = UNREPEATABLE
+            return [Trial(case.label, self.providers[0], trials[0].shapes, "mismatch", "PyTorch differs from itself")]
+        return trials
+
+    def _repeats(self, case: Case, first: Answer) -> bool:
+        for _ in range(REPEATS):
+            again = self.reference.rerun(case.tensors)
+            outputs = list(again.outputs.values()) if again else []
+            differences = compare_all(list(first.outputs), list(first.outputs.values()), outputs, self.judge.tolerance)
+            if not all(each.ok for each in differences):
+                return False
+        return True
+
+    def _at_other_sizes(self) -> Iterator[list[Trial]]:
+        """For each goal, the trials of the first probe that can be compared, and of one that a check refused."""
+        was_compared: dict[Hashable, bool] = {}
+        for goal in self._goals():
+            latest: list[Trial] = []
+            refused: list[Trial] = []
             for probe in goal:
                 key = (*probe.sizes.values(), probe.values, probe.added_axes)
-                if key not in tried:
-                    trials = self.probe(probe, shapes, providers, planner.growth(probe.sizes))
-                    tried[key] = any(trial.verdict not in ("skipped", "check") for trial in trials)
-                    if tried[key] or not any(trial.verdict == "check" for trial in fallback):
-                        fallback = trials + [trial for trial in fallback if trial.verdict == "check"]
-                if tried[key]:
-                    planner.compared.append(probe.sizes)
+                if key not in was_compared:
+                    latest = self._probe(probe)
+                    was_compared[key] = any(trial.verdict not in ("skipped", "check") for trial in latest)
+                    if not was_compared[key] and any(trial.verdict == "check" for trial in latest):
+                        refused, latest = refused or latest, []
+                if was_compared[key]:
+                    self.planner.compared.append(probe.sizes)
                     break
-            self.report.trials += fallback
-            if not self.report.ok:
-                return
-        self.report.unvaried = [axis.name for axis in planner.unvaried()]
+            yield refused + latest
 
-    def probe(
-        self, probe: Probe, shapes: Sequence[Shape | None], providers: Sequence[str], growth: float
-    ) -> list[Trial]:
-        example = self.model.examples[0]
+    def _goals(self) -> Iterator[Iterator[Probe]]:
+        planner, most = self.planner, MOST_BRANCH_INPUTS[self.weight]
+        yield from planner.goals(self.effort, self.branches.witnesses[:most], self.branches.reads_values)
+        for sizes in itertools.islice(self.branches.other_sides(planner.example, planner.compared), most):
+            if self.weight == "light" or planner.growth(sizes) <= 2:
+                yield iter([Probe(sizes, "close", extreme=True)])
+
+    def _probe(self, probe: Probe) -> list[Trial]:
+        example, weights = self.model.examples[0], self.model.weights.initial
         label = ", ".join([*(f"{axis}={size}" for axis, size in probe.sizes.items()), f"{probe.values} values"])
-        concrete = [shape_for(probe, *each) for each in zip(shapes, example)]
-
-        def skipped(why: str) -> list[Trial]:
-            return [Trial(label, providers[0], dict(zip(self.model.input_names, concrete)), "skipped", why)]
-
-        if any(size < 0 for shape in concrete for size in shape):
-            return skipped("an axis would have a negative size")
+        shapes = [probe.shape_of(*each) for each in zip(self.shapes, example)]
+        growth = self.planner.growth(probe.sizes)
+        if any(size < 0 for shape in shapes for size in shape):
+            return self._skipped(label, shapes, "an axis would have a negative size")
         if growth > MOST_GROWTH and growth * self.work > CHEAP_WORK:
-            return skipped("too large to try; pass such an input in `examples`")
+            return self._skipped(label, shapes, "too large to try; pass such an input in `examples`")
         generator = torch.Generator().manual_seed(len(self.report.trials))
-        weights = self.model.weights.initial
-        varied = zip(example[: len(example) - len(weights)], concrete)
+        varied = zip(example[: len(example) - len(weights)], shapes)
         tensors = [derive(tensor, shape, probe.values, generator) for tensor, shape in varied] + weights
+        case = Case(label, tensors, extreme=probe.extreme and self.effort == Effort.QUICK)
+        return self._derived(case, growth, is_safe=self.weight == "heavy" and self._is_nowhere_empty(probe.sizes))
+
+    def _derived(self, case: Case, growth: float, is_safe: bool) -> list[Trial]:
+        shapes = [tuple(tensor.shape) for tensor in case.tensors]
+        limit = time_limit(2 + 20 * max(growth, 1) * self.reference.seconds)
+        with self._file_running_ahead(case, is_safe):
+            try:
+                answer = self.reference.run(case.tensors, limit, thresholds=self.thresholds)
+            except Overdue:
+                return self._skipped(case.label, shapes, "PyTorch did not finish")
+            except NO_ANSWER as error:
+                return self._skipped(case.label, shapes, f"PyTorch refuses it: {str(error).splitlines()[0]}")
+            return self._judged(case, answer)
+
+    def _judged(self, case: Case, answer: Answer) -> list[Trial]:
+        self.coverage.add(Input(case.label, case.tensors), answer.comparisons)
+        trials = []
+        for provider in self.providers:
+            trial, fault = self.judge.trial(case, answer, provider)
+            self.report.fault = self.report.fault or fault
+            trials.append(trial)
+        return trials
+
+    def _skipped(self, label: str, shapes: Sequence[tuple[int, ...]], why: str) -> list[Trial]:
+        return [Trial(label, self.providers[0], dict(zip(self.model.input_names, shapes)), "skipped", why)]
+
+    def _file_running_ahead(self, case: Case, is_safe: bool) -> contextlib.AbstractContextManager[None]:
+        """Runs the file beside the model, if the input `is_safe` for a runtime before PyTorch has accepted it."""
+        shares_weights = bool(self.model.weights.initial)  # the model may write to those while the file reads them
+        if is_safe and self.weight == "heavy" and not shares_weights and has_spare_cores():
+            return self.judge.file.running_ahead(self.judge.feeds(case), self.providers[0])
+        return contextlib.nullcontext()
+
+    def _is_nowhere_empty(self, sizes: Sizes) -> bool:
+        """Whether every tensor in the graph has elements. Windows larger than their image can crash a runtime."""
+        if self.judge.build is None:
+            return False
         try:
-            want = self.eager(tensors, time_limit(2 + 20 * max(growth, 1) * self.seconds))
-        except Overdue:
-            return skipped("PyTorch did not finish")
-        except Exception as error:
-            return skipped(f"PyTorch refuses it: {type(error).__name__}: {str(error).partition(chr(10))[0]}")
-        return [self.judge(label, tensors, want, provider, probe) for provider in providers]
+            return all(evaluate(size, sizes) > 0 for size in self._inner_sizes if size.symbols <= sizes.keys())
+        except (ArithmeticError, ValueError):
+            return False
 
     @functools.cached_property
-    def work(self) -> int:
-        return sum(tensor.numel() for tensor in (*self.model.root.parameters(), *self.model.examples[0]))
-
-    def eager(self, tensors: Tensors, *contexts: Any) -> dict[str, torch.Tensor]:
-        results = self.model.eager(tensors, python_draws(len(self.report.trials)), *contexts)
-        return {output_name(path): tensor for path, tensor in results.items()}
-
-    def judge(
-        self, label: str, tensors: Tensors, results: dict[str, torch.Tensor], provider: str, probe: Probe | None
-    ) -> Trial:
-        feeds = dict(zip(self.model.input_names, tensors))
-        trial = functools.partial(Trial, label, provider, {name: tuple(each.shape) for name, each in feeds.items()})
-        names = list(results)
-        try:
-            if provider not in self.sessions:
-                self.sessions[provider] = Session(self.file, provider, brief=True)
-            got = self.sessions[provider].run(feeds)
-        except RunError as error:
-            if probe and (verdict := self.refusal(error, probe, tensors)):
-                return trial(verdict, str(error))
-            if not error.failed_check and self.report.fault is None and self.build:
-                self.report.fault = self.diagnosis(feeds, results, names, provider).fault(runs=False)
-            return trial("mismatch", str(error))
-        declared = [output.name for output in self.sessions[provider].outputs]
-        if not self.build and set(declared) <= set(names):  # another exporter may have chosen and ordered them
-            names = declared
-        labels = declared if len(declared) == len(names) else names
-        detail, contexts = "", []
-        differences = compare_all(labels, [results[name] for name in names], got, self.tolerance)
-        if not all(each.ok for each in differences) and self.has_fast_path():
-            detail = "compared without nn.TransformerEncoder's fast path, which gives zeros at padded positions"
-            contexts = [without_fast_path]
-            results = self.eager(tensors, without_fast_path())
-            differences = compare_all(labels, [results[name] for name in names], got, self.tolerance)
-        if all(each.ok for each in differences):
-            return trial("match", detail, differences)
-        meets_nan = self.meets_nan(tensors)
-        if probe and meets_nan and not any(map(self.meets_nan, self.model.examples)):
-            return trial("skipped", "it leads to NaN in PyTorch, which the given inputs do not", differences)
-        diagnosis = self.diagnosis(feeds, results, names, provider, *contexts)
-        examined = any(each.verdict == "random" for each in self.report.trials)
-        if excuse := diagnosis.excuse(got, differences, derived=probe is not None, examined=examined):
-            return trial(*excuse, differences)
-        self.report.fault = self.report.fault or diagnosis.fault(runs=True)
-        reasons = [str(each) for each in differences if not each.ok][:3]
-        reasons += ["PyTorch itself meets NaN for this input, so try a more realistic one"] if meets_nan else []
-        return trial("mismatch", "; ".join(reasons), differences)
-
-    def refusal(self, error: RunError, probe: Probe, tensors: Tensors) -> Verdict | None:
-        """A loud failure at an odd size is worth knowing of, but not worth losing the export for."""
-        if error.failed_check:
-            return "check"
-        empty = any(not tensor.numel() for tensor in tensors)
-        return "limit" if empty or (probe.extreme and self.effort == Effort.QUICK) else None
-
-    def meets_nan(self, tensors: Tensors) -> bool:
-        watch = NanWatch()
-        with contextlib.suppress(NotImplementedError):  # `isnan` lacks a few dtypes
-            self.eager(tensors, watch)
-        return watch.seen
-
-    def has_fast_path(self) -> bool:
-        return any(isinstance(module, torch.nn.TransformerEncoder) for module in self.model.root.modules())
-
-    def diagnosis(
-        self,
-        feeds: dict[str, torch.Tensor],
-        results: dict[str, torch.Tensor],
-        names: list[str],
-        provider: str,
-        *contexts: Any,
-    ) -> Diagnosis:
-        tensors = list(feeds.values())
-
-        def eager(context: Any) -> Tensors:
-            # A loop that waits for convergence never sees it once its results are shaken.
-            limit = time_limit(2 + 100 * self.seconds)
-            again = self.eager(tensors, limit, context, *(make() for make in contexts))
-            return [again[name] for name in names]
-
-        def unoptimised() -> Tensors:
-            return Session(self.file, provider, optimize=False, brief=True).run(feeds)
-
-        want = [results[name] for name in names]
-        return Diagnosis(tensors, want, eager, unoptimised, self.build, provider, self.tolerance)
-
-
-def branches_on_values(graph: Graph) -> bool:
-    nodes = list(graph.block.walk())
-    return any(node.blocks for node in nodes) and any(what == "item" for node in nodes for *_, what in node.binds)
-
-
-def shape_for(probe: Probe, shape: Shape | None, example: torch.Tensor) -> tuple[int, ...]:
-    if shape is not None:
-        return tuple(evaluate(size, probe.sizes) for size in shape)
-    return (2,) * probe.added_axes + tuple(example.shape[max(-probe.added_axes, 0) :])
+    def _inner_sizes(self) -> set[Expr]:
+        assert self.judge.build is not None
+        block = self.judge.build.graph.block
+        values = [*block.params, *(value for node in block.walk() for value in node.outputs)]
+        return {size for value in values for size in value.shape or () if isinstance(size, Expr)}

@@ -5,98 +5,150 @@ from __future__ import annotations
 import contextlib
 import functools
 import random
-from collections.abc import Iterator
-from typing import Any
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import TypeGuard
 
 import numpy
 import torch
 
+from exporter.ir.operators import in_schema_order, is_draw
+from exporter.python.eager_mode import Args, EagerMode, Kwargs
 from exporter.python.snapshot import Snapshot
 from shape_inference import torch_private
+from shape_inference.torch_private import OpOverload
+
+Observer = Callable[[OpOverload, Args, object], None]
+"""Is told of each operator, with its positional arguments and its result."""
 
 
 @contextlib.contextmanager
-def random_state_kept() -> Iterator[None]:
-    with torch_private.dispatch_off(), torch_private.torch_function_off():
-        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        states = random.getstate(), numpy.random.get_state(), torch.get_rng_state()
+def preserved(*roots: object, observe: Observer | None = None) -> Iterator[Watch]:
+    """Runs a model eagerly, then restores its objects, the tensors that it wrote and PyTorch's generators."""
+    backup = Backup(*roots, observe=observe)
     try:
-        yield
+        with torch_random_kept(lambda: backup.watch.drew), torch_private.uncompiled(), backup.watch:
+            yield backup.watch
     finally:
-        with torch_private.dispatch_off(), torch_private.torch_function_off():
-            random.setstate(states[0])
-            numpy.random.set_state(states[1])
-            torch.set_rng_state(states[2])
-            torch.cuda.set_rng_state_all(gpus)
+        backup.restore()
 
 
-class _CopyOnWrite(torch_private.DispatchMode):
-    """Copies the storage of a watched tensor just before the first write to it."""
+class Backup:
+    """What can be reached from the roots. Of a tensor's elements it covers only the writes made under `watch`."""
 
-    supports_higher_order_operators = True
+    def __init__(self, *roots: object, observe: Observer | None = None) -> None:
+        self._snapshot = Snapshot(*roots)
+        self._tensors = [(tensor, tensor.data) for tensor in self._snapshot.tensors if _has_storage(tensor)]
+        self.watch = Watch([tensor for tensor, _ in self._tensors], observe)
 
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
+    def restore(self) -> None:
+        with uninterrupted():
+            self._snapshot.restore()
+            for storage, copy in self.watch.copies:
+                if storage.nbytes() != copy.nbytes():
+                    storage.resize_(copy.nbytes())
+                storage.copy_(copy)
+            for tensor, data in self._tensors:
+                if tensor.dtype != data.dtype or not tensor.is_set_to(data):
+                    tensor.data = data
+
+
+class Watch(EagerMode):
+    """Copies a tensor's storage just before the first write to it, and notes whether random numbers are drawn."""
+
+    def __init__(self, tensors: list[torch.Tensor], observe: Observer | None) -> None:
         super().__init__()
         self._watched = {torch_private.storage_identity(tensor) for tensor in tensors}
+        self._observe = observe
         self.copies: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+        self.drew = False
 
-    def __torch_dispatch__(self, op: Any, _: object, args: Any = (), kwargs: Any = None) -> object:
-        kwargs = kwargs or {}
-        if not isinstance(op, torch_private.OpOverload):
-            if torch.compiler.is_dynamo_compiling():  # `cond` has started Dynamo, which cannot follow a mode
-                return op(*args, **kwargs)
-            # `cond` and its relatives run outside the mode, so the functions that they call must enter it again.
-            return op(*map(self._watching, args), **kwargs)
-        for position, name in _written_arguments(op):
+    def call(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
+        written, may_draw = _effects(op)
+        for position, name in written:
             target = args[position] if position < len(args) else kwargs.get(name)
             for tensor in target if isinstance(target, list | tuple) else [target]:
                 self._copy_if_watched(tensor)
-        return torch_private.with_conjugates(op, *args, **kwargs)
+        if may_draw and is_draw(op, in_schema_order(op, args, kwargs)):
+            self.drew = True
+        result = super().call(op, args, kwargs)
+        if self._observe:
+            self._observe(op, args, result)
+        return result
 
-    def _copy_if_watched(self, tensor: torch.Tensor) -> None:
+    def _copy_if_watched(self, tensor: object) -> None:
         if _has_storage(tensor) and (identity := torch_private.storage_identity(tensor)) in self._watched:
             self._watched.remove(identity)
             self.copies.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
 
-    def _watching(self, argument: object) -> object:
-        if not callable(argument) or isinstance(argument, torch_private.OpOverload):
-            return argument
-
-        def watched(*args: object, **kwargs: object) -> object:
-            with self:
-                return argument(*args, **kwargs)
-
-        return watched
-
 
 @functools.cache
-def _written_arguments(op: Any) -> list[tuple[int, str]]:
-    """Batch norm updates its running statistics without saying so in its schema."""
-    arguments = enumerate(torch_private.schema(op).arguments)
-    return [
-        (i, a.name) for i, a in arguments if a.name.startswith("running_") or (a.alias_info and a.alias_info.is_write)
+def _effects(op: OpOverload) -> tuple[list[tuple[int, str]], bool]:
+    """The position and name of each argument that an operator writes, and whether it may draw random numbers."""
+    undeclared = ("running_mean", "running_var", "running_min", "running_max")  # schemas do not mark these as written
+    written = [
+        (position, argument.name)
+        for position, argument in enumerate(torch_private.schema(op).arguments)
+        if argument.name in undeclared or (argument.alias_info and argument.alias_info.is_write)
     ]
+    return written, torch.Tag.nondeterministic_seeded in op.tags
 
 
-def _has_storage(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+def _has_storage(tensor: object) -> TypeGuard[torch.Tensor]:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
 
 
 @contextlib.contextmanager
-def preserved(*roots: Any) -> Iterator[None]:
-    """Run a model eagerly, then restore its attributes, its containers, the tensors that it wrote and the RNG."""
-    snapshot = Snapshot(*roots)
-    tensors = [(tensor, tensor.data) for tensor in snapshot.tensors if _has_storage(tensor)]
-    guard = _CopyOnWrite([tensor for tensor, _ in tensors])
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C until the end, for work that must not be left half done."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    pressed: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
     try:
-        with random_state_kept(), torch_private.uncompiled(), guard:
-            yield
+        yield
     finally:
-        snapshot.restore()
-        for storage, copy in guard.copies:
-            if storage.nbytes() != copy.nbytes():
-                storage.resize_(copy.nbytes())
-            storage.copy_(copy)
-        for tensor, data in tensors:
-            if tensor.dtype != data.dtype or not tensor.is_set_to(data):
-                tensor.data = data
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextlib.contextmanager
+def random_state_kept(drew: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Both of `python_random_kept` and `torch_random_kept`."""
+    with python_random_kept(), torch_random_kept(drew):
+        yield
+
+
+@contextlib.contextmanager
+def python_random_kept() -> Iterator[None]:
+    """Rewinds Python's and NumPy's global generators, unless there is another thread, whose numbers would repeat."""
+    was_alone, python_state, numpy_state = _is_only_thread(), random.getstate(), numpy.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        if was_alone and _is_only_thread():
+            random.setstate(python_state)
+            numpy.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def torch_random_kept(drew: Callable[[], bool]) -> Iterator[None]:
+    """Rewinds PyTorch's generators. Beside another thread, it does so only if this one `drew` or set the seed."""
+    with torch_private.dispatch_off(), torch_private.torch_function_off():
+        gpu_states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        seed, state = torch.initial_seed(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        if _is_only_thread() or drew() or torch.initial_seed() != seed:
+            with torch_private.dispatch_off(), torch_private.torch_function_off():
+                torch.set_rng_state(state)
+                torch.cuda.set_rng_state_all(gpu_states)
+
+
+def _is_only_thread() -> bool:
+    return threading.active_count() == 1

@@ -40,10 +40,7 @@ def check_providers(providers: str | Sequence[str]) -> list[str]:
 
 
 class Run:
-    """A run in a thread of its own, since a thread that is inside a runtime sees no signal and no clock.
-
-    Leaving the `with` statement stops it if it has not ended.
-    """
+    """A run in a thread of its own, since a thread that is inside a runtime sees no signal and no clock."""
 
     def __init__(self, model: LoadedModel, feeds: Feeds) -> None:
         self._model = model
@@ -51,24 +48,24 @@ class Run:
         self._outcome = self._thread.submit(model.run, feeds)
 
     def outputs(self, seconds: float | None = None) -> list[torch.Tensor]:
-        """Waits for the outputs, for at most so many seconds from now."""
+        """Waits for the outputs, for at most so many seconds from now. However the wait ends, the run has too."""
         deadline = math.inf if seconds is None else time.monotonic() + seconds
-        while not self._has_ended():
-            if time.monotonic() > deadline:
-                raise RunTimeout(f"The run had not ended after {seconds:.0f} seconds, and was given up.")
-        return self._outcome.result()
+        try:
+            while not self._ends_soon():
+                if time.monotonic() > deadline:
+                    raise RunTimeout(f"The run had not ended after {seconds:.0f} seconds, and was given up.")
+            return self._outcome.result()
+        finally:
+            self.stop()
 
-    def _has_ended(self) -> bool:
-        return bool(futures.wait([self._outcome], _WAIT_SECONDS).done)
-
-    def __enter__(self) -> Run:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        while not self._outcome.done():  # the first `stop` may come before the run has begun
+    def stop(self) -> None:
+        while not self._outcome.done():  # the first request may come before the run has begun
             self._model.stop()
-            self._has_ended()
+            self._ends_soon()
         self._thread.shutdown()
+
+    def _ends_soon(self) -> bool:
+        return bool(futures.wait([self._outcome], _WAIT_SECONDS).done)
 
 
 class Session:
@@ -95,11 +92,10 @@ class Session:
 
     def run(self, feeds: Feeds, seconds: float | None = None) -> list[torch.Tensor]:
         """The outputs, on the CPU. A sequence counts as its tensors. Ctrl-C stops the run, and so does the limit."""
-        with self.start(feeds) as run:
-            return run.outputs(seconds)
+        return self.start(feeds).outputs(seconds)
 
     def start(self, feeds: Feeds) -> Run:
-        """Begins a run and returns at once. Use the result in a `with` statement."""
+        """Begins a run and returns at once. The caller must wait for its outputs or stop it."""
         return Run(self.loaded, self._as_file_inputs(feeds))
 
     def bind(self, feeds: Feeds) -> Callable[[], None]:

@@ -111,3 +111,21 @@ def test_weights_that_changed_since_the_export_are_not_saved_unverified(tmp_path
 def test_node_errors_follow_the_graph():
     errors = exporter.export(nn.Sequential(nn.Linear(3, 3), nn.Tanh()), torch.ones(2, 3)).node_errors()
     assert [(each.origin.module, each.status) for each in errors] == [("0", "match"), ("1", "match")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda weight: weight.data.mul_(1.001),
+        lambda weight: weight.data[:, 1::2].neg_(),
+        lambda weight: weight.data.copy_(weight.data.flip(0)),
+        lambda weight: weight.detach().numpy()[70].fill(0),
+    ],
+)
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_change_that_pytorch_does_not_count_is_noticed(tmp_path, change, verify):
+    model = nn.Linear(128, 128)
+    program = exporter.export(model, torch.ones(1, 128), verify=verify)
+    change(model.weight)
+    with pytest.raises(UsageError, match="`weight` has changed"):
+        program.save(tmp_path / "m.onnx")

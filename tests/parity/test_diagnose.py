@@ -1,5 +1,6 @@
 """Faults are planted at each stage and must be named; what is no fault must pass."""
 
+import contextlib
 import os
 import random
 import re
@@ -12,22 +13,15 @@ from torch import nn
 import exporter
 from exporter import ExportWarning, ParityError, passes
 from exporter.testing import assert_parity
-from symbolic import registry
+from tests.support.faults import planted
 
 ROWS = {"x": {0: "rows"}}
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def plant():
-    before = dict(registry._SYMBOLIC)
-    yield lambda op, function: registry.symbolic(op)(function)
-    registry._SYMBOLIC.clear()
-    registry._SYMBOLIC.update(before)
+    with contextlib.ExitStack() as stack:
+        yield lambda op, function: stack.enter_context(planted(op, function))
 
 
 def network(x):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from exporter.model.flat_model import FlatModel, Request
+from exporter.model.flat_model import FlatModel, ModelError, Request
 from shape_inference.torch_private import scan
 
 
@@ -23,7 +23,7 @@ def test_scan_is_pytorchs_own():
 
 
 def test_what_pytorch_refuses_in_a_cond_is_refused():
-    with pytest.raises(RuntimeError, match="operands"):
+    with pytest.raises(ModelError, match="operands"):
         eager(lambda x: torch.cond(x.sum() > 0, lambda t: t, lambda t: t, ("text",)), torch.ones(2))
 
 

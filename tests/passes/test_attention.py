@@ -153,7 +153,8 @@ def test_rotary_embedding_and_cache_are_fused_when_positions_are_cut_from_a_long
         key, value = torch.cat([past, rotated_halves(by_head(x), turns)], 2), torch.cat([past, by_head(x)], 2)
         return sdpa(by_head(x), key, value), key, value
 
-    found = fused(function, f"b, {new}, 8", "b, total=5", "b, 2, past=3, 4")
+    # With no positions, PyTorch broadcasts one token to none; the fused operator refuses that.
+    found = fused(function, f"b, {new}, 8", "b, total=5", "b, 2, past=3, 4", verdicts=["limit"])
     assert (found["RotaryEmbedding"], found["Attention"], found["Pad"]) == (1, 1, 0)
 
 

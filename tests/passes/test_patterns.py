@@ -145,4 +145,4 @@ def test_the_cpu_target_keeps_a_bias_out_of_gelu():
 @pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
 def test_a_target_takes_the_latest_opset_that_runs_the_model():
     assert check(lambda x: x + 1, "b", target="onnxruntime-cpu").opset == 23
-    assert check(lambda x: x + torch.rand_like(x), "b", target="onnxruntime-cpu").opset == 20
+    assert check(lambda x: x + torch.rand_like(x), "b", target="onnxruntime-cpu", verdicts=["random"]).opset == 20

@@ -43,23 +43,30 @@ def _described(spec, symbols, sizes):
     return example, axes
 
 
-def check(function, *specs, infers=None, others=(), plain=True, hide_ranks=False, **options):
+def check(function, *specs, infers=None, others=(), plain=True, hide_ranks=False, verdicts=(), **options):
     """Export `function`, and compare it with PyTorch at several sizes, 0 and 1 among them. Returns the Program.
 
     Each input is a tensor with fixed sizes; a text such as "b<=8, 3, h=5:int64", where names are dynamic axes; or a
     tensor with such a text, `(tensor, "n, _")` or `(tensor, "...")` for an unknown rank.
     `others` are further tuples of inputs. `infers` is the first output's shape as the dump prints it. Unless `plain`
     is False, the graph may hold no check. With `hide_ranks`, it is all done again with every rank unknown.
+    Each run must match or be refused by PyTorch itself, unless its verdict is among `verdicts`, or is a check that
+    `plain=False` allows.
     """
     torch.manual_seed(0)
     symbols, sizes = {}, {}
     examples, axes = zip(*(_described(spec, symbols, sizes) for spec in specs)) if specs else ((), ())
     names = [f"x{i}" for i in range(len(specs))]
     if hide_ranks:
-        check(function, *((example, "...") for example in examples), plain=False, others=others, **options)
+        unranked = [(example, "...") for example in examples]
+        check(function, *unranked, plain=False, others=others, verdicts=verdicts, **options)
     program = assert_parity(
         function, examples, input_names=names, dynamic_shapes=dict(zip(names, axes)), examples=others, **options
     )
+    excused = [trial for trial in program.parity.trials if trial.verdict != "match" and not _is_refused(trial)]
+    allowed = verdicts if plain else [*verdicts, "check"]
+    unexpected = [str(trial) for trial in excused if trial.verdict not in allowed]
+    assert not unexpected, unexpected
     checks = [each for each in program.ir.conditions if each.outcome in ("check", "pinned")]
     assert not plain or not checks, checks
     if infers is not None:
@@ -67,6 +74,11 @@ def check(function, *specs, infers=None, others=(), plain=True, hide_ranks=False
     for inputs in (examples, *others):
         run(program.ir, inputs, _within_bounds)
     return program
+
+
+def _is_refused(trial):
+    """Whether PyTorch gave nothing to compare with. A run that is skipped for its NaN has been compared, and failed."""
+    return trial.verdict == "skipped" and not trial.outputs
 
 
 def _within_bounds(node, _, reals):

@@ -37,11 +37,16 @@ def doubled_through(view, x):
         (lambda x: (x.diff(2, 0, append=x), (x > 0).diff()), None),
         (lambda x: x.sum_to_size(1, x.shape[1]), "1, m"),
         (lambda x: (x.new_empty(0).resize_as_(x).zero_(), x.clone().resize_(x.shape[0], x.shape[1] // 2)), "n, m"),
-        (lambda x: torch.unravel_index(torch.arange(x.numel()), x.shape), None),
     ],
 )
 def test_layouts(function, inferred):
     assert not count(check(function, "n, m", infers=inferred), Control.IF)
+
+
+def test_unravel_index():
+    """At size 0, ONNX Runtime refuses the modulo by zero although there is nothing to divide."""
+    program = check(lambda x: torch.unravel_index(torch.arange(x.numel()), x.shape), "n, m", verdicts=["limit"])
+    assert not count(program, Control.IF)
 
 
 WINDOWS = [torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window, torch.kaiser_window]

@@ -52,5 +52,6 @@ def test_multihead_attention(need_weights):
 
 def test_dropout_survives_the_runtime_optimiser():
     flat, values = torch.zeros(1, 1, 40, 4), torch.eye(40)[None, None]
-    weights = check(lambda x, values: attend(x, x, values, dropout_p=0.5), flat, values)(flat, values)
+    program = check(lambda x, values: attend(x, x, values, dropout_p=0.5), flat, values, verdicts=["random"])
+    weights = program(flat, values)
     assert weights.unique().tolist() == pytest.approx([0, 2 / 40])

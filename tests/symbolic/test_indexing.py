@@ -29,7 +29,6 @@ def assigned(x, index, values):
         (lambda x, i: x[:, i[:, None], i], "a, k, k"),
         (lambda x, i: x[i, :, i], "k, b"),
         (lambda x, i: x.index_select(-1, i.int()), "a, b, k"),
-        (lambda x, i: x.gather(1, i[None, :, None]), "1, k, 1"),
         (lambda x, i: x.take(-i[None]), "1, k"),
         (lambda x, i: x.take_along_dim(i[None, :, None], 1), "a, k, c"),
         (lambda x, i: x.index_add(1, i, x[:, i], alpha=2), "a, b, c"),
@@ -43,6 +42,11 @@ def assigned(x, index, values):
 )
 def test_integer_indices(function, inferred):
     check(function, "a, b, c", INDEX, infers=inferred)
+
+
+def test_gather():
+    """PyTorch lets an empty index be larger than an empty tensor on the other axes, and ONNX Runtime does not."""
+    check(lambda x, i: x.gather(1, i[None, :, None]), "a, b, c", INDEX, infers="1, k, 1", verdicts=["limit"])
 
 
 def test_one_index_is_one_gather_at_any_rank():

@@ -51,7 +51,8 @@ def test_layer(module, spec):
 @pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
 def test_normalised_size_may_vary(norm, opset, dtype):
-    check(lambda x: norm(x, x.shape[-1:]), f"b, d=8:{dtype}", opset_version=opset)
+    verdicts = ["rounding"] if dtype == "float16" else []  # at d=1 the exact result is 0, which PyTorch misses
+    check(lambda x: norm(x, x.shape[-1:]), f"b, d=8:{dtype}", opset_version=opset, verdicts=verdicts)
 
 
 def test_training_updates_the_running_statistics():

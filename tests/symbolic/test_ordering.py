@@ -36,7 +36,7 @@ def test_long_rows_keep_ties_and_nan_in_order():
 
 
 def test_ties_in_another_order_are_no_fault():
-    check(lambda x: (x.topk(30), x.kthvalue(30), x.mode()), torch.randint(3, (4, 100)))
+    check(lambda x: (x.topk(30), x.kthvalue(30), x.mode()), torch.randint(3, (4, 100)), verdicts=["rounding"])
 
 
 @pytest.mark.parametrize("how", ["linear", "lower", "higher", "nearest", "midpoint"])

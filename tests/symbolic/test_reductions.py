@@ -93,7 +93,7 @@ def test_covariance_of_any_number_of_samples():
 
 def test_cdist_of_equal_rows_is_zero_without_a_tensor_of_differences():
     x = torch.randn(5, 64) * 10
-    program = check(lambda x: torch.cdist(x, x), (x, "n, _"))
+    program = check(lambda x: torch.cdist(x, x), (x, "n, _"), verdicts=["rounding"])
     assert "MatMul" in operators(program)
     assert program(x).diagonal().max() < 1e-4
 

@@ -83,7 +83,7 @@ def test_nearest_rounds_as_pytorch_does(factor):
 
 
 def test_rounding_of_places_in_a_large_image_is_no_mismatch():
-    program = check(lambda x: F.interpolate(x, 2003, mode="linear"), "1, 4, 5000", derive=False)
+    program = check(lambda x: F.interpolate(x, 2003, mode="linear"), "1, 4, 5000", derive=False, verdicts=["rounding"])
     assert [trial.verdict for trial in program.parity.trials] == ["rounding"]
 
 
@@ -95,6 +95,5 @@ def test_bytes(mode, antialias):
 
 
 def test_grid_sample_of_halves_is_no_mismatch():
-    check(
-        lambda x, grid: F.grid_sample(x, grid.sin(), align_corners=False), "1, 2, 90, 90:float16", "1, 9, 9, 2:float16"
-    )
+    inputs = "1, 2, 90, 90:float16", "1, 9, 9, 2:float16"
+    check(lambda x, grid: F.grid_sample(x, grid.sin(), align_corners=False), *inputs, verdicts=["rounding"])
