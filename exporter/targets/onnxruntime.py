@@ -16,7 +16,7 @@ _REDUCTIONS = (
     "CumSum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
     "ReduceSumSquare"
 )
-_ALL_INTEGERS = "Attention Col2Im GridSample"
+_ALL_INTEGERS = "Attention Col2Im Erf GridSample"
 _SMALL_INTEGERS = f"{_ALL_INTEGERS} Einsum EyeLike OneHot Pow SplitToSequence Trilu"
 _UNSIGNED = f"{_SMALL_INTEGERS} {_BLOCK_MOVES} {_REDUCTIONS} ArgMax ArgMin Gemm NonZero PRelu Resize TopK Unique"
 _SHORT = "Clip Max Min Pad Where"

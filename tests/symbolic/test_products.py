@@ -89,6 +89,7 @@ def test_other_products(function, specs):
     check(function, *specs)
 
 
+@pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="torch 2.9 lacks it")
 @pytest.mark.parametrize("shapes", [((8, 4), (3, 4, 4)), ((3, 4, 4), (4, 8)), ((4, 8), (8, 4))])
 def test_grouped_product_with_idle_groups(shapes):
     def routed(ends):
