@@ -19,7 +19,10 @@ def test_scan_is_pytorchs_own():
     def outer_products(x):
         return scan(lambda total, column: (total + column, column.outer(total[:2])), torch.ones(4), x, dim=-1)
 
-    assert eager(outer_products, torch.randn(4, 3))[1].shape == (4, 3, 2)
+    x = torch.randn(4, 3)
+    with torch.compiler.set_stance("force_eager"):
+        expected = outer_products(x)  # where the steps' axis goes depends on the release
+    torch.testing.assert_close(eager(outer_products, x), list(expected))
 
 
 def test_what_pytorch_refuses_in_a_cond_is_refused():
