@@ -45,6 +45,11 @@ def check_destination(f: Destination | None, external_data: bool | None, data_su
     path = resolved(f)
     if os.path.isdir(path) or os.fspath(f).endswith(("/", os.sep)):
         raise UsageError(f"{os.fspath(f)!r} is a folder. Give a file name, such as {str(Path(f, 'model.onnx'))!r}.")
+    if ".ort" in (path.suffix.lower(), Path(f).suffix.lower()):
+        raise UsageError(
+            f"ONNX Runtime takes a name that ends in .ort for its own format, and could not load {os.fspath(f)!r}. "
+            "Write a .onnx file; python -m onnxruntime.tools.convert_onnx_models_to_ort converts it."
+        )
     if not os.path.isdir(path.parent):
         raise UsageError(f"The folder {str(path.parent)!r} does not exist. Create it first.")
     if not is_stream(f) and not os.access(path.parent, os.W_OK):
@@ -125,16 +130,36 @@ def staged(
     try:
         path = folder / (target.name if target else "model.onnx")
         draft = Draft(proto, weights, target, path)
+        data_name = path.name + data_suffix
         with reporting(target or path):
-            model, data = protobuf_stream.layout(
-                proto, weights, path.name + data_suffix if large or external_data else None
-            )
+            model, data = protobuf_stream.layout(proto, weights, data_name if large or external_data else None)
+            if data and isinstance(f, str | os.PathLike):
+                draft.data_link = _data_link(f, data_name)
             write_file(model, path)
             if data:
-                draft.data = write_file(data, folder / (path.name + data_suffix))
+                draft.data = write_file(data, folder / data_name)
         yield draft
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _data_link(f: str | os.PathLike[str], data_name: str) -> Path | None:
+    """Where a link to the data is needed, if `f` is a link into another folder: runtimes look beside the path given.
+
+    Refuses to put the data or that link in the place of something else.
+    """
+    data = resolved(f).with_name(data_name)
+    if data.is_dir():
+        raise UsageError(f"The weights belong in {str(data)!r}, which is a folder. Choose another data_suffix.")
+    link = resolved(Path(f).parent) / data_name
+    if link == data or (link.is_symlink() and resolved(link) == data):
+        return None
+    if os.path.lexists(link):
+        raise UsageError(
+            f"{os.fspath(f)!r} is a link, so its weights must be reachable as {str(link)!r}, but that name is taken. "
+            "Choose another data_suffix."
+        )
+    return link
 
 
 @dataclass
@@ -146,6 +171,7 @@ class Draft:
     target: Destination | None
     model: Path | bytes
     data: Path | None = None
+    data_link: Path | None = None
 
     def commit(self) -> list[Path]:
         """Puts the model in its place, and returns the files that it is made of. No session may still hold it."""
@@ -156,39 +182,55 @@ class Draft:
                 write_stream(self.model, self.target)
                 return []
             assert isinstance(self.target, Path)
-            if self.target.exists():
-                shutil.copymode(self.target, self.model)
+            _take_mode(self.model, self.target)
             if self.data is None:
                 return [self.model.replace(self.target)]
             return self._commit_pair(self.model, self.data, self.target)
 
     def _commit_pair(self, model: Path, data: Path, target: Path) -> list[Path]:
-        """Two files cannot be replaced at once, so in between the model reads its data under a temporary name."""
-        data_target = target.with_name(data.name)
-        if not (target.exists() and data_target.exists()):
-            data.replace(data_target)
-            return [model.replace(target), data_target]
-        folder = model.parent
+        """Each step is undone if a later one fails."""
+        data_target, folder = target.with_name(data.name), model.parent
+        _take_mode(data, data_target, target)
         temporary = target.with_name(f"{folder.name[1:]}.data")
-        interim = write_file(
-            protobuf_stream.layout(self.proto, self.weights, temporary.name)[0], folder / temporary.name
-        )
-        earlier = folder / f"{folder.name}.earlier"
-        link_or_copy(target, earlier)
-        try:
-            link_or_copy(data, temporary)
-            interim.replace(target)
-            try:
-                data.replace(data_target)
-            except OSError:  # as on Windows, where a session has the earlier data mapped
-                earlier.replace(target)
-                raise
+        with contextlib.ExitStack() as undo:
+            if self.data_link:
+                self.data_link.symlink_to(os.path.relpath(data_target, self.data_link.parent))
+                undo.callback(self.data_link.unlink)
+            if target.exists() and data_target.exists():
+                self._switch_to_interim(data, temporary, target, undo)
+            if os.path.lexists(data_target):
+                earlier_data = data_target.replace(folder / f"{folder.name}.earlier.data")
+                undo.callback(earlier_data.replace, data_target)
+            data.replace(data_target)
+            undo.callback(data_target.unlink)
             model.replace(target)
-        finally:
-            target_reads_it = not interim.exists() and earlier.exists() and model.exists()
-            if not target_reads_it:
-                temporary.unlink(missing_ok=True)
+            undo.pop_all()
+        temporary.unlink(missing_ok=True)
         return [target, data_target]
+
+    def _switch_to_interim(self, data: Path, temporary: Path, target: Path, undo: contextlib.ExitStack) -> None:
+        """Two files cannot be replaced at once, so in between the new model reads its data under a temporary name."""
+        pieces = protobuf_stream.layout(self.proto, self.weights, temporary.name)[0]
+        interim, earlier = write_file(pieces, data.with_name(temporary.name)), data.with_name(f"{temporary.stem}.onnx")
+        _take_mode(interim, target)
+        link_or_copy(target, earlier)
+
+        def switch_back() -> None:
+            if not target.with_name(data.name).exists():
+                return  # the earlier data could not be put back, so the interim model is the only whole one
+            if not interim.exists():
+                earlier.replace(target)
+            temporary.unlink(missing_ok=True)  # only once the target no longer reads it
+
+        undo.callback(switch_back)
+        link_or_copy(data, temporary)
+        interim.replace(target)
+
+
+def _take_mode(new: Path, *earlier: Path) -> None:
+    """Gives a file the permissions of the first of these that exists, so that private weights stay private."""
+    if source := next((path for path in earlier if path.exists()), None):
+        shutil.copymode(source, new)
 
 
 def write_stream(content: bytes, f: Destination) -> None:
@@ -202,7 +244,7 @@ def link_or_copy(source: Path, destination: Path) -> None:
     try:
         os.link(source, destination)
     except OSError:  # FAT and many network mounts have no links
-        shutil.copyfile(source, destination)
+        shutil.copy(source, destination)
 
 
 def write_file(pieces: list[protobuf_stream.Piece], path: Path) -> Path:

@@ -26,8 +26,10 @@ class LoadedFile:
         self.source = source
         self._stack = stack
         self._sessions = {session.provider: session for session in sessions}
-        self._thread = stack.enter_context(ThreadPoolExecutor(1))
         self._loading: dict[str, Future[Session]] = {}
+        stack.callback(self._sessions.clear)  # on Windows, a file that a session has mapped cannot be moved
+        stack.callback(self._loading.clear)
+        self._thread = stack.enter_context(ThreadPoolExecutor(1))
         self._started: dict[str, Future[Run]] = {}
 
     def session(self, provider: str) -> Session:

@@ -1,6 +1,7 @@
 import errno
 import gc
 import io
+import itertools
 import os
 import pathlib
 import tracemalloc
@@ -97,25 +98,34 @@ def test_the_pair_matches_at_every_step_of_an_overwrite(tmp_path, monkeypatch, h
     monkeypatch.setattr(pathlib.Path, "replace", watched)
     monkeypatch.setattr(os, "link", os.link if has_links else refuse)
     saving.save(PROTO, {**weights(2.0), "pad": torch.zeros(SIZE)}, path, external_data=True)
-    assert seen == [2, 2, 2]
+    assert seen == [2, 2, 2, 2]
     assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
     onnx.checker.check_model(path)
 
 
-@pytest.mark.parametrize("step", range(3))
-def test_an_interrupted_overwrite_leaves_a_whole_model(tmp_path, monkeypatch, step):
-    path, steps, replace = tmp_path / "m.onnx", iter(range(3)), pathlib.Path.replace
-    saving.save(PROTO, weights(1.0), path, external_data=True)
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+@pytest.mark.parametrize(("was_external", "step"), [(True, 0), (True, 1), (True, 2), (True, 3), (False, 0), (False, 1)])
+def test_a_failed_overwrite_leaves_the_earlier_files(tmp_path, monkeypatch, failure, was_external, step):
+    path, steps, replace = tmp_path / "m.onnx", itertools.count(), pathlib.Path.replace
+    saving.save(PROTO, weights(1.0), path, external_data=was_external)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
 
-    def interrupted(source, target):
+    def failing(source, target):
         if next(steps) == step:
-            raise KeyboardInterrupt
+            raise failure
         return replace(source, target)
 
-    monkeypatch.setattr(pathlib.Path, "replace", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    monkeypatch.setattr(pathlib.Path, "replace", failing)
+    with pytest.raises((KeyboardInterrupt, ExportError)):
         saving.save(PROTO, weights(2.0), path, external_data=True)
-    assert value_in(path) == (2 if step else 1)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_folder_in_the_place_of_the_data_is_left_alone(tmp_path):
+    (tmp_path / "m.onnx.data").mkdir()
+    with pytest.raises(UsageError, match="which is a folder"):
+        saving.save(PROTO, weights(1.0), tmp_path / "m.onnx", external_data=True)
+    assert os.listdir(tmp_path) == ["m.onnx.data"]
 
 
 def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
@@ -142,6 +152,34 @@ def test_links_and_permissions_survive(tmp_path):
     assert value_in(real) == 1
 
 
+def test_the_data_keeps_its_permissions_or_takes_the_models(tmp_path):
+    path, data = tmp_path / "m.onnx", tmp_path / "m.onnx.data"
+    path.touch(0o600)
+    saving.save(PROTO, weights(1.0), path, external_data=True)
+    assert data.stat().st_mode & 0o777 == 0o600
+    data.chmod(0o640)
+    saving.save(PROTO, weights(2.0), path, external_data=True)
+    assert [file.stat().st_mode & 0o777 for file in (path, data)] == [0o600, 0o640]
+
+
+@pytest.mark.parametrize("real", ["v1.onnx", "store/v1.onnx"])
+def test_external_data_loads_through_a_link_and_beside_it(tmp_path, real):
+    (tmp_path / "store").mkdir()
+    (link := tmp_path / "m.onnx").symlink_to(real)
+    for value in (1.0, 2.0):
+        saving.save(PROTO, weights(value), link, external_data=True)
+        assert (value_in(link), value_in(tmp_path / real)) == (value, value)
+
+
+def test_the_link_to_the_data_replaces_no_file(tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "m.onnx").symlink_to("store/v1.onnx")
+    (tmp_path / "v1.onnx.data").write_text("mine")
+    with pytest.raises(UsageError, match="that name is taken"):
+        saving.save(PROTO, weights(1.0), tmp_path / "m.onnx", external_data=True)
+    assert ((tmp_path / "v1.onnx.data").read_text(), os.listdir(tmp_path / "store")) == ("mine", [])
+
+
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
@@ -155,6 +193,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     [
         (lambda folder: folder, "is a folder"),
         (lambda folder: folder / "missing" / "m.onnx", "does not exist"),
+        (lambda folder: folder / "m.ort", "its own format"),
         (lambda folder: io.StringIO(), "binary writing"),
         (lambda folder: 3, "must be a path"),
     ],
