@@ -93,7 +93,8 @@ def test_least_squares(driver):
     ],
 )
 def test_vectors_are_orthonormal_whatever_the_values(matrix):
-    scale = float(matrix.abs().max()) or 1.0
+    # A power of two, since ONNX Runtime 1.26 rounds the divisor of a float64 product to float32.
+    scale = 2.0 ** (int(torch.frexp(matrix.abs().max()).exponent) - 1)
 
     def both(a):
         (values, product, *grams), (eigenvalues, symmetric, gram) = rebuilt_from_svd(a, True), rebuilt_from_eigh(a, "L")
