@@ -181,6 +181,11 @@ def hidden_from_dynamo(function: Function) -> Function:
     return function
 
 
+def is_same_generator(first: torch.Generator, second: torch.Generator) -> bool:
+    """The dispatcher may hand a generator over in a new Python object."""
+    return bool(first._cdata == second._cdata)  # type: ignore[attr-defined]
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """Counts the writes to a tensor; those made in inference mode keep no count."""
     return 0 if tensor.is_inference() else tensor._version

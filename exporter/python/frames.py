@@ -67,6 +67,10 @@ def is_ours(frame: FrameType) -> bool:
     return is_our_module(frame.f_globals.get("__name__"))
 
 
+def is_torch(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+
+
 def callers(stop: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
     """All frames, from the innermost up to `stop`."""
     frame: FrameType | None = start or sys._getframe(1)

@@ -153,7 +153,11 @@ class _Driver:
                     self.keeps_tensors |= bool(self._kept(ctx))
                     return outputs
 
-            outputs = Region(ctx, None, from_the_start, final=True).run()
+            try:
+                outputs = Region(ctx, None, from_the_start, final=True).run()
+            except Exception as error:
+                ctx.catching.has_left_model(error)
+                raise
             results = [untraced(read, ctx, x).value for x in outputs]
         block = without_repeats(Block(params, ctx.recorder.nodes, results, input_bindings(params)))
         conditions = [*(condition for _, condition in self.plan.pinned_axes.values()), *ctx.conditions.log]
@@ -206,7 +210,7 @@ class _Driver:
         with preserved(self.model), torch.no_grad():
             try:
                 self.call(*(each.example.clone() for each in self.inputs))
-            except Exception:
+            except (Exception, SystemExit):
                 return True
         return False
 

@@ -64,7 +64,8 @@ class _FunctionMode(TorchFunctionMode):
                 if result is not NotImplemented:
                     return result
             return func(*args, **kwargs)
-        except Unmaterialized:
+        except Unmaterialized as error:
+            ctx.failures.forget(error)
             return func(*map(_materialized, args), **{name: _materialized(arg) for name, arg in kwargs.items()})
         finally:
             ctx.sentinels.require_redeemed()

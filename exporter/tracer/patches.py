@@ -1,12 +1,14 @@
-"""Every change that tracing makes to the process: code that is swapped into function objects, and swapped back.
+"""Every change that tracing makes to the process, and its undoing.
 
-Swapping code, rather than assigning to a module's attribute, reaches a function however it was imported.
+Swapping a function's code, rather than assigning to a module's attribute, reaches it however it was imported.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
@@ -15,10 +17,13 @@ from typing import Any
 import torch
 
 from exporter.python import frames
+from exporter.tracer.core import effects
 from exporter.tracer.core.context import active
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.dispatch import higher_order
+from exporter.tracer.dispatch import higher_order, seeded_draws
 from shape_inference import torch_private
+
+Function = Callable[..., object]
 
 _one_at_a_time = threading.RLock()
 
@@ -32,6 +37,10 @@ def _trampoline(*args: object, **kwargs: object) -> object:
 frames.role_of_code(_trampoline.__code__, globals())  # it will run with other modules' globals
 
 
+def _is_tracing() -> bool:
+    return active.context is not None
+
+
 class Patches:
     """The functions whose code is swapped at the moment."""
 
@@ -42,18 +51,21 @@ class Patches:
         self._originals.setdefault(function, function.__code__)
         function.__code__ = code
 
-    def redirect(self, wrapped: Callable[..., object], replacement: Callable[..., object]) -> None:
-        """Makes a function call `replacement` in the thread that traces, and work as before in all others."""
+    def wrap(self, wrapped: Function, wrapper: Function, when: Callable[[], bool] = _is_tracing) -> None:
+        """Makes a function call `wrapper(original, *arguments)` when that holds in the calling thread."""
         function = inspect.unwrap(wrapped)
         original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
         original.__kwdefaults__ = function.__kwdefaults__
 
         @acts_for_model
         def target(*args: object, **kwargs: object) -> object:
-            return (original if active.context is None else replacement)(*args, **kwargs)
+            return wrapper(original, *args, **kwargs) if when() else original(*args, **kwargs)
 
         code = _trampoline.__code__
         self.install(function, code.replace(co_consts=tuple(target if c == "<target>" else c for c in code.co_consts)))
+
+    def replace(self, function: Function, replacement: Function, when: Callable[[], bool] = _is_tracing) -> None:
+        self.wrap(function, acts_for_model(lambda _, *args, **kwargs: replacement(*args, **kwargs)), when)
 
     def undo(self) -> None:
         for function, code in self._originals.items():
@@ -64,12 +76,35 @@ class Patches:
 def patched() -> Iterator[Patches]:
     """The patches that every trace needs. Those that the caller adds are undone with them."""
     patches = Patches()
-    with _one_at_a_time, torch_private.uncompiled():
+    with _one_at_a_time, torch_private.uncompiled(), _muted("stdout"), _muted("stderr"):
         try:
             for question in (torch.compiler.is_exporting, torch.compiler.is_compiling):
-                patches.redirect(question, lambda: True)
+                patches.replace(question, lambda: True)
             for operator, plain_python in higher_order.REPLACEMENTS.items():
-                patches.redirect(operator, plain_python)
+                patches.replace(operator, plain_python)
+            for function, watcher in seeded_draws.WATCHERS.items():
+                patches.wrap(function, watcher)
+            _add_audit_hook()
+            for function, instead in effects.UNAUDITED.items():
+                patches.replace(function, instead, effects.must_not_act)
             yield patches
         finally:
             patches.undo()
+
+
+@functools.cache
+def _add_audit_hook() -> None:
+    """The one change that stays, since Python cannot remove a hook. It does nothing outside a trace."""
+    sys.addaudithook(effects.audit)
+
+
+@contextlib.contextmanager
+def _muted(name: str) -> Iterator[None]:
+    stream = getattr(sys, name)
+    muted = stream and effects.MutedStream(stream)
+    setattr(sys, name, muted)
+    try:
+        yield
+    finally:
+        if getattr(sys, name) is muted:
+            setattr(sys, name, stream)

@@ -115,7 +115,7 @@ class Loop:
                     ctx.retracer.now(f"a round of a loop is peeled off, since {conflict}")
                 _unroll(ctx, self.site, f"from one round to the next, {conflict}")
             except Exception as error:
-                ctx.failures.raise_if_bug(error)
+                ctx.take_over(error)
                 _unroll(ctx, self.site, f"the loop cannot be exported as one: {failures.summary(error)}")
         _unroll(ctx, self.site, "what the loop carries never settles")
 

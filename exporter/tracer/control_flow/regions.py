@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Generic, NoReturn, TypeVar, cast
 
 from exporter.errors import ExportError
+from exporter.ir.graph import Control
 from exporter.python import frames, snapshot
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.merge import merge_sides
@@ -20,11 +21,12 @@ from exporter.tracer.core.failures import is_deliberate, summary
 from exporter.tracer.core.interception import untraced
 from exporter.tracer.core.retrace import Hoist, Site
 from exporter.tracer.proxies.numbers import Unhashable
-from shape_inference import Expr
+from shape_inference import Expr, Truth, algebra, symbols
 
 Result = TypeVar("Result")
 
 MOST_PATHS = 64
+MOST_RECURSIVE_PATHS = 128
 DEEPEST_NESTING = 24
 """Protobuf readers stop at 100 levels, and each subgraph takes three."""
 
@@ -53,7 +55,7 @@ class Region(Generic[Result]):
         self._body = body
         self._decisions: list[Decision] = []
         self._script: dict[Expr, Decision] = {}
-        self._paths = 0
+        self._paths = self._recursive_paths = 0
 
     def take(self, condition: Expr, natural: bool) -> bool:
         """Answers a condition: as the script says, or else as the numbers on this path do."""
@@ -75,6 +77,7 @@ class Region(Generic[Result]):
 
     def run(self) -> Result:
         conditions = self.ctx.conditions
+        self.ctx.failures.raise_noted()  # what the model swallowed earlier is not this region's to deal with
         self.frame = sys._getframe()
         outer_sites, conditions.inactive_sites = conditions.inactive_sites, []
         conditions.regions.append(self)
@@ -89,6 +92,7 @@ class Region(Generic[Result]):
             conditions.regions.pop()
             conditions.inactive_sites, self.frame = outer_sites, None
         if side.error is not None:
+            self.ctx.failures.note(side.error)
             raise side.error
         return cast(Result, side.result)
 
@@ -102,9 +106,11 @@ class Region(Generic[Result]):
             ctx.retracer.end_dry_run()
         elif not self._decisions or ctx.retracer.is_dry_run:
             return checkpoint.empty_side(result, error)
-        if error is not None and ctx.failures.may_catch(type(error), self.frame):
+        is_refusal = isinstance(error, ExportError) and not isinstance(error, failures.ModelExit)
+        if error is not None and not is_refusal and ctx.catching.is_caught(type(error), self.frame):
             error = self._give_up(Conflict("an error on it may be caught further up"))
         elif error is not None and ctx.recorder.on_example:
+            ctx.failures.note(error)
             raise error
         if [decision.holds for decision in self._decisions[: len(script)]] != [step.holds for step in script]:
             self._decisions, error = script, error or ExportError("the model does not repeat itself when run again")
@@ -119,15 +125,27 @@ class Region(Generic[Result]):
             del log[logged:]
             self._decisions, self.depth = [], 0
             try:
-                result = self._body()
-                self.ctx.failures.raise_noted()
-                return result, None
-            except Hoist:
+                return self._call_body(), None
+            except Hoist as hoist:
+                self.ctx.failures.forget(hoist)
                 self.checkpoint.leave()
                 self.checkpoint.snapshot.restore()
             except Exception as error:
                 _retrace_if_avoidable(self.ctx, error)
                 return None, error
+
+    def _call_body(self) -> Result:
+        """Whatever the model did after it swallowed an error of ours counts for nothing."""
+        try:
+            result = self._body()
+        except SystemExit as exit:
+            message = f"The model ends the program at {frames.origin_of_error(exit)}, with status {exit.code}."
+            raise failures.ModelExit(message) from exit
+        except Exception:
+            self.ctx.failures.raise_noted()
+            raise
+        self.ctx.failures.raise_noted()
+        return result
 
     def _complete(self, side: Side, settled: int) -> Side:
         """Merges into `side` the other answer to each of its decisions after the first `settled`."""
@@ -144,6 +162,9 @@ class Region(Generic[Result]):
         if self._paths >= MOST_PATHS or nesting >= DEEPEST_NESTING:
             why = f"a region has over {MOST_PATHS} paths, or branches nest over {DEEPEST_NESTING} deep"
             return self.checkpoint.empty_side(error=ExportError(why))
+        if not self._may_recurse():
+            why = f"a recursion has over {MOST_RECURSIVE_PATHS} paths that the example does not take"
+            return self.checkpoint.empty_side(error=ExportError(why))
         logged = len(conditions.log)
         for resize in (True, False):
             del conditions.log[logged:]
@@ -155,13 +176,25 @@ class Region(Generic[Result]):
             del conditions.log[logged:]
         return other
 
+    def _may_recurse(self) -> bool:
+        """Counts a path against the outermost region of the same statement, if the example does not even get here."""
+        if self.checkpoint.empty_side().on_example:
+            return True
+        outermost = next(
+            each for each in self.ctx.conditions.regions if isinstance(each, Region) and each.site == self.site
+        )
+        outermost._recursive_paths += 1
+        return outermost._recursive_paths <= MOST_RECURSIVE_PATHS
+
     def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
         if taken.error is None and other.error is None:
             try:
                 if self.checkpoint.snapshot.has_iterator and not self.final:
                     raise Conflict("it may advance an iterator")
+                self._hoist_checks(decision, taken, other)
                 return self.merge(decision, taken, other)
             except Conflict as conflict:
+                self.ctx.failures.forget(conflict)
                 other.error = self._give_up(conflict)
             except RuntimeError as error:  # a view could not be brought up to date at made-up sizes
                 other.error = self._give_up(Conflict(summary(error)))
@@ -170,29 +203,53 @@ class Region(Generic[Result]):
         if taken.error is not None:
             decision, taken, other = decision.turned(), other, taken
         assert other.error is not None
+        conditions, holds, origin = self.ctx.conditions, decision.holds, decision.origin
         if is_deliberate(other.error):
-            self.ctx.conditions.log_precondition(decision.holds, decision.origin)
-            return taken
-        why = f"the other side cannot be exported: {summary(other.error)}"
-        check = self.ctx.conditions.check_node(decision.holds, decision.origin, why)
+            # The error need not follow from this decision: a proxy may have failed some test. So the file checks too.
+            conditions.log_precondition(holds, origin)
+            message = f"{origin} assumes {holds}: the model raises {type(other.error).__name__} otherwise"
+            check = conditions.failing_node(holds, origin, message)
+        else:
+            check = conditions.check_node(holds, origin, f"the other side cannot be exported: {summary(other.error)}")
         if check not in taken.nodes:
             taken.nodes.insert(decision.position, check)
         return taken
+
+    def _hoist_checks(self, decision: Decision, taken: Side, other: Side) -> None:
+        """What both sides compute comes before the `If`, and a check must come before whatever it guards."""
+        recorder, shared = self.ctx.recorder, set(taken.nodes) & set(other.nodes)
+        earlier = set(taken.nodes[: decision.position])
+        for side, is_skipped in ((taken, decision.turned().holds), (other, decision.holds)):
+            last_shared = max((at for at, node in enumerate(side.nodes) if node in shared), default=0)
+            for node in side.nodes[:last_shared]:
+                if node.op is not Control.CHECK or node in shared:
+                    continue
+                condition, message = cast(tuple[Truth, str], node.args)
+                if all(recorder.knows(each) or recorder.definers.get(each) in earlier for each in symbols(condition)):
+                    side.nodes.remove(node)
+                    check = self.ctx.conditions.failing_node(
+                        algebra.any_of(is_skipped, condition), node.origin, message
+                    )
+                    for each in (taken, other):
+                        each.nodes.insert(decision.position, check)
+                    shared.add(check)
 
     def merge(self, decision: Decision, taken: Side, other: Side) -> Side:
         on_conflict = None if self.site is None else self.on_conflict
         return untraced(merge_sides, self.checkpoint, decision, (taken, other), self.final, on_conflict)
 
     def _give_up(self, conflict: Conflict) -> Exception:
-        if self.final:
-            return conflict
-        self.ctx.plan.inlined_regions.add(self.site)
-        raise Hoist
+        if not self.final:
+            self.ctx.plan.inlined_regions.add(self.site)
+            self.ctx.failures.throw(Hoist())
+        return conflict
 
 
 def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
     """Traces again if a proxy or a skipped computation may have caused the error, and raises if it is our bug."""
     plan, retracer = ctx.plan, ctx.retracer
+    if ctx.catching.is_probing:
+        raise error
     if isinstance(error, Unhashable) and error.line not in plan.plain_lines:
         plan.plain_lines.add(error.line)
         retracer.now("a size is used as a key", frames.origin_of_error(error))
@@ -203,7 +260,7 @@ def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
     if isinstance(error, TypeError) and not ctx.text_lines <= plan.plain_lines:
         plan.plain_lines |= ctx.text_lines
         retracer.now("compiled code may not accept text that holds a size", frames.origin_of_error(error))
-    ctx.failures.raise_if_bug(error)
+    ctx.take_over(error)
     if not is_deliberate(error):
         ctx.session.skipper.require_real_values("an operation failed")
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Protocol
 
 from exporter.ir.graph import Condition, Control, Node, Origin
 from exporter.python import bytecode, frames
+from exporter.tracer.core.catching import Catching
 from exporter.tracer.core.failures import Failures
 from exporter.tracer.core.marked_lines import MarkedLines
 from exporter.tracer.core.messages import is_for_message
@@ -45,10 +46,11 @@ class Conditions:
         retracer: Retracer,
         lines: MarkedLines,
         skipper: ComputeSkipper,
+        catching: Catching,
         failures: Failures,
     ) -> None:
         self._recorder, self._plan, self._retracer = recorder, plan, retracer
-        self._lines, self._skipper, self._failures = lines, skipper, failures
+        self._lines, self._skipper, self._catching, self._failures = lines, skipper, catching, failures
         self.regions: list[Explorer] = []
         self.inactive_sites: list[Site] = []
         """The running statements, inside the innermost region, that could be regions but took no checkpoint."""
@@ -72,8 +74,8 @@ class Conditions:
         assert isinstance(condition, Expr)
         natural = bool(self.example(condition))
         raising = None if asker is None else bytecode.raising_answer(asker)
-        if raising is not None and not self._failures.may_catch(None):
-            return self.require(algebra.negate(condition) if raising else condition) != raising
+        if raising is not None and not self._catching.is_caught(raising[1]):
+            return not self.require(algebra.negate(condition)) if raising[0] else self.require(condition)
         if not region.is_operator:
             self._find_region(region)
         elif not self._retracer.is_dry_run:
@@ -95,7 +97,7 @@ class Conditions:
         has_closer_site = not is_dry_run and bool(self.inactive_sites)
         self._plan.active_regions.update(self.inactive_sites[-1:])
         if has_closer_site and not is_new and len(self.regions) > 1:
-            raise Hoist
+            self._failures.throw(Hoist())
         if is_new or has_closer_site:
             self._retracer.soon("a condition needs a region around it", len(self._recorder.nodes))
 
@@ -110,10 +112,13 @@ class Conditions:
         return bool(known)
 
     def expects(self, condition: Truth, error: type[Exception]) -> bool:
-        """Whether an operator's own requirement holds; worth exploring only if the model would catch the error."""
-        if isinstance(condition, Expr) and self._failures.may_catch(error):
+        """Whether the requirement of an operation holds; worth exploring only if the model would catch its error."""
+        known = self._recorder.facts.settle(condition)
+        if known is not None:
+            return known
+        if self._catching.is_caught(error):
             return self.decide(condition)
-        return bool(self.example(condition)) or not self._recorder.on_example
+        return not self._recorder.on_example or bool(self.example(condition))
 
     def log_precondition(self, condition: Truth, origin: Origin) -> None:
         if not self._pins_axis(condition, origin, "the model raises otherwise"):
@@ -123,7 +128,11 @@ class Conditions:
         """A node that makes the file fail unless the condition holds."""
         if not self._pins_axis(condition, origin, why):
             self.log.append(Condition(str(condition), origin, "check", why))
-        args = (condition, f"{origin} assumes {condition}: {why}")
+        return self.failing_node(condition, origin, f"{origin} assumes {condition}: {why}")
+
+    def failing_node(self, condition: Truth, origin: Origin, message: str) -> Node:
+        """The same without an entry in the log."""
+        args = (condition, message)
         return self._recorder.find((Control.CHECK, condition), lambda: Node(Control.CHECK, args, (), origin))
 
     def check(self, condition: Truth, why: str) -> None:
@@ -156,7 +165,7 @@ class Conditions:
         if lower == upper:
             return x.kind(lower)
         if try_rewriting:
-            if is_for_message(recorder.root_frame, self._failures, is_text=False):
+            if is_for_message(recorder.root_frame, self._catching, is_text=False):
                 return self.example(x)
             if self._lines.mark(recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run):
                 retracer.soon(why, len(recorder.nodes))

@@ -12,8 +12,9 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Node, Origin
 from exporter.python import frames
+from exporter.tracer.core.catching import Catching
 from exporter.tracer.core.conditions import Conditions
-from exporter.tracer.core.failures import Failures
+from exporter.tracer.core.failures import Failures, as_internal_error, is_bug
 from exporter.tracer.core.interception import Interception, untraced
 from exporter.tracer.core.marked_lines import MarkedLines
 from exporter.tracer.core.recorder import Recorder
@@ -56,7 +57,7 @@ class Iteration(Protocol):
 
 
 class Context:
-    """The parts of one trace. It has no logic of its own: each layer works on the parts that it needs.
+    """The parts of one trace. Each layer works on the parts that it needs.
 
     Tracing is recursive, since a write through a view is itself made of operators. Lower layers reach the higher ones
     through `ops` and `iteration` only.
@@ -71,13 +72,20 @@ class Context:
         self.iteration = iteration
         self.memory = Memory(recorder, self.ops)
         self.interception = Interception()
-        self.failures = Failures(recorder.root_frame)
-        self.conditions = Conditions(recorder, self.plan, self.retracer, session.lines, session.skipper, self.failures)
+        self.failures = Failures()
+        self.catching = Catching(recorder.root_frame, self.plan, self.retracer)
+        self.conditions = Conditions(
+            recorder, self.plan, self.retracer, session.lines, session.skipper, self.catching, self.failures
+        )
         self.sentinels = Sentinels(self.plan, self.retracer)
         self.captured: dict[int, tuple[torch.Tensor, Any]] = {}
         """The model's own tensors by id, each with the proxy that stands for it."""
         self.captured_by_storage: dict[int, list[Slot]] = {}
         self.has_complex = False
+        self.is_seeded = False
+        """Whether the model has set PyTorch's global generator to a known state."""
+        self.unseeded_states: list[torch.Tensor] = []
+        """The states of that generator which the model has saved while it was not."""
         self.autocast: str | None = None
         """The device for which the model has turned autocast on."""
         self.text_reads: list[Expr] | None = None
@@ -88,6 +96,19 @@ class Context:
     @property
     def origin(self) -> Origin:
         return self.recorder.origin()
+
+    @property
+    def is_hypothetical(self) -> bool:
+        """Whether the code that is running would not run for the example."""
+        return not self.recorder.on_example or self.catching.is_probing
+
+    def take_over(self, error: Exception) -> None:
+        """Called by code that is about to deal with an error of the traced code. Raises those that it must let pass."""
+        if self.catching.is_probing:
+            raise error
+        if is_bug(error):
+            self.failures.throw(as_internal_error(error))
+        self.failures.forget(error)
 
     @property
     def line(self) -> Hashable:

@@ -1,17 +1,18 @@
-"""Whose fault an exception is, and whether the model would catch it."""
+"""Whose fault an exception is."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from types import CodeType, FrameType, TracebackType
-from typing import TypeVar
+from types import CodeType, TracebackType
+from typing import NoReturn, TypeVar
 
 from exporter.errors import ExportError, InternalError
 from exporter.ir.operators import invoke
 from exporter.python import bytecode, frames
 from exporter.python.frames import Role
 from exporter.tracer.core.interception import untraced
+from exporter.tracer.core.retrace import Hoist
 from shape_inference.expr import remember
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -61,14 +62,19 @@ def as_internal_error(error: Exception) -> InternalError:
     return bug
 
 
+class ModelExit(ExportError):
+    """Stands for the `SystemExit` of a model that ends the program."""
+
+
 def is_deliberate(error: BaseException) -> bool:
-    """Whether the model raised this with a `raise` or an `assert`, rather than an operation failing."""
+    """Whether the model raised this with a `raise`, an `assert` or an exit, rather than an operation failing."""
+    if isinstance(error, ModelExit):
+        return True
     if error.__traceback__ is None:
         return False
     entry = frames.traceback_of(error)[0]
     is_plumbing = frames.role_of(entry.tb_frame) is Role.PLUMBING
-    is_torch = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] == "torch"
-    return (is_torch or not is_plumbing) and bytecode.is_raise(entry)
+    return (frames.is_torch(entry.tb_frame) or not is_plumbing) and bytecode.is_raise(entry)
 
 
 def may_be_rejection(error: BaseException) -> bool:
@@ -86,37 +92,30 @@ def summary(error: BaseException) -> str:
 
 
 class Failures:
-    """What becomes of the errors that are raised below `root_frame`."""
+    """Keeps the model's handlers from swallowing what the tracer raises for itself: a refusal, a bug or a `Hoist`."""
 
-    def __init__(self, root_frame: FrameType) -> None:
-        self._root_frame = root_frame
-        self._bug: InternalError | None = None
+    def __init__(self) -> None:
+        self._noted: BaseException | None = None
+        self._source: BaseException | None = None
 
-    def note(self, error: Exception) -> None:
-        """Called as an error passes from the tracer into the model, whose `except Exception` must not hide a bug."""
-        if self._bug is None and is_bug(error) and not may_be_rejection(error):
-            self._bug = as_internal_error(error)
+    def note(self, error: BaseException) -> None:
+        """Called as an error passes from the tracer into the model."""
+        if self._noted is not None:
+            return
+        if isinstance(error, Hoist) or (isinstance(error, ExportError) and not is_deliberate(error)):
+            self._noted = self._source = error
+        elif isinstance(error, Exception) and is_bug(error) and not may_be_rejection(error):
+            self._noted, self._source = as_internal_error(error), error
 
-    def forget(self, error: Exception) -> None:
+    def throw(self, error: ExportError | Hoist) -> NoReturn:
+        self.note(error)
+        raise error
+
+    def forget(self, error: BaseException) -> None:
         """Takes back the note of an error that the tracer itself is about to handle."""
-        if self._bug is not None and error in (self._bug, self._bug.__cause__):
-            self._bug = None
+        if error is self._noted or error is self._source:
+            self._noted = self._source = None
 
     def raise_noted(self) -> None:
-        if self._bug is not None:
-            raise self._bug
-
-    def raise_if_bug(self, error: Exception) -> None:
-        """For code that is about to treat an error as the model's."""
-        self.raise_noted()
-        if is_bug(error):
-            raise as_internal_error(error)
-
-    def may_catch(self, error: type[BaseException] | None, start: FrameType | None = None) -> bool:
-        """Whether the model could swallow this error, or any error for None, if it were raised here or in `start`."""
-        return any(bytecode.may_catch(frame, error) for frame in frames.stack(self._root_frame, start))
-
-    def is_inside_try(self) -> bool:
-        """Whether the line that is running has a handler of its own for an operator's error."""
-        frame = frames.innermost(self._root_frame)
-        return frame is not None and any(bytecode.has_except_clause(frame, each) for each in (RuntimeError, IndexError))
+        if self._noted is not None:
+            raise self._noted

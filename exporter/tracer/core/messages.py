@@ -8,7 +8,7 @@ import warnings
 from types import FrameType
 
 from exporter.python import bytecode, frames
-from exporter.tracer.core.failures import Failures
+from exporter.tracer.core.catching import Catching
 from shape_inference import torch_private
 
 _REPORTERS = (
@@ -23,13 +23,13 @@ def is_reporter(function: object) -> bool:
     return is_logger_method or any(function is each for each in _REPORTERS)
 
 
-def is_for_message(root_frame: FrameType, failures: Failures, *, is_text: bool) -> bool:
+def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) -> bool:
     """Whether that holds of the number which is being read: as text, or otherwise as a plain number."""
     frame = frames.innermost(root_frame)
     if frame is None:
         return False
-    if bytecode.is_about_to_raise(frame):
-        return is_text or not failures.may_catch(None)
+    if raised := bytecode.about_to_raise(frame):
+        return is_text or not catching.is_caught(raised)
     if any(caller.f_globals is vars(logging) for caller in frames.callers(frame)):
         return True
     callee = bytecode.called_for_effect(frame)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.ir.graph import Value
-from exporter.ir.operators import tensors_of
+from exporter.ir.graph import Value, leaves
+from exporter.ir.operators import invoke, tensors_of
 from exporter.tracer.aliasing import inplace, views
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
@@ -93,22 +93,65 @@ class Call:
     def real_result(self) -> Any:
         """What PyTorch gives, or zeros of the same type where the computation is skipped."""
         if self._result is NotImplemented:
-            skipper, args = self.ctx.session.skipper, inplace.shield_undeclared_writes(self.op, self.real_args)
-            try:
-                self._result = skipper.result(self.op, args, [] if self.is_constant else self._tensors)
-            except Exception as error:
-                skipper.require_real_values(f"{self.op} failed")
-                self._pin_if_caught(type(error))
-                raise
-            if self.ctx.has_complex:  # a lazy conjugate has no real view, and no node of its own
-                self._result = torch_private.tree_map(_resolve_conjugate, self._result)
+            self.raise_if_rejected()
         return self._result
 
-    def _pin_if_caught(self, error: type[Exception]) -> None:
+    def raise_if_rejected(self, is_decided: bool = False) -> None:
+        """Runs the call. `is_decided` says that the conditions on this path already imply its failure."""
+        skipper, args = self.ctx.session.skipper, inplace.shield_undeclared_writes(self.op, self.real_args)
+        try:
+            result = skipper.result(self.op, args, [] if self.is_constant else self._tensors)
+        except Exception as error:
+            skipper.require_real_values(f"{self.op} failed")
+            if is_decided or self.is_constant:
+                raise
+            result = self._despite(error)
+        # A lazy conjugate has no real view, and no node of its own.
+        self._result = torch_private.tree_map(_resolve_conjugate, result) if self.ctx.has_complex else result
+
+    def _despite(self, error: Exception) -> object:
+        """Off the example's path the values are made up, and others may do. Otherwise this raises the error."""
         ctx = self.ctx
-        if ctx.failures.may_catch(error):
-            for size in (size for slot in self.inputs for size in values.sizes(ctx, slot)):
-                ctx.conditions.pin(size, f"the model catches an error that {self.op} raises at this size")
+        fill = next((fill for fill in (torch.zeros_like, torch.ones_like) if self.error_with(fill) is None), None)
+        if fill is not None and not ctx.recorder.on_example:
+            return invoke(self.op, self.op, inplace.shield_undeclared_writes(self.op, self._changed_args(fill)))
+        if ctx.catching.is_caught(type(error)):
+            if fill is not None:
+                raise UnsupportedError(
+                    f"The model catches an error that {self.op} raises at {ctx.origin} for some values only, which "
+                    "the file cannot test for. Test for those values with `if`."
+                )
+            self._pin_sizes()
+        raise error
+
+    def _pin_sizes(self) -> None:
+        """The model goes on in its handler, which is right only for the inputs that fail in the same way."""
+        ctx = self.ctx
+        why = f"the model catches an error that {self.op} raises at this size"
+        sizes = [size for slot in self.inputs for size in values.sizes(ctx, slot)]
+        for number in (*sizes, *(leaf for leaf in leaves(self.ir_args) if isinstance(leaf, Expr))):
+            ctx.conditions.pin(number, why)
+
+    def _changed_args(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Args:
+        """The real arguments, with `change` of each tensor that depends on the inputs."""
+
+        def changed(ir: object, real: Any) -> object:
+            if type(ir) is tuple:
+                return tuple(map(changed, ir, real))
+            return change(real) if isinstance(ir, Value) and not self.ctx.recorder.is_constant(ir) else real
+
+        return tuple(map(changed, self.ir_args, self.real_args))
+
+    def error_with(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Exception | None:
+        """What PyTorch raises for other values. It is asked on the CPU, where a bad index does no harm."""
+        args = torch_private.tree_map(
+            lambda x: x.to("cpu", copy=True) if torch.is_tensor(x) else x, self._changed_args(change)
+        )
+        try:
+            invoke(self.op, self.op, args)
+        except Exception as error:
+            return error
+        return None
 
     def reals(self) -> list[torch.Tensor]:
         return tensors_of(self.real_result())
@@ -135,6 +178,11 @@ class Call:
     def as_constants(self) -> object:
         key, constant = (*self._key, self.ir_args), self.ctx.recorder.constant
         return self._nested([self._slot(constant(real, (key, i)), real) for i, real in enumerate(self.reals())])
+
+    def as_drawn_constants(self) -> object:
+        """The same for a random operator, of which no two calls are one."""
+        self.is_constant = True
+        return self._nested([self._slot(self.ctx.recorder.constant(real), real) for real in self.reals()])
 
     def as_node(self) -> object:
         """None if the operator needs a rank that is not known."""

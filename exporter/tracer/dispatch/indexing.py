@@ -16,6 +16,7 @@ from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Slot, layout_of
+from exporter.tracer.dispatch import caught_errors
 from exporter.tracer.dispatch.torch_functions import from_data
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
@@ -158,6 +159,7 @@ def get_item(ctx: Context, tensor: torch.Tensor, index: object) -> torch.Tensor:
     with _naming_axes(ctx, x, parts):
         view, indices = _apply_basic(ctx, x, parts)
         if indices:
+            caught_errors.explore(ctx, aten.index.Tensor, (view, indices))
             return to_tensor(ctx, ctx.ops.call(aten.index.Tensor, view, indices))
     return to_tensor(ctx, views.alias(ctx, x) if view is x else view)
 
@@ -175,6 +177,7 @@ def set_item(ctx: Context, tensor: torch.Tensor, index: Any, new: torch.Tensor |
     with _naming_axes(ctx, x, parts):
         view, indices = _apply_basic(ctx, x, parts)
         if indices:
+            caught_errors.explore(ctx, aten.index.Tensor, (view, indices))
             if ctx.memory.read(source).real.shape[:1] == (1,):
                 source = _without_leading_ones(ctx, source, ctx.ops.call(aten.index.Tensor, view, indices))
             result = ctx.ops.call(aten.index_put.default, view, indices, source)

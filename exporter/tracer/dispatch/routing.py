@@ -8,19 +8,21 @@ from typing import Any
 
 import torch
 
-from exporter.errors import UnsupportedError
+from exporter.errors import ExportError, UnsupportedError
 from exporter.ir.operators import in_schema_order, invoke, signature
 from exporter.python import frames
 from exporter.tracer.aliasing import inplace, views
 from exporter.tracer.control_flow.regions import explore_operator
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
+from exporter.tracer.core.failures import is_deliberate
 from exporter.tracer.core.slots import Content, Slot, real_layout
+from exporter.tracer.dispatch import caught_errors, seeded_draws
 from exporter.tracer.dispatch.calls import Args, Call, traits
 from exporter.tracer.dispatch.kernels import Kernel, find_kernel
 from exporter.tracer.proxies import numbers, splitting
 from exporter.tracer.proxies.convert import from_model, to_model, to_tensor
-from shape_inference import Expr, algebra, torch_private
+from shape_inference import Expr, torch_private
 from shape_inference.registry import Rule
 from shape_inference.torch_private import OpOverload
 from symbolic import registry
@@ -54,8 +56,7 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     if op is aten.lift_fresh.default:
         return to_tensor(ctx, _fresh_constant(ctx, given[0]))
     args = from_model(ctx, given)
-    if ctx.failures.is_inside_try():
-        _explore_failures(ctx, op, args)
+    caught_errors.explore(ctx, op, args)
     if traits(op).is_mutable:
         return _mutate(ctx, op, given, args)
     result = _route(ctx, op, args)
@@ -65,18 +66,6 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
         return ctx.conditions.pin(result, f"{op} gives a plain number")
     has_several = len(torch_private.schema(op).returns) > 1
     return tuple(to_model(ctx, result)) if has_several else to_model(ctx, result)
-
-
-def _explore_failures(ctx: Context, op: OpOverload, args: Args) -> None:
-    """The model catches this op's errors, so the sizes that commonly cause one are branches."""
-    decide, shapes = ctx.conditions.decide, [values.sizes(ctx, arg) for arg in args if type(arg) is Slot]
-    for shape in shapes:
-        decide(algebra.eq(algebra.prod(shape), 0))
-    if op in (aten.view.default, aten.reshape.default):
-        count, given = algebra.prod(shapes[0]), algebra.prod(size for size in args[1] if size != -1)
-        decide(
-            algebra.eq(algebra.mod(count, algebra.maximum(given, 1)), 0) if -1 in args[1] else algebra.eq(count, given)
-        )
 
 
 def _fresh_constant(ctx: Context, tensor: torch.Tensor) -> Slot:
@@ -192,8 +181,9 @@ def _by_kernel(ctx: Context, op: OpOverload, args: Args) -> object:
         return _by_composite(ctx, op, args, kernel)
     try:
         return _decompose(ctx, op, args, functools.partial(invoke, kernel.function, op))
-    except UnsupportedError:
+    except UnsupportedError as error:
         if kernel.is_custom:
+            ctx.failures.forget(error)
             return NotImplemented
         raise
 
@@ -213,15 +203,28 @@ def _by_composite(ctx: Context, op: OpOverload, args: Args, kernel: Kernel) -> o
         is_from_kernel = frames.traceback_of(error)[0].tb_frame.f_code is kernel.function.__code__
         if not is_from_kernel or not ctx.recorder.on_example:
             raise
-        Call(ctx, op, args).real_result()  # raises if PyTorch rejects the call itself
+        Call(ctx, op, args).raise_if_rejected()
         raise UnsupportedError(
             f"{op} at {ctx.origin} cannot be traced, as its kernel reads a tensor's memory or needs what a "
             "traced tensor lacks. Write that step with other operators, or register a decomposition."
         ) from error
 
 
-_STEPS: tuple[Step, ...] = (_by_handler, _under_autocast, _by_decomposition, _by_symbolic_function, _by_kernel)
-_COMPLEX_STEPS: tuple[Step, ...] = (_by_handler, _by_complex_decomposition, _by_decomposition, _by_kernel)
+_STEPS: tuple[Step, ...] = (
+    _by_handler,
+    seeded_draws.as_constant,
+    _under_autocast,
+    _by_decomposition,
+    _by_symbolic_function,
+    _by_kernel,
+)
+_COMPLEX_STEPS: tuple[Step, ...] = (
+    _by_handler,
+    seeded_draws.as_constant,
+    _by_complex_decomposition,
+    _by_decomposition,
+    _by_kernel,
+)
 
 
 def _explored(ctx: Context, op: OpOverload, run: Callable[[], object]) -> object:
@@ -243,9 +246,9 @@ def _decompose(ctx: Context, op: OpOverload, args: Args, function: Callable[[Seq
     try:
         result = _explored(ctx, op, run)
     except Exception as error:
-        if call:
+        if call and not isinstance(error, ExportError) and not ctx.catching.is_probing:
             ctx.failures.forget(error)
-            call.real_result()  # if PyTorch rejects the call too, its message is the better one
+            call.raise_if_rejected(is_decided=is_deliberate(error))  # PyTorch's message is the better one
         raise
     return call.from_decomposition(result) if result is not NotImplemented and call and call.reals() else result
 

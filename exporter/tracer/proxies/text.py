@@ -17,7 +17,7 @@ def read_as_text(x: Expr) -> float:
     ctx = current()
     if ctx.text_reads is not None:
         ctx.text_reads.append(x)
-    elif not is_for_message(ctx.recorder.root_frame, ctx.failures, is_text=True):
+    elif not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True):
         return pin(x, "text")
     return ctx.conditions.example(x)
 
@@ -58,7 +58,7 @@ class Text:
         ctx = self._context
         if active.context is ctx and ctx.text_reads is not None:
             ctx.text_reads += self._numbers
-        elif active.context is ctx and not is_for_message(ctx.recorder.root_frame, ctx.failures, is_text=True):
+        elif active.context is ctx and not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True):
             return self.plain()
         return self.shown
 

@@ -1,0 +1,25 @@
+from torch import ones, randn
+
+from tests.support.eager import assert_right, assert_stops
+
+
+def test_a_recursion_on_both_halves_ends():
+    def total(x):
+        if len(x) < 2:
+            return x.sum()
+        return total(x[: len(x) // 2]) + 2 * total(x[len(x) // 2 :])
+
+    assert_stops(assert_right(total, randn(4), randn(4), randn(1)), randn(5000))
+
+
+def test_a_check_on_one_side_comes_before_the_shared_nodes_that_it_guards():
+    def rows(x):
+        yield from x
+
+    def flagged(x):
+        is_long = bool(x.sum() > 100)
+        for row in rows(x if is_long else x[1:]):
+            x = x + row
+        return x if is_long is True else -x
+
+    assert_stops(assert_right(flagged, ones(5)), ones(2))
