@@ -80,6 +80,8 @@ def patched() -> Iterator[Patches]:
         try:
             for question in (torch.compiler.is_exporting, torch.compiler.is_compiling):
                 patches.replace(question, lambda: True)
+            # Before torch 2.10, TransformerEncoder reads its mask to choose a fast path, which a trace never takes.
+            patches.replace(torch.backends.mha.get_fastpath_enabled, lambda: False)
             for operator, plain_python in higher_order.REPLACEMENTS.items():
                 patches.replace(operator, plain_python)
             for function, watcher in seeded_draws.WATCHERS.items():

@@ -46,7 +46,8 @@ def scan(
     for leaf in range(structure.num_leaves):
         column = torch.stack([step[leaf] for step in steps])
         column = column.flip(0) if reverse else column
-        stacked.append(column.movedim(0, dim) if dim < column.dim() else column)
+        is_moved_back = torch.__version__ >= "2.13" and dim < column.dim()  # earlier, the steps stay on axis 0
+        stacked.append(column.movedim(0, dim) if is_moved_back else column)
     return init, tree_unflatten(stacked, structure)
 
 
