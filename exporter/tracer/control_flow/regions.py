@@ -26,13 +26,9 @@ from shape_inference import Expr, Truth, algebra, symbols
 Result = TypeVar("Result")
 
 MOST_PATHS = 64
-<<<<<<< ours
 MOST_RECURSIVE_PATHS = 128
-DEEPEST_NESTING = 24
-=======
-DEEPEST_NESTING = 16  # older ONNX Runtime takes nearly twice as long to load each further level
->>>>>>> theirs
-"""Protobuf readers stop at 100 levels, and each subgraph takes three."""
+DEEPEST_NESTING = 16
+"""Older ONNX Runtime takes nearly twice as long to load each further level."""
 
 
 class Region(Generic[Result]):
