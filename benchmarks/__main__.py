@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     arguments = parse()
     os.environ |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-    from benchmarks import parts, plot, report
+    from benchmarks import parts, report
     from models.benchmark import MODELS
 
     if unknown := set(arguments.models or ()) - MODELS.keys():
@@ -51,6 +51,10 @@ def main() -> None:
     tables = report.markdown(results)
     print(tables)
     (arguments.out / "results.md").write_text(tables)
+    if results.keys() <= {"setting", "export"} and not arguments.docs:
+        return  # one table needs no plot, nor matplotlib
+    from benchmarks import plot
+
     plot.draw(results, arguments.out / "benchmarks.png")
     if arguments.docs:
         plot.draw(results, DOCS / "benchmarks.png")

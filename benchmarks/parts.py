@@ -83,7 +83,7 @@ class Bench:
         """Lazy imports are not counted against any tool."""
         with self.log.open("w") as log, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
             warnings.simplefilter("ignore")
-            for tool in self._chosen(("ours", "legacy", "dynamo")):
+            for tool in self._chosen(("ours", "ours, verified", "legacy", "dynamo")):
                 TOOLS[tool](chain(4), self._path(tool))
 
     def _chosen(self, tools: Iterable[str]) -> list[str]:
