@@ -50,6 +50,8 @@ class Builder:
         self.module = ""
         self.expected: Sequence[TensorType] = ()
         """The types that PyTorch gives the results of the operator at hand; a size that no rule gives is None."""
+        self.number_gate: Callable[[Value], Value] | None = None
+        """What each expression passes through as it is used, so that a node can be made to wait for another."""
         self._emitted: dict[Hashable, list[Wire]] = {}
         self._vectors: dict[Expr, Value] = {}
         self._constants: dict[Hashable, Value] = {}
@@ -173,9 +175,12 @@ class Builder:
         """A number or expression as an int64, float64 or bool vector of one element."""
         if not isinstance(x, Expr):
             return self.const([x], scalars.KIND_DTYPES[type(x)])
+        gate = self.number_gate
         if x not in self._vectors:
+            self.number_gate = None
             self._vectors[x] = self._read(x) if isinstance(x, Symbol) else scalars.compute(self, x)
-        return self._vectors[x]
+            self.number_gate = gate
+        return self._vectors[x] if gate is None else gate(self._vectors[x].shaped((1,)))
 
     def numbers(self, numbers: Sequence[Number], dtype: torch.dtype = torch.int64) -> Value:
         """Numbers and expressions as one vector."""

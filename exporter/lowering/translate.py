@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -11,9 +12,9 @@ import symbolic
 from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_args
 from exporter.ir.liveness import has_check
 from exporter.onnx_file.checks import check_name
-from shape_inference import Expr, RankNeeded, Shape, TensorType, algebra
+from shape_inference import Expr, RankNeeded, Shape, TensorType
 from shape_inference.torch_private import OpOverload
-from symbolic import calls
+from symbolic import calls, checks
 from symbolic.complex_pairs import COMPLEX_PRIMITIVES as COMPLEX_PRIMITIVES
 from symbolic.complex_pairs import stored_axis, stored_type
 from symbolic.values import Wire
@@ -50,14 +51,15 @@ class Translator:
         self.refusals: list[tuple[Node, str]] = []
         self._values: dict[Value, symbolic.Value] = {}
         self._constants: dict[Value, symbolic.Value] = {}
-        self._token: symbolic.Value | None = None
-        """A zero that exists only once the checks so far have passed."""
+        self._token: checks.Token | None = None
         self._ungated: set[Value] = set()
+        """The values from before the last check."""
 
     def block(self, block: Block, params: Sequence[symbolic.Value]) -> list[symbolic.Value]:
         self._define(block.params, params, block.binds)
         for node in block.nodes:
             self.g.module = node.origin.module
+            self.g.number_gate = self._number_gate(node)
             first = len(self.g.nodes)
             try:
                 results = self._node(node)
@@ -69,11 +71,13 @@ class Translator:
             for output in node.outputs:
                 if (value := self._values[output]).wire.node in fresh:
                     value.wire.declared = value
+        self.g.number_gate = None
         return [self._value(result) for result in block.results]
 
     def graph(self, block: Block, params: Sequence[symbolic.Value]) -> list[symbolic.Value]:
         """Like `block`, with every result waiting for every check, so that no runtime prunes one."""
-        return [self._gated(result) for result in self.block(block, params)]
+        results = self.block(block, params)
+        return results if self._token is None else checks.results_after(self.g, self._token, results)
 
     def _define(self, values: Sequence[Value], results: Sequence[symbolic.Value], binds: tuple[Binding, ...]) -> None:
         for value, result in zip(values, results, strict=True):
@@ -93,17 +97,20 @@ class Translator:
                 self._constants[leaf] = self.g.const(leaf.constant, name=leaf.name)
             return self._constants[leaf]
         # What follows a check waits for it, so that the check's message is the one the user sees.
-        return self._gated(self._values[leaf]) if leaf in self._ungated else self._values[leaf]
+        if self._token is not None and leaf in self._ungated:
+            return checks.after(self.g, self._token, self._values[leaf])
+        return self._values[leaf]
 
-    def _gated(self, x: symbolic.Value) -> symbolic.Value:
-        if self._token is None or x.is_list:
-            return x
-        if x.shape == ():  # older ONNX Runtime takes the sum with an empty constant for the other operand
-            return self.g.reshape(x, self.g.Slice(self._token, [0], [0])).shaped(())
-        return self.g.reshape(x, self.g.Add(self.g.shape(x), self._token)).shaped(x.shape)
+    def _number_gate(self, node: Node) -> Callable[[symbolic.Value], symbolic.Value] | None:
+        """A node that reads only constants and sizes waits for the checks through its sizes."""
+        if self._token is None or node.op is Control.CHECK:
+            return None
+        if any(isinstance(leaf, Value) and leaf.constant is None and not leaf.is_list for leaf in leaves(node.args)):
+            return None
+        return functools.partial(checks.after, self.g, self._token)
 
-    def _passed(self, token: symbolic.Value) -> None:
-        self._token = token if self._token is None else self.g.Add(self._token, token)
+    def _passed(self, token: checks.Token) -> None:
+        self._token = token
         self._ungated = set(self._values)
 
     def _node(self, node: Node) -> Sequence[symbolic.Value]:
@@ -115,9 +122,7 @@ class Translator:
             case Control.LOOP:
                 return self._loop(node, *args)
             case Control.CHECK:
-                token = g.Reshape(g.const([0]), [algebra.where(args[0], 1, 2)], shape=(1,))
-                token.wire.node.name = check_name(args[1])
-                self._passed(token)
+                self._passed(checks.check(g, args[0], check_name(args[1]), self._token))
                 return []
             case Control.READ:
                 return [args[0]]
@@ -151,7 +156,7 @@ class Translator:
             outer = self._token, self._ungated
             results = self.block(block, params[: len(block.params)])
             if has_check(node):
-                tokens = [*params[len(block.params) :], self._token or self.g.const([0])]
+                tokens = [*params[len(block.params) :], self._token or checks.no_checks(self.g)]
                 results.append(self.g.Add(*tokens) if len(tokens) > 1 else tokens[0])
             self._token, self._ungated = outer
             return results
@@ -169,5 +174,5 @@ class Translator:
         (body,) = node.blocks
         carried = [x.shaped(stored_type(param.type).shape) for x, param in zip(initial, body.params[1:])]
         if has_check(node):
-            carried.append(self.g.const([0]))
+            carried.append(checks.no_checks(self.g))
         return self._with_token(node, self.g.loop(rounds, going, carried, self._inner(node, body)))
