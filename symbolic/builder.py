@@ -14,6 +14,7 @@ from shape_inference.broadcasting import broadcast_shapes
 from symbolic import kernels, scalars, schemas
 from symbolic.complex_pairs import as_stored
 from symbolic.dialect import STANDARD, Dialect
+from symbolic.exposure import Exposure
 from symbolic.values import ONNX_TYPES, OnnxNode, Operand, Subgraph, Unsupported, Value, Wire
 
 INT64_MAX = 2**63 - 1
@@ -52,6 +53,8 @@ class Builder:
         """The types that PyTorch gives the results of the operator at hand; a size that no rule gives is None."""
         self.number_gate: Callable[[Value], Value] | None = None
         """What each expression passes through as it is used, so that a node can be made to wait for another."""
+        self.exposure = Exposure()
+        """Whether the operator at hand needs its exact form."""
         self._emitted: dict[Hashable, list[Wire]] = {}
         self._vectors: dict[Expr, Value] = {}
         self._constants: dict[Hashable, Value] = {}

@@ -22,6 +22,7 @@ _NEXT = {
     **dict.fromkeys((torch.float8_e4m3fn, torch.float8_e5m2, torch.bfloat16, torch.float16), torch.float32),
     torch.float64: torch.float32,
 }
+_BLIND_TO_SIGNS = frozenset({"CumSum", "Equal", "NonZero", "Pad", "Trilu", "Where"})
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,17 +72,21 @@ def _exact_bits(dtype: torch.dtype) -> int:
 
 
 def computing_dtype(g: Builder, op: str, dtype: torch.dtype, allowed: tuple[torch.dtype, ...]) -> torch.dtype:
-    """`dtype` itself, or the nearest one for which the operator both exists and runs. A loss is noted."""
+    """`dtype` itself, or the nearest one for which the operator both exists and runs. It must lose no digits."""
     kernels = g.dialect.kernels
     used = _nearest(kernels, op, dtype, allowed)
-    if used != dtype and _exact_bits(used) < _exact_bits(dtype):
+    keeps_bits = (dtype, used) == (torch.uint64, torch.int64) and op in _BLIND_TO_SIGNS
+    if used != dtype and _exact_bits(used) < _exact_bits(dtype) and not keeps_bits:
         own, other = (str(each).removeprefix("torch.") for each in (dtype, used))
-        g.notes.append(f"{op} is computed in {other}, which may lose precision: {kernels.consumer} has no {own} {op}.")
+        raise Unsupported(
+            f"{kernels.consumer} has no {own} {op}, and {other} would lose digits; "
+            f"convert the operands to {other} in the model if that will do"
+        )
     return used
 
 
 def is_narrowed(g: Builder, op: str, dtype: torch.dtype) -> bool:
-    """Whether the consumer would compute this operator on float64 in float32, so that a formula does better."""
+    """Whether the consumer lacks this operator for float64, so that a formula has to stand in for it."""
     return dtype == torch.float64 and not g.dialect.kernels.runs(op, dtype)
 
 

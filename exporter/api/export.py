@@ -17,7 +17,7 @@ from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError, internal_errors
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
-from exporter.lowering import Lowered, lower, needs_rank
+from exporter.lowering import Lowered, holds_non_finite, lower, needs_rank
 from exporter.model.dynamic_axes import input_shapes
 from exporter.model.eval_mode import evaluating
 from exporter.model.flat_model import FlatModel, Request
@@ -108,6 +108,7 @@ def export(
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             traced = trace(flat.traced, inputs, flat.function, needs_rank=lambda node: needs_rank(node, opsets[-1]))
         verify_if_enabled(traced.block, "tracing")
+        traced.has_non_finite_example = any(map(holds_non_finite, flat.examples))
         names = flat.output_names(given_names)
         build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
         if strict:

@@ -197,6 +197,8 @@ class Graph:
     """Sizes of input axes that take branches which the example does not."""
     retraces: list[str] = dataclasses.field(default_factory=list)
     """Where and why the model had to be traced again."""
+    has_non_finite_example: bool = False
+    """Whether an example holds NaN or an infinity, so that the file has to pass those on as PyTorch does."""
 
     def __str__(self) -> str:
         from exporter.ir.dump import dump

@@ -15,6 +15,7 @@ import symbolic
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Arg, Block, Graph, Node, RealArg, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
+from exporter.lowering.exposure import Analysis
 from exporter.lowering.protos import Serializer
 from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
@@ -37,7 +38,7 @@ class Lowered:
 def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: symbolic.Dialect) -> Lowered:
     """The model for a graph. One error lists all the operators that cannot be written."""
     g = symbolic.Builder(opset, dialect)
-    translator = Translator(g)
+    translator = Translator(g, Analysis(graph))
     params = [placeholder(param) for param in graph.block.params]
     results = translator.graph(graph.block, params)
     if translator.refusals:

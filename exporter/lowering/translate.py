@@ -11,6 +11,7 @@ import torch
 import symbolic
 from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_args
 from exporter.ir.liveness import has_check
+from exporter.lowering.exposure import Analysis
 from exporter.onnx_file.checks import check_name
 from shape_inference import Expr, RankNeeded, Shape, TensorType
 from shape_inference.torch_private import OpOverload
@@ -46,8 +47,9 @@ def _expected_types(node: Node) -> list[TensorType]:
 class Translator:
     """Emits the nodes of a graph through a builder. What cannot be written is gathered in `refusals`."""
 
-    def __init__(self, g: symbolic.Builder) -> None:
+    def __init__(self, g: symbolic.Builder, analysis: Analysis) -> None:
         self.g = g
+        self._analysis = analysis
         self.refusals: list[tuple[Node, str]] = []
         self._values: dict[Value, symbolic.Value] = {}
         self._constants: dict[Value, symbolic.Value] = {}
@@ -139,6 +141,7 @@ class Translator:
                 return self._raw(node, "ConcatFromSequence", args[:1], axis=axis, new_axis=int(args[2]))
         dtypes = (leaf.dtype for leaf in (*leaves(node.args), *node.outputs) if isinstance(leaf, Value))
         rule = calls.rule_for(cast(OpOverload, node.op), dtypes, g.dialect)
+        g.exposure = self._analysis.at(node)
         try:
             return calls.apply_rule(g, rule, args, _expected_types(node))
         except RankNeeded:

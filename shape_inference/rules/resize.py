@@ -21,7 +21,7 @@ RESIZES = {
 }
 
 
-@shape_rule(*RESIZES.values())
+@shape_rule(*RESIZES.values(), "onnx_exporter::nearest_channels_last")
 def resize(x: Shape, sizes: Sequence[Size] | None, *rest: Any) -> Shape:
     factors: Sequence[Number] = rest[-1]
     return (*x[:2], *(sizes or [rounded("floor", mul(to_float(n), factor)) for n, factor in zip(x[2:], factors)]))

@@ -10,7 +10,7 @@ from shape_inference import Number
 from symbolic.builder import Builder
 from symbolic.dialect import replaceable
 from symbolic.kernels import is_narrowed, widened
-from symbolic.ops.elementary import expm1, logaddexp
+from symbolic.ops.elementary import elementary, expm1, logaddexp, logistic
 from symbolic.ops.logic import clamp, maximum
 from symbolic.registry import symbolic
 from symbolic.scalar_axes import along_axes
@@ -53,16 +53,16 @@ def hardsigmoid(g: Builder, x: Value) -> Value:
 @symbolic("silu")
 def silu(g: Builder, x: Value) -> Value:
     x = widened(g, x) if x.dtype == torch.bfloat16 else x
-    return g.Mul(x, g.Sigmoid(x))
+    return g.Mul(x, logistic(g, x))
 
 
 @symbolic("gelu")
 def gelu(g: Builder, x: Value, approximate: str) -> Value:
-    if g.opset >= 20:
+    if g.opset >= 20 and not is_narrowed(g, "Gelu", x.dtype):
         return g.Gelu(x, approximate=None if approximate == "none" else approximate)
     x = widened(g, x)
     if approximate == "none":
-        curve = g.Erf(g.Div(x, math.sqrt(2)))
+        curve = elementary(g, "Erf", g.Div(x, math.sqrt(2)))
     else:
         curve = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi)))
     return g.Mul(g.Mul(x, g.Add(curve, 1)), 0.5)
@@ -110,14 +110,19 @@ def prelu(g: Builder, x: Value, slope: Value) -> Value:
     return _leaky(g, x, g.reshape(slope, [*slope.sizes, *[1] * (x.rank - 2)] if per_channel else ()))
 
 
+def _as_scores(g: Builder, x: Value) -> Value:
+    """PyTorch takes integers only if there are none."""
+    return g.cast(x, g.dtype if g.dtype.is_floating_point else torch.float32)
+
+
 @along_axes("softmax.int _softmax")
 def softmax(g: Builder, x: Value, dim: int) -> Value:
-    return g.Softmax(g.cast(x, g.dtype), axis=dim)
+    return g.Softmax(_as_scores(g, x), axis=dim)
 
 
 @along_axes("log_softmax.int _log_softmax")
 def log_softmax(g: Builder, x: Value, dim: int) -> Value:
-    return log_probabilities(g, g.cast(x, g.dtype), dim)
+    return log_probabilities(g, _as_scores(g, x), dim)
 
 
 @replaceable

@@ -9,6 +9,7 @@ import torch
 from shape_inference import Size, algebra
 from symbolic.builder import Builder
 from symbolic.dialect import replaceable
+from symbolic.kernels import working_dtype
 from symbolic.ops.reductions import vector_norm
 from symbolic.registry import symbolic
 from symbolic.values import Value
@@ -27,6 +28,30 @@ def _widest(x: Value, *others: Value | None) -> torch.dtype:
     return max((other.dtype for other in (x, *others) if other is not None), key=lambda dtype: dtype.itemsize)
 
 
+def _per_channel(g: Builder, parameter: Value, x: Value) -> Value:
+    return g.reshape(parameter, [x.sizes[1]] + [1] * (x.rank - 2))
+
+
+def standardised(g: Builder, x: Value, count: int, eps: float, centred: bool = True) -> Value:
+    """A norm over the last `count` axes, in a spelling that is not fused into one operator.
+
+    Those take `eps` as a float32, so float64 is always spelled out.
+    """
+    axes = list(range(-count, 0) if x.shape is None else range(x.rank - count, x.rank))
+    if centred:
+        x = g.Sub(x, g.reduce("ReduceMean", x, axes, keepdims=True))
+    return g.Div(x, g.Sqrt(g.Add(g.reduce("ReduceMean", g.Mul(x, x), axes, keepdims=True), eps)))
+
+
+def spelled_norm(
+    g: Builder, centred: bool, x: Value, sizes: Sequence[Size], weight: Value, bias: Value | None, eps: float
+) -> Value:
+    """`normalise` without its operator."""
+    x = g.cast(x, working_dtype(x.dtype))
+    scaled = g.Mul(standardised(g, x, len(sizes), eps, centred), g.cast(weight, x.dtype))
+    return scaled if bias is None else g.Add(scaled, g.cast(bias, x.dtype))
+
+
 @symbolic("batch_norm")
 def batch_norm(
     g: Builder,
@@ -41,6 +66,10 @@ def batch_norm(
 ) -> Value:
     dtype, channels = _widest(x, mean), [g.size(mean, 0)]
     weight, bias = _or_filled(g, weight, 1, channels, dtype), _or_filled(g, bias, 0, channels, dtype)
+    if dtype == torch.float64:
+        scale = g.Div(weight, g.Sqrt(g.Add(variance, eps)))
+        mean, scale, bias = (_per_channel(g, each, x) for each in (mean, scale, bias))
+        return g.Add(g.Mul(g.Sub(x, mean), scale), bias)
     return g.BatchNormalization(g.cast(x, dtype), weight, bias, mean, variance, epsilon=eps)
 
 
@@ -50,7 +79,8 @@ def layer_norm(
 ) -> Value:
     dtype = _widest(x, weight, bias)
     weight = _or_filled(g, weight, 1, sizes, dtype)
-    return normalise(g, True, g.cast(x, dtype), sizes, weight, bias, eps)
+    spell = spelled_norm if dtype == torch.float64 else normalise
+    return spell(g, True, g.cast(x, dtype), sizes, weight, bias, eps)
 
 
 @replaceable
@@ -77,15 +107,19 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
 @symbolic("group_norm")
 def group_norm(g: Builder, x: Value, groups: Size, weight: Value | None, bias: Value | None, eps: float) -> Value:
     batch, channels, *spatial = x.sizes
-    if groups == channels and spatial:
+    if groups == channels and spatial and x.dtype != torch.float64:
         weight, bias = _or_filled(g, weight, 1, [groups], x.dtype), _or_filled(g, bias, 0, [groups], x.dtype)
         return g.InstanceNormalization(x, weight, bias, epsilon=eps)
     grouped = g.reshape(x, [batch, groups, channels // groups * algebra.prod(spatial)])
-    ones, zeros = (_or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
-    result = g.reshape(g.InstanceNormalization(grouped, ones, zeros, epsilon=eps), g.shape(x))
+    if x.dtype == torch.float64:
+        normed = standardised(g, grouped, 1, eps)
+    else:
+        ones, zeros = (_or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
+        normed = g.InstanceNormalization(grouped, ones, zeros, epsilon=eps)
+    result = g.reshape(normed, g.shape(x))
     for op, parameter in (("Mul", weight), ("Add", bias)):
         if parameter is not None:
-            result = g.op(op, result, g.reshape(parameter, [channels] + [1] * len(spatial)))
+            result = g.op(op, result, _per_channel(g, parameter, x))
     return result
 
 

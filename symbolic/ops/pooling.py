@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import torch
 from shape_inference import Expr, Size, algebra
 from shape_inference.windows import Window, per_axis, windows
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.kernels import working_dtype
 from symbolic.ops.convolution import batched, window_attributes
 from symbolic.ops.padding import pad
@@ -71,9 +71,17 @@ def _gathered_max(g: Builder, x: Value, taps: Sequence[_Taps]) -> tuple[Value, V
     indices = g.Expand(g.reshape(g.Range(0, algebra.prod(sizes), 1), sizes), g.shape(x))
     for axis, (positions, _) in zip(range(-1, -len(taps) - 1, -1), reversed(taps)):
         x, indices = (g.Gather(part, positions, axis=axis) for part in (x, indices))
-        best = g.ArgMax(g.Where(g.IsNaN(x), math.inf, x) if x.dtype.is_floating_point else x, axis=axis)
+        best = g.ArgMax(x, axis=axis)
+        if _may_be_odd(g, x):  # the last NaN wins
+            last_nan = g.ArgMax(g.cast(g.IsNaN(x), torch.int32), axis=axis, select_last_index=1)
+            best = g.Where(g.IsNaN(g.GatherElements(x, last_nan, axis=axis)), last_nan, best)
         x, indices = (g.Squeeze(g.GatherElements(part, best, axis=axis), [axis]) for part in (x, indices))
     return x, indices
+
+
+def _may_be_odd(g: Builder, x: Value) -> bool:
+    """ONNX does not say which index a window with NaN, or with nothing but -inf, gives."""
+    return x.dtype.is_floating_point and g.exposure.meets_non_finite()
 
 
 def _is_native(x: Value, along: Sequence[Window]) -> bool:
@@ -95,15 +103,21 @@ def _spatial_sizes(g: Builder, x: Value, count: int) -> list[Size]:
 
 def _max_with_indices(g: Builder, x: Value, along: Sequence[Window]) -> tuple[Value, Value]:
     sizes = _spatial_sizes(g, x, len(along))
-    if _is_native(x, along) and x.rank == len(along) + 2:
+    if _is_native(x, along) and x.rank == len(along) + 2 and not _may_be_odd(g, x):
         values, indices = g.MaxPool(x, outputs=2, **window_attributes(along))
         return values, g.Mod(indices, algebra.prod(sizes))  # ONNX counts on across channels and samples
     return _gathered_max(g, x, [_sliding_taps(g, size, window) for size, window in zip(sizes, along)])
 
 
+@replaceable
+def window_maxima(g: Builder, x: Value, along: Sequence[Window]) -> Value:
+    """The largest element of each window of a batch, or NaN if there is one."""
+    return g.MaxPool(x, **window_attributes(along))
+
+
 def _max(g: Builder, x: Value, along: Sequence[Window]) -> Value:
     if _is_native(x, along):
-        return batched(g, x, len(along), lambda x: g.MaxPool(x, **window_attributes(along)))
+        return batched(g, x, len(along), lambda x: window_maxima(g, x, along))
     if _covers(g, x, along):
         return amax(g, x, range(-len(along), 0), keepdim=True)
     return _max_with_indices(g, x, along)[0]

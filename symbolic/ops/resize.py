@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from shape_inference import Number, Size, algebra
+from shape_inference import Number, Size, Truth, algebra
 from shape_inference.rules import resize as shapes
 from shape_inference.windows import per_axis
 from symbolic.builder import Builder
-from symbolic.kernels import working_dtype
+from symbolic.kernels import is_narrowed, working_dtype
 from symbolic.ops.movement import permute
 from symbolic.ops.pooling import trailing
 from symbolic.registry import symbolic
@@ -23,7 +23,7 @@ from symbolic.values import Value
 _RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
 _ANTIALIAS = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
 _SMALL_IMAGE = 128
-"""Up to this height plus width, PyTorch's nearest mode ignores a factor that turns out to keep or double a size."""
+"""Up to this height plus width, PyTorch's nearest modes have a kernel that goes pixel by pixel."""
 
 
 class _Axis(NamedTuple):
@@ -73,28 +73,67 @@ def _has_safe_inverse(factor: float) -> bool:
 
 
 def _nearest(exact: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, *scales: Any) -> Value:
-    """Resize divides where PyTorch multiplies, so with other than whole factors it may round to another pixel."""
     axes = _axes(x, sizes, scales)
+    return _picked(g, x, axes, exact, by_pixel=_is_small(axes))
+
+
+@symbolic("onnx_exporter::nearest_channels_last")
+def nearest_channels_last(
+    g: Builder, x: Value, sizes: Sequence[Size] | None, exact: bool, factors: Sequence[Number] | None
+) -> Value:
+    axes = _axes(x, sizes, [factors])
+    return _picked(g, x, axes, exact, by_pixel=algebra.any_of(_is_small(axes), algebra.lt(3, x.sizes[1])))
+
+
+def _is_small(axes: Sequence[_Axis]) -> Truth:
+    return len(axes) == 2 and algebra.le(axes[0].new_size + axes[1].new_size, _SMALL_IMAGE)
+
+
+def _picked(g: Builder, x: Value, axes: Sequence[_Axis], exact: bool, by_pixel: Truth) -> Value:
+    """Resize divides where PyTorch multiplies, so with other than whole factors it may round to another pixel."""
     factors = [axis.exact_factor for axis in axes]
-    if all(factor and factor.is_integer() and _has_safe_inverse(factor) for factor in factors):
+    is_whole = all(factor and factor.is_integer() and _has_safe_inverse(factor) for factor in factors)
+    if is_whole and not is_narrowed(g, "Resize", x.dtype):
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return g.Resize(x, None, [1.0, 1.0, *factors], mode="nearest", **modes)
-    is_small = len(axes) == 2 and not exact and algebra.le(axes[0].new_size + axes[1].new_size, _SMALL_IMAGE)
 
     def sources(axis: _Axis) -> Value:
-        step = _step(g, axis, torch.float32)
-        if axis.factor is not None and is_small is not False:
-            for times in (1, 2):
-                step = g.Where(algebra.all_of(is_small, algebra.eq(axis.new_size, times * axis.size)), 1 / times, step)
-        samples = g.cast(g.Range(0, axis.new_size, 1), torch.float32)
-        return g.Min(g.cast(g.Mul(g.Add(samples, 0.5) if exact else samples, step), torch.int64), axis.size - 1)
+        places = _places_by_pixel(g, axis, exact)
+        if by_pixel is not True and (other := _places_by_axis(g, axis, exact, x.dtype)).wire is not places.wire:
+            places = other if by_pixel is False else g.Where(by_pixel, places, other)
+        return g.Min(g.cast(places, torch.int64), axis.size - 1)
 
     # Gathering along the last axis takes five times as long as moving it to the front and back.
     columns = g.Gather(permute(g, x, range(-1, x.rank - 1)), sources(axes[-1]))
-    x = permute(g, columns, [*range(1, x.rank), 0])
+    picked = permute(g, columns, [*range(1, x.rank), 0])
     for axis in axes[:-1]:
-        x = g.Gather(x, sources(axis), axis=axis.position)
-    return x
+        picked = g.Gather(picked, sources(axis), axis=axis.position)
+    return picked
+
+
+def _samples(g: Builder, axis: _Axis, exact: bool, dtype: torch.dtype) -> Value:
+    counts = g.cast(g.Range(0, axis.new_size, 1), dtype)
+    return g.Add(counts, 0.5) if exact else counts
+
+
+def _places_by_pixel(g: Builder, axis: _Axis, exact: bool) -> Value:
+    """As the kernel for small images and for channels last. It ignores a factor that keeps or doubles a size."""
+    step = _step(g, axis, torch.float32)
+    if axis.factor is not None and not exact:
+        for times in (1, 2):
+            step = g.Where(algebra.eq(axis.new_size, times * axis.size), 1 / times, step)
+    return g.Mul(_samples(g, axis, exact, torch.float32), step)
+
+
+def _places_by_axis(g: Builder, axis: _Axis, exact: bool, dtype: torch.dtype) -> Value:
+    """As PyTorch's general kernel, which takes half a pixel off in a fused multiply-add and then puts it back."""
+    if dtype == torch.float64:
+        return g.cast(g.Mul(_samples(g, axis, exact, dtype), _step(g, axis, dtype)), torch.float32)
+    step = _step(g, axis, torch.float32)
+    if not exact:
+        return g.Mul(_samples(g, axis, exact, torch.float32), step)
+    unrounded = g.Mul(_samples(g, axis, exact, torch.float64), g.cast(step, torch.float64))
+    return g.Add(g.cast(g.Sub(unrounded, 0.5), torch.float32), 0.5)
 
 
 def _interpolate(

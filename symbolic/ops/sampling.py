@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from shape_inference import Size
-from shape_inference.windows import per_axis, windows
+from shape_inference import Size, algebra
+from shape_inference.windows import Window, per_axis, slid, windows
 from symbolic import schemas
 from symbolic.builder import Builder
-from symbolic.ops.convolution import batched
-from symbolic.ops.movement import permute
-from symbolic.ops.padding import pad
+from symbolic.kernels import is_narrowed
+from symbolic.ops.convolution import batched, patches
+from symbolic.ops.movement import broadcast_to, permute
 from symbolic.registry import symbolic
 from symbolic.values import Value
 
@@ -37,14 +37,9 @@ def unfold(
     padding: Sequence[Size],
     stride: Sequence[Size],
 ) -> Value:
-    rows, columns = along = windows(2, kernel, stride, padding, dilation)
-    counts = [window.places(size) for window, size in zip(along, x.sizes[-2:])]
-    patches = pad(g, x, [columns.before, columns.after, rows.before, rows.after])
-    for axis, window, count in ((-1, columns, counts[1]), (-3, rows, counts[0])):
-        taps = g.Unsqueeze(g.Range(0, window.span, window.dilation), [1])
-        patches = g.Gather(patches, g.Add(taps, g.Range(0, count * window.stride, window.stride)), axis=axis)
-    patches = permute(g, patches, [*range(x.rank - 2), -4, -2, -3, -1])
-    return g.reshape(patches, [*x.sizes[:-3], x.sizes[-3] * rows.kernel * columns.kernel, counts[0] * counts[1]])
+    along = windows(2, kernel, stride, padding, dilation)
+    *outer, channels, rows, columns = slid(x.sizes, along)
+    return g.reshape(patches(g, x, along), [*outer, channels * along[0].kernel * along[1].kernel, rows * columns])
 
 
 @symbolic("col2im")
@@ -57,8 +52,21 @@ def fold(
     padding: Sequence[int],
     stride: Sequence[int],
 ) -> Value:
+    if not x.dtype.is_floating_point or is_narrowed(g, "Col2Im", x.dtype):
+        return _added_patches(g, x, per_axis(sizes, 2), windows(2, kernel, stride, padding, dilation))
     attributes = {"dilations": per_axis(dilation, 2), "pads": per_axis(padding, 2) * 2, "strides": per_axis(stride, 2)}
     return batched(g, x, 1, lambda x: g.Col2Im(x, per_axis(sizes, 2), per_axis(kernel, 2), **attributes))
+
+
+def _added_patches(g: Builder, x: Value, sizes: Sequence[Size], along: Sequence[Window]) -> Value:
+    """`fold` as a scatter. Pixels are numbered from 1, so that the padding's share goes to a place of its own."""
+    area, taps = algebra.prod(sizes), along[0].kernel * along[1].kernel
+    outer, count = (*x.sizes[:-2], x.sizes[-2] // taps), taps * x.sizes[-1]
+    pixels = g.reshape(patches(g, g.reshape(g.Range(1, area + 1, 1), sizes), along), [count])
+    zeros = broadcast_to(g, g.const(0, x.dtype), [*outer, area + 1])
+    places, terms = broadcast_to(g, pixels, [*outer, count]), g.reshape(x, [*outer, count])
+    total = g.ScatterElements(zeros, places, terms, axis=-1, reduction="add")
+    return g.reshape(g.Slice(total, [1], [area + 1], [-1]), [*outer, *sizes])
 
 
 @symbolic("pixel_shuffle")

@@ -8,7 +8,6 @@ from shape_inference import Size, algebra
 from symbolic import schemas
 from symbolic.builder import Builder
 from symbolic.dialect import workaround
-from symbolic.kernels import working_dtype
 from symbolic.ops import (
     fused,
     layers,
@@ -125,12 +124,7 @@ def in_norms(
     bias: Value | None,
     eps: float,
 ) -> Value:
-    """The norms refuse fewer than two elements. This spelling is not one that is fused back into them."""
+    """The norms refuse fewer than two elements."""
     if algebra.least(algebra.prod(sizes)) > 1:
         return plain(g, centred, x, sizes, weight, bias, eps)
-    x, axes = g.cast(x, working_dtype(x.dtype)), range(-len(sizes), 0)
-    if centred:
-        x = g.Sub(x, g.reduce("ReduceMean", x, list(axes), keepdims=True))
-    spread = g.Sqrt(g.Add(g.reduce("ReduceMean", g.Mul(x, x), list(axes), keepdims=True), eps))
-    scaled = g.Mul(g.Div(x, spread), g.cast(weight, x.dtype))
-    return scaled if bias is None else g.Add(scaled, g.cast(bias, x.dtype))
+    return layers.spelled_norm(g, centred, x, sizes, weight, bias, eps)

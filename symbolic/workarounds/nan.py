@@ -9,6 +9,7 @@ import torch
 
 from shape_inference import Size
 from shape_inference.axes import Dims
+from shape_inference.windows import Window
 from symbolic.builder import Builder
 from symbolic.dialect import workaround
 from symbolic.ops import (
@@ -16,17 +17,22 @@ from symbolic.ops import (
     fused,
     indexing,
     ordering,
+    pooling,
     reductions,
 )
 from symbolic.ops.attention import hidden_rows
 from symbolic.values import Value
 
 
+def _is_exposed(g: Builder, x: Value) -> bool:
+    return x.dtype.is_floating_point and g.exposure.meets_non_finite()
+
+
 @workaround(reductions.extreme)
 def in_extremes(plain: Callable[..., Value], g: Builder, largest: bool, x: Value, dims: Dims, keepdim: bool) -> Value:
     """ReduceMax and ReduceMin lose NaN, depending on where it stands."""
     result = plain(g, largest, x, dims, keepdim)
-    if not x.dtype.is_floating_point:
+    if not _is_exposed(g, x):
         return result
     bound = reductions.reduce(g, "ReduceSum", g.Abs(x), dims, keepdim)  # NaN exactly where an element is
     return g.Min(result, bound) if largest else g.Max(result, g.Neg(bound))
@@ -37,7 +43,7 @@ def in_arg_extremes(
     plain: Callable[..., Value], g: Builder, largest: bool, x: Value, axis: int, keepdim: bool
 ) -> Value:
     """ArgMax and ArgMin pass over NaN, so the first NaN is looked for separately."""
-    if not x.dtype.is_floating_point:
+    if not _is_exposed(g, x):
         return plain(g, largest, x, axis, keepdim)
     first_nan = plain(g, True, g.cast(g.IsNaN(x), torch.int32), axis, True)
     has_nan = g.IsNaN(g.GatherElements(x, first_nan, axis=axis))
@@ -51,15 +57,27 @@ def in_top_k(
 ) -> Sequence[Value]:
     """TopK leaves a row with NaN in it out of order.
 
-    NaN is ranked as infinity. Infinity then makes way for it, and so ties with the largest finite number.
+    NaN is ranked as infinity, and a second TopK puts those two in order among themselves.
     """
-    if not x.dtype.is_floating_point:
+    if not _is_exposed(g, x):
         return plain(g, x, k, axis, largest)
-    has_nan = g.IsNaN(g.reduce("ReduceSum", g.Abs(x), None, keepdims=True))
-    ceiling = g.Where(has_nan, g.const(torch.finfo(x.dtype).max, x.dtype), math.inf)
-    keys = g.Where(g.IsNaN(x), math.inf, g.Min(x, ceiling)).shaped(x.shape)
-    _, indices = plain(g, keys, k, axis, largest)
+    is_nan = g.IsNaN(x)
+    _, by_value = plain(g, g.Where(is_nan, math.inf, x), k, axis, largest)
+    kinds = g.Where(is_nan, 2, g.cast(g.Greater(x, torch.finfo(x.dtype).max), torch.float32))
+    kind, by_kind = plain(g, kinds, k, axis, largest)
+    indices = g.Where(g.Greater(kind, 0), by_kind, by_value)
     return g.GatherElements(x, indices, axis=axis), indices
+
+
+@workaround(pooling.window_maxima)
+def in_max_pools(plain: Callable[..., Value], g: Builder, x: Value, along: Sequence[Window]) -> Value:
+    """MaxPool passes over NaN, and gives the lowest finite number for a window of -inf. A second pool finds both."""
+    result = plain(g, x, along)
+    if not _is_exposed(g, x):
+        return result
+    kinds = g.Where(g.IsNaN(x), 2, g.cast(g.Not(g.Less(x, torch.finfo(x.dtype).min)), torch.float32))
+    kind = plain(g, kinds, along)
+    return g.Where(g.Greater(kind, 1), math.nan, g.Where(g.Less(kind, 1), -math.inf, result))
 
 
 @workaround(indexing.reducing_scatter)
@@ -68,7 +86,7 @@ def in_scatters(
 ) -> Value:
     """The maximum and the minimum of ScatterElements drop NaN, so it is added back."""
     result = plain(g, x, axis, index, source, reduction)
-    if reduction in ("add", "mul") or not x.dtype.is_floating_point:
+    if reduction in ("add", "mul") or not _is_exposed(g, x):
         return result
     own, given = (g.Where(g.IsNaN(each), each, 0) for each in (x, source))
     return g.Add(result, plain(g, own, axis, index, given, "add"))

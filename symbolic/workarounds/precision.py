@@ -20,7 +20,7 @@ from symbolic.ops import (
 )
 from symbolic.ops.complex import transform_rows
 from symbolic.ops.cumulative import running_product
-from symbolic.values import Operand, Value, Wire
+from symbolic.values import Operand, Value
 
 _COMPARED_AS_INT64 = (torch.int64, torch.uint32)
 
@@ -28,34 +28,14 @@ _COMPARED_AS_INT64 = (torch.int64, torch.uint32)
 @workaround(elementary.logistic)
 def small_sigmoids(plain: Callable[..., Value], g: Builder, x: Value) -> Value:
     """Sigmoid is right only to 1e-7, which spoils the logarithm or the order of small results."""
-    if g.dtype == torch.float16:  # it holds nothing smaller
+    if g.dtype == torch.float16 or not g.exposure.is_magnified():  # float16 holds nothing smaller
         return plain(g, x)
     return exact_sigmoid(g, widened(g, x))
 
 
 def exact_sigmoid(g: Builder, x: Value) -> Value:
-    return g.Reciprocal(g.Add(g.Exp(g.Neg(x)), 1))
-
-
-@workaround(arithmetic.binary)
-def plain_gates(plain: Callable[..., Value], g: Builder, op: str, a: Value, b: Value) -> Value:
-    """`small_sigmoids` would keep `x * sigmoid(k * x)` from being fused, although Sigmoid is exact enough there."""
-    if op != "Mul":
-        return plain(g, op, a, b)
-    return plain(g, op, _as_gate(g, a, b), _as_gate(g, b, a))
-
-
-def _as_gate(g: Builder, gate: Value, x: Value) -> Value:
-    """`gate`, but as a Sigmoid if it is the exact sigmoid of a multiple of `x`."""
-    wire: Wire | None = gate.wire
-    for op in ("Reciprocal", "Add", "Exp", "Neg"):
-        if wire is None or wire.node is None or wire.node.op != op:
-            return gate
-        wire = wire.node.inputs[0]
-    assert wire is not None
-    argument = Value(wire, gate.dtype, gate.shape)
-    is_own = wire is x.wire or (wire.node is not None and wire.node.op == "Mul" and x.wire in wire.node.inputs)
-    return g.Sigmoid(argument) if is_own and exact_sigmoid(g, widened(g, argument)).wire is gate.wire else gate
+    """With a Sub, since quantisers would squeeze the operand of an Add into 8 bits."""
+    return g.Reciprocal(g.Sub(g.Exp(g.Neg(x)), -1))
 
 
 @workaround("Cos")

@@ -5,7 +5,6 @@ import pytest
 import torch
 from onnx import TensorProto, defs
 
-import exporter
 from exporter.targets.onnxruntime import KERNELS
 from symbolic import ONNX_TYPES, schemas
 from tests.support.ops import check
@@ -44,12 +43,6 @@ def test_the_tables_cover_what_the_runtime_lacks():
                     unlisted.add((op, dtype))
     unlisted.discard(("Cos", torch.float64))  # a workaround makes it from Sin
     assert not unlisted, " ".join(sorted(f"{what}:{op}" for op, what in unlisted))
-
-
-def test_a_loss_of_precision_is_noted():
-    with pytest.warns(exporter.ExportWarning, match="Erf is computed in float32"):
-        program = exporter.export(torch.erf, torch.randn(3, dtype=torch.float64))
-    assert len(program.notes) == 1
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int16", "bool", "uint8"])

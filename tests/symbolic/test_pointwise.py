@@ -12,13 +12,13 @@ from tests.support.opsets import NEWEST_OPSET
 
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 UNARY = named(
-    "abs neg sign floor ceil trunc round frac square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sigmoid "
+    "abs neg sign floor ceil trunc round frac square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p "
     "sin cos tan sinh cosh tanh isnan isinf isfinite isposinf isneginf signbit logical_not bitwise_not nan_to_num "
     "deg2rad rad2deg logit frexp entr"
 )
 ACTIVATIONS = named(
     "relu relu6 leaky_relu elu celu selu silu mish softplus logsigmoid hardtanh hardsigmoid hardswish hardshrink "
-    "softshrink softsign rrelu"
+    "sigmoid softshrink softsign rrelu"
 ) | {
     "tanh_gelu": lambda x: F.gelu(x, approximate="tanh"),
     "steep_softplus": lambda x: F.softplus(x, 3, 2),

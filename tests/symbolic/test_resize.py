@@ -1,9 +1,12 @@
 """Interpolation and grid sampling."""
 
+import itertools
+
 import pytest
 import torch
 from torch.nn import functional as F
 
+import exporter
 from exporter.errors import UnsupportedError
 from tests.support.ops import check
 
@@ -97,3 +100,23 @@ def test_bytes(mode, antialias):
 def test_grid_sample_of_halves_is_no_mismatch():
     inputs = "1, 2, 90, 90:float16", "1, 9, 9, 2:float16"
     check(lambda x, grid: F.grid_sample(x, grid.sin(), align_corners=False), *inputs, verdicts=["rounding"])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("kernel", ["line", "small image", "large image", "channels last"])
+def test_nearest_picks_the_pixels_of_each_of_pytorchs_kernels(mode, dtype, kernel):
+    rows = {"line": [], "small image": [1]}.get(kernel, [130])
+
+    def function(x, like):
+        x = x.contiguous(memory_format=torch.channels_last) if kernel == "channels last" else x
+        by_factor = [F.interpolate(x, None, [1.0] * len(rows) + [factor], mode) for factor in (1.1, 2.05, 2.3)]
+        return F.interpolate(x, [*rows, len(like)], mode=mode), by_factor
+
+    def inputs(size, new_size):
+        return torch.arange(size, dtype=dtype).repeat(1, 4, *rows, 1), torch.zeros(new_size)
+
+    axes = {"x": {2 + len(rows): "n"}, "like": {0: "m"}}
+    program = exporter.export(function, inputs(5, 7), dynamic_axes=axes, verify=False)
+    for sizes in itertools.product((2, 6, 14, 26, 50), (22, 23, 41, 46, 47, 61, 82)):
+        torch.testing.assert_close(program(*inputs(*sizes)), function(*inputs(*sizes)), rtol=0, atol=0)

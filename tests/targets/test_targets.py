@@ -83,13 +83,13 @@ def test_one_file_adds_a_target(toy):
     assert {"Relu", "Neg"} <= ops(exporter.export(network, torch.randn(4))).keys()
 
 
-def test_what_a_target_lacks_is_refused_with_its_line_or_noted(toy):
+def test_what_a_target_lacks_is_refused_with_its_line(toy):
     with pytest.raises(exporter.UnsupportedError, match=r"Toy has no Sin\n +at .*test_targets.py:"):
         exporter.export(lambda x: x.sin(), torch.randn(4), target=toy)
     with pytest.raises(exporter.UsageError, match="from 18 to 19"):
         exporter.export(network, torch.randn(4), target=toy, opset_version=20)
-    program = exporter.export(torch.tanh, torch.randn(4, dtype=torch.float64), target=toy, verify=False)
-    assert program.notes == ["Tanh is computed in float32, which may lose precision: Toy has no float64 Tanh."]
+    with pytest.raises(exporter.UnsupportedError, match="Toy has no float64 Tanh, and float32 would lose digits"):
+        exporter.export(torch.tanh, torch.randn(4, dtype=torch.float64), target=toy, verify=False)
 
 
 def test_a_users_function_comes_before_the_targets(toy, monkeypatch):
