@@ -20,6 +20,7 @@ from exporter.model.flat_model import Context, FlatModel, ModelError
 from exporter.model.signature import output_name
 from exporter.parity import functions
 from exporter.parity.comparisons import Sighting, Sightings
+from exporter.parity.side_effects import NewEffect, SideEffects
 from exporter.python.eager_mode import Args, Kwargs
 
 Tensors = list[torch.Tensor]
@@ -35,7 +36,7 @@ class Overdue(BaseException):
     """The model did not finish in time. It is no Exception, so that the model's own handlers let it through."""
 
 
-NO_ANSWER = (ModelError, UnsupportedError, Overdue)
+NO_ANSWER = (ModelError, UnsupportedError, Overdue, NewEffect)
 """The ways in which the model may fail on an input that the user did not give."""
 
 
@@ -55,12 +56,18 @@ class Reference:
     def __init__(self, model: FlatModel) -> None:
         self.model = model
         self.seconds = 0.0
+        self._effects = SideEffects()
 
-    def run(self, tensors: Tensors, *contexts: Context, thresholds: Sequence[float] | None = None) -> Answer:
-        """With `thresholds`, against which numbers read from tensors are held, it also notes the comparisons."""
+    def run(
+        self, tensors: Tensors, *contexts: Context, thresholds: Sequence[float] | None = None, is_given: bool = False
+    ) -> Answer:
+        """With `thresholds`, against which numbers read from tensors are held, it also notes the comparisons.
+
+        Only for an input that the user has given may the model have side effects that it has not had before.
+        """
         started, copies = time.perf_counter(), self.model.copies(tensors)
         sightings = None if thresholds is None else Sightings(copies, thresholds)
-        outputs, drew = self.model.eager_on(copies, contexts, sightings)
+        outputs, drew = self.model.eager_on(copies, [*contexts, self._effects.watched(allow_new=is_given)], sightings)
         named = {output_name(path): tensor for path, tensor in outputs.items()}
         return Answer(named, time.perf_counter() - started, drew, sightings.found if sightings else [])
 

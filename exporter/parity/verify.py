@@ -30,6 +30,7 @@ from exporter.parity.reference import (
     time_limit,
 )
 from exporter.parity.report import ParityReport, Trial
+from exporter.parity.side_effects import NewEffect
 from exporter.parity.sizes import Effort, Planner, Probe, Sizes
 from exporter.parity.values import derive
 from exporter.python.preserve import python_random_kept
@@ -102,7 +103,7 @@ class Verification:
         generators = python_generators()
         with self._file_running_ahead(case, is_safe=self.judge.build is not None):
             try:
-                answer = self.reference.run(case.tensors, thresholds=self.thresholds)
+                answer = self.reference.run(case.tensors, thresholds=self.thresholds, is_given=True)
             except ModelError as error:
                 raise UsageError(f"The model itself fails on {case.label}: {error}") from error.__cause__
             self.reference.seconds = max(self.reference.seconds, answer.seconds)
@@ -170,6 +171,8 @@ class Verification:
                 answer = self.reference.run(case.tensors, limit, thresholds=self.thresholds)
             except Overdue:
                 return self._skipped(case.label, shapes, "PyTorch did not finish")
+            except NewEffect as effect:
+                return self._skipped(case.label, shapes, f"not run to its end, since {effect}")
             except NO_ANSWER as error:
                 return self._skipped(case.label, shapes, f"PyTorch refuses it: {str(error).splitlines()[0]}")
             return self._judged(case, answer)

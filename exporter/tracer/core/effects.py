@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import logging
 import os
-import sys
 import threading
 from collections.abc import Callable
 from typing import NoReturn, TextIO
@@ -13,20 +12,8 @@ from typing import NoReturn, TextIO
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python import frames
+from exporter.python.effects import effect_of, is_importing
 from exporter.tracer.core.context import active, current
-
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
-_EVENTS = {
-    "changes files": "os.chmod os.chown os.link os.mkdir os.remove os.rename os.rmdir os.symlink os.truncate os.utime "
-    "sqlite3.connect",
-    "starts or stops a process": "os.exec os.fork os.forkpty os.kill os.killpg os.posix_spawn os.spawn os.startfile "
-    "os.system signal.pthread_kill subprocess.Popen",
-    "changes the process": "os.chdir os.putenv os.unsetenv resource.setrlimit",
-    "uses the network": "socket.bind socket.connect socket.getaddrinfo socket.sendmsg socket.sendto",
-    "waits for a person": "builtins.breakpoint builtins.input pdb.Pdb",
-}
-_EFFECTS = {event: effect for effect, events in _EVENTS.items() for event in events.split()}
 
 
 def is_hypothetical() -> bool:
@@ -41,19 +28,12 @@ def refuse(effect: str) -> NoReturn:
 
 def audit(event: str, args: tuple[object, ...]) -> None:
     """An audit hook. Python calls it for the rest of the process, so it returns at once for anything else."""
-    if (event in _EFFECTS or event == "open") and must_not_act():
-        if event != "open":
-            refuse(_EFFECTS[event])
-        if isinstance(flags := args[2], int) and flags & _WRITING:
-            refuse("writes a file")
+    if (effect := effect_of(event, args)) and must_not_act():
+        refuse(effect)
 
 
 def must_not_act() -> bool:
-    """An import is let through: it may write its bytecode cache or ask about the machine, and must not stop halfway."""
-    if not is_hypothetical():
-        return False
-    importlib = vars(sys.modules["importlib._bootstrap"])
-    return not any(frame.f_globals is importlib for frame in frames.callers(current().recorder.root_frame))
+    return is_hypothetical() and not is_importing(current().recorder.root_frame)
 
 
 UNAUDITED: dict[Callable[..., object], Callable[..., object]] = {
