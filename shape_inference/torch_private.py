@@ -24,6 +24,7 @@ try:
     _forbid_data_pointer = _C._set_throw_on_mutable_data_ptr
     pad_sequence = _C._nn.pad_sequence
     infer_size = _C._infer_size
+    dict_version = _C._dynamo.guards.dict_version  # reads a counter of CPython's, and imports nothing
     shares_storage = _C._is_alias_of
     any_autocast_enabled = _C._is_any_autocast_enabled
     below_autograd = _C._AutoDispatchBelowADInplaceOrView

@@ -106,7 +106,9 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
-            traced = trace(flat.traced, inputs, flat.function, needs_rank=lambda node: needs_rank(node, opsets[-1]))
+            traced = trace(
+                flat.traced, inputs, flat.function, flat.snapshot, needs_rank=lambda node: needs_rank(node, opsets[-1])
+            )
         verify_if_enabled(traced.block, "tracing")
         traced.has_non_finite_example = any(map(holds_non_finite, flat.examples))
         names = flat.output_names(given_names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -17,6 +18,7 @@ from exporter.model.unwrap import Model, unwrap
 from exporter.python.preserve import Observer, preserved
 
 Context = contextlib.AbstractContextManager[object]
+from exporter.python.snapshot import Snapshot
 
 
 class Request(NamedTuple):
@@ -76,6 +78,11 @@ class FlatModel:
         """The file's inputs for a call with these arguments."""
         return self.signature.tensors(args, kwargs) + state + self.weights.initial
 
+    @functools.cached_property
+    def snapshot(self) -> Snapshot:
+        """All that a run can change: the model, and objects among the arguments that are passed on as they are."""
+        return Snapshot(self.given, self.function)
+
     def fed_weights(self) -> dict[str, torch.Tensor]:
         """The weights that are inputs, by the names of those."""
         return dict(zip(self.input_names[len(self.input_names) - len(self.weights.names) :], self.weights.initial))
@@ -130,7 +137,7 @@ class FlatModel:
         self, copies: Sequence[torch.Tensor], contexts: Sequence[Context], observe: Observer | None = None
     ) -> EagerRun:
         """Like `eager`, for inputs that the model may overwrite."""
-        with preserved(self.function, observe=observe) as watch, torch.no_grad():
+        with preserved(self.snapshot, observe=observe) as watch, torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)

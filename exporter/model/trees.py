@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 
 from exporter.errors import UnsupportedError
+from exporter.python import objects
 
 Path: TypeAlias = tuple[Hashable, ...]
 Parts: TypeAlias = dict[Hashable, object]
@@ -163,8 +163,8 @@ def open_up(item: object) -> tuple[Parts, Callable[[Parts], object]] | None:
         return dict(item), functools.partial(kind, item.default_factory)
     if isinstance(item, dict):
         return dict(item.items()), functools.partial(build_dict, kind)
-    if is_plain_object(item) and (attributes := attributes_of(item)):
-        return attributes, functools.partial(build_object, kind)
+    if is_plain_object(item) and (attributes := objects.attributes(item)):
+        return dict(attributes.items()), functools.partial(build_object, kind)
     return None
 
 
@@ -175,15 +175,7 @@ def is_plain_object(item: object) -> bool:
     package = type(item).__module__.partition(".")[0]
     if package in sys.stdlib_module_names or isinstance(item, type | enum.Enum | torch.nn.Module):
         return False
-    with contextlib.suppress(TypeError):
-        object.__new__(type(item))
-        return True
-    return False
-
-
-def attributes_of(item: object) -> Parts:
-    state = object.__getstate__(item)  # with slots, a pair of dicts
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})  # type: ignore[call-overload]
+    return objects.compiled_base(type(item)) is None
 
 
 def build_dict(kind: type[Parts], parts: Parts) -> Parts:
@@ -195,6 +187,5 @@ def build_dict(kind: type[Parts], parts: Parts) -> Parts:
 
 def build_object(kind: type, parts: Parts) -> object:
     built = kind() if kind is types.SimpleNamespace else object.__new__(kind)
-    for name, part in parts.items():
-        object.__setattr__(built, str(name), part)
+    objects.set_attributes(built, {str(name): part for name, part in parts.items()})
     return built

@@ -24,9 +24,9 @@ Observer = Callable[[OpOverload, Args, object], None]
 
 
 @contextlib.contextmanager
-def preserved(*roots: object, observe: Observer | None = None) -> Iterator[Watch]:
+def preserved(model: object = None, observe: Observer | None = None) -> Iterator[Watch]:
     """Runs a model eagerly, then restores its objects, the tensors that it wrote and PyTorch's generators."""
-    backup = Backup(*roots, observe=observe)
+    backup = Backup(model, observe)
     try:
         with torch_random_kept(lambda: backup.watch.drew), torch_private.uncompiled(), backup.watch:
             yield backup.watch
@@ -35,16 +35,21 @@ def preserved(*roots: object, observe: Observer | None = None) -> Iterator[Watch
 
 
 class Backup:
-    """What can be reached from the roots. Of a tensor's elements it covers only the writes made under `watch`."""
+    """What a model can reach. Of a tensor's elements it covers only the writes made under `watch`.
 
-    def __init__(self, *roots: object, observe: Observer | None = None) -> None:
-        self._snapshot = Snapshot(*roots)
-        self._tensors = [(tensor, tensor.data) for tensor in self._snapshot.tensors if _has_storage(tensor)]
+    An earlier `Snapshot` in the model's place saves walking its objects again.
+    """
+
+    def __init__(self, model: object, observe: Observer | None = None) -> None:
+        snapshot = model if isinstance(model, Snapshot) else Snapshot(model)
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(snapshot.restoring())
+        self._tensors = [(tensor, tensor.data) for tensor in snapshot.tensors if _has_storage(tensor)]
         self.watch = Watch([tensor for tensor, _ in self._tensors], observe)
 
     def restore(self) -> None:
         with uninterrupted():
-            self._snapshot.restore()
+            self._undo.close()
             for storage, copy in self.watch.copies:
                 if storage.nbytes() != copy.nbytes():
                     storage.resize_(copy.nbytes())

@@ -53,13 +53,15 @@ class ModelIndexError(ExportError, IndexError):
     """The model indexed out of range."""
 
 
-def trace(call: FlatCall, inputs: Sequence[Input], model: object, *, needs_rank: Callable[[Node], bool]) -> Graph:
+def trace(
+    call: FlatCall, inputs: Sequence[Input], model: object, snapshot: Snapshot, *, needs_rank: Callable[[Node], bool]
+) -> Graph:
     """The graph of `call(*tensors)`, which gives a flat list of tensors and numbers and may be run many times.
 
-    Whatever `model` can reach is put back afterwards, and its modules and tensors lend their names. `needs_rank` tells
-    whether a node with an operand of unknown rank could not be lowered.
+    Whatever `snapshot` covers is put back afterwards, and the modules and tensors of `model` lend their names.
+    `needs_rank` tells whether a node with an operand of unknown rank could not be lowered.
     """
-    driver = _Driver(call, inputs, model, needs_rank)
+    driver = _Driver(call, inputs, model, snapshot, needs_rank)
     try:
         return driver.graph()
     except ExportError:
@@ -70,21 +72,27 @@ def trace(call: FlatCall, inputs: Sequence[Input], model: object, *, needs_rank:
 
 class _Driver:
     def __init__(
-        self, call: FlatCall, inputs: Sequence[Input], model: object, needs_rank: Callable[[Node], bool]
+        self,
+        call: FlatCall,
+        inputs: Sequence[Input],
+        model: object,
+        snapshot: Snapshot,
+        needs_rank: Callable[[Node], bool],
     ) -> None:
-        self.call, self.inputs, self.model = call, inputs, model
-        self.snapshot = Snapshot(model)
+        self.call, self.inputs, self.snapshot = call, inputs, snapshot
         owner = getattr(model, "__self__", model)
         self.names = Names([owner] if isinstance(owner, torch.nn.Module) else self.snapshot.modules())
         self.plan = Plan({axis for each in inputs for size in each.shape or () for axis in symbols(size)})
         self.retracer = Retracer()
         skipper = ComputeSkipper(self.retracer)
-        self.session = Session(self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank)
+        self.session = Session(
+            self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank, self.snapshot
+        )
         self.keeps_tensors = False
 
     def graph(self) -> Graph:
         try:
-            with patched() as patches:
+            with self.snapshot.restoring(state_check.note_refusal), patched() as patches:
                 patcher = Patcher(self.session.lines, patches.install)
                 for _ in range(MOST_TRACES):
                     if (graph := self._try_trace()) is not None:
@@ -94,7 +102,6 @@ class _Driver:
                     patcher.rewrite_marked()
         finally:
             self.session.is_tracing = False
-            self.snapshot.restore()
         raise UnsupportedError(
             f"The model still takes new turns after {MOST_TRACES} traces, the last because of "
             f"{self.retracer.history[-1]}. Export its parts one by one."
@@ -167,6 +174,7 @@ class _Driver:
 
     @contextlib.contextmanager
     def _restoring(self) -> Iterator[None]:
+        state_check.require_restored(self.snapshot)
         try:
             with random_state_kept():
                 yield
@@ -207,7 +215,7 @@ class _Driver:
         return UnsupportedError(f"The model runs in PyTorch, but while it was traced it raised {what}")
 
     def _fails_eagerly(self) -> bool:
-        with preserved(self.model), torch.no_grad():
+        with preserved(self.snapshot), torch.no_grad():
             try:
                 self.call(*(each.example.clone() for each in self.inputs))
             except (Exception, SystemExit):

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+import numpy
 import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.interpret import run
 from exporter.ir.liveness import prune, reads
+from exporter.python.compiled_state import Array
 from exporter.python.preserve import random_state_kept
 from exporter.python.snapshot import Snapshot
-from exporter.tracer.core.context import Context
+from exporter.tracer.core.context import Context, active
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies.convert import to_slot
 from shape_inference import Symbol
@@ -26,6 +28,33 @@ class Kept(NamedTuple):
     slot: Slot
 
 
+def note_refusal(error: UnsupportedError) -> None:
+    """Keeps the model from swallowing it."""
+    if active.context is not None:
+        active.context.failures.note(error)
+
+
+def require_restored(snapshot: Snapshot) -> None:
+    """Each run of the model has to be the first call of a fresh one."""
+    if snapshot.stuck:
+        raise UnsupportedError(
+            f"The model changes {snapshot.stuck[0]} that outlives the call and cannot be put back, but the export has "
+            "to run it again from the start. Make that object inside forward."
+        )
+
+
+def _refuse_tensors_over(ctx: Context, array: numpy.ndarray) -> None:
+    """A tensor of the model is one constant in the file, whenever it is read."""
+    for key, (tensor, _) in ctx.captured.items():
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu:
+            memory = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+            if numpy.may_share_memory(array, memory.numpy()):
+                raise UnsupportedError(
+                    f"The model writes to {ctx.session.tensor_names.get(key, 'one of its tensors')} through a NumPy "
+                    "array that shares its memory. Write to the tensor itself."
+                )
+
+
 def kept_tensors(ctx: Context, before: Snapshot, holder_paths: Mapping[int, str]) -> list[Kept]:
     """The tensors of the model that the call just made has written or replaced."""
     journal, names = ctx.memory.journals[0], ctx.session.tensor_names
@@ -35,7 +64,9 @@ def kept_tensors(ctx: Context, before: Snapshot, holder_paths: Mapping[int, str]
         if key in names and (proxy.slot in journal.contents or id(proxy) in journal.rebound)
     ]
     for holder, new in before.changes().values():
-        if id(holder) not in holder_paths:
+        if isinstance(holder, Array):
+            _refuse_tensors_over(ctx, holder.owner)
+        if id(holder) not in holder_paths or not isinstance(new, dict | list):
             continue
         old = before.before(holder)
         old_items = {id(item) for item in (old.values() if isinstance(old, dict) else old)}
@@ -59,13 +90,21 @@ def _sources(ctx: Context, values: Iterable[Value | Symbol]) -> set[Value | Symb
     return seen
 
 
-def _is_only_renormalised(value: Value) -> bool:
-    """An embedding with `max_norm` shortens rows of its table in place, which changes no later look-up."""
-    while value.node is not None and value.node.op is torch.ops.aten.embedding_renorm.default:
-        value = value.node.operand(0)
-        if value.constant is not None:
-            return True
-    return False
+def _is_close(a: torch.Tensor, b: torch.Tensor, is_direct: bool) -> bool:
+    """Equal up to rounding: that of a few operations if `is_direct`, and otherwise that of a whole model."""
+    if a.shape != b.shape or a.dtype != b.dtype or not a.is_floating_point() or not a.numel():
+        return a.dtype == b.dtype and torch.equal(a, b)
+    precision = torch.finfo(a.dtype).eps
+    if is_direct:
+        return torch.allclose(a, b, rtol=4 * precision, atol=0)
+    return torch.allclose(a, b, rtol=0, atol=precision**0.5 * float(a.abs().max()))
+
+
+def _unlike(example: torch.Tensor) -> torch.Tensor:
+    """Another input. Integers may be indices, of which 0 is always valid."""
+    if example.dtype == torch.bool:
+        return ~example
+    return example / 2 - 1 if example.is_floating_point() else torch.zeros_like(example)
 
 
 def refuse_carried_state(
@@ -87,10 +126,32 @@ def refuse_carried_state(
     second = {name: ctx.memory.read(slot).value for name, slot in kept()}
     reals = [content.real for _, _, content in first]
 
-    def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:
-        block = Block([*params, *opaque], ctx.recorder.nodes, outputs, input_bindings(params))
+    def evaluate(results: list[Value], inputs: list[torch.Tensor], held: list[torch.Tensor]) -> list[torch.Tensor]:
+        block = Block([*params, *opaque], ctx.recorder.nodes, results, input_bindings(params))
         with random_state_kept():
-            return run(Graph(prune(block)), [*examples, *held])
+            return run(Graph(prune(block)), [*inputs, *held])
+
+    def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:
+        return evaluate(outputs, examples, held)
+
+    def is_constraint(position: int, name: str) -> bool:
+        """A weight that is clipped or renormalised: doing so again changes nothing, and it recalls no earlier input."""
+        if opaque[position] in asked and not _sources(ctx, [first[position][2].value]).isdisjoint(params):
+            return False
+        others = [_unlike(example) for example in examples]
+        try:
+            (again,) = evaluate([second.get(name, opaque[position])], examples, reals)
+            if not _is_close(reals[position], again, is_direct=True):
+                return False
+            after_others = evaluate([content.value for _, _, content in first], others, reals)
+            for inputs, own, foreign in ((examples, reals, after_others), (others, after_others, reals)):
+                mixed = [*own[:position], foreign[position], *own[position + 1 :]]
+                pairs = zip(evaluate(outputs, inputs, own), evaluate(outputs, inputs, mixed))
+                if not all(_is_close(a, b, is_direct=False) for a, b in pairs):
+                    return False
+        except (RuntimeError, IndexError):
+            return False
+        return True
 
     def is_read(position: int) -> bool:
         """A scratch buffer that is overwritten piece by piece is an input of the graph, but changes nothing."""
@@ -110,8 +171,8 @@ def refuse_carried_state(
         name
         for position, (name, _, content) in enumerate(first)
         if (moves_on(name, opaque[position]) or not _sources(ctx, [content.value]).isdisjoint(params))
-        and not _is_only_renormalised(content.value)
         and is_read(position)
+        and not is_constraint(position, name)
     ]
     if carried:
         names = list(dict.fromkeys(carried))

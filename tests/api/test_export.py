@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -234,11 +235,11 @@ def test_nothing_is_harmed(x):
 
 @pytest.mark.parametrize("failing_call", [0, 1, 2])
 def test_ctrl_c_at_any_run_leaves_the_earlier_file(x, tmp_path, failing_call):
-    calls, model, path = iter(range(99)), Net(), tmp_path / "m.onnx"
+    calls, model, path = threading.Semaphore(failing_call), Net(), tmp_path / "m.onnx"
     path.write_bytes(b"earlier")
 
     def interrupt(*_):
-        if next(calls) == failing_call:
+        if not calls.acquire(blocking=False):
             raise KeyboardInterrupt
 
     model.register_forward_hook(interrupt)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from exporter.ir.graph import Node, Origin
-from exporter.python.snapshot import Changes, Snapshot
+from exporter.python.holders import Changes
+from exporter.python.snapshot import Snapshot
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Content, Journal, Slot, SlotHolder
 from shape_inference import Expr, Facts, Truth, algebra
@@ -55,12 +56,13 @@ class Side:
 class Checkpoint:
     """The state of the recorder, the slots and Python's objects at one moment.
 
-    `roots` reach all the Python state that can change, and `dead` are variables that nothing reads later.
+    `roots` reach the Python state that can change besides the model's, and `dead` are variables that nothing reads
+    later. With no roots, no Python state is covered.
     """
 
     def __init__(self, ctx: Context, roots: Sequence[object], dead: Sequence[object]) -> None:
         self.ctx = ctx
-        self.snapshot = Snapshot(*roots)
+        self.snapshot = Snapshot(*roots, within=ctx.session.snapshot if roots else None)
         self.journal = Journal()
         recorder = ctx.recorder
         self.start = len(recorder.nodes)

@@ -11,8 +11,9 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Control, Value
 from exporter.ir.interpret import run_list_op
-from exporter.python import frames, snapshot
-from exporter.python.snapshot import Changes, Snapshot
+from exporter.python import frames, holders
+from exporter.python.holders import Changes
+from exporter.python.snapshot import Snapshot
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.merge_objects import is_leaf
 from exporter.tracer.core import values
@@ -149,9 +150,11 @@ def grown_lists(before: Snapshot, changes: Changes) -> list[tuple[Sequence[objec
     candidates = []
     for holder, new in changes.values():
         old = before.before(holder)
+        if not isinstance(new, dict | list):
+            continue
         if type(holder) is list and len(new) > len(old):
             candidates.append((holder, old, new))
-        elif not isinstance(new, set):
+        else:
             pairs = [(old[key], new[key]) for key in new if key in old] if isinstance(new, dict) else zip(old, new)
             for a, b in pairs:
                 if type(a) is type(b) and type(a) in (list, tuple) and len(b) > len(a):
@@ -173,15 +176,22 @@ def replace_list(
     grown = GrowingList(ctx, form, [common_list_type(value, value, ctx.recorder.knows) for value in types], is_tuple)
     for item in plain:
         grown.append(item)
-    # A tuple cannot change, and the empty one is everywhere: only the variables that were given another get it.
-    holders = [(each, before.before(each)) for each, _ in changes.values()] if is_tuple else before.holders()
-    for holder, items in holders:
-        if any(item is plain for item in (items.values() if isinstance(items, dict) else items)):
-            now = snapshot.contents(holder)
-            for key in list(now) if isinstance(now, dict) else range(len(now)):
-                if now[key] is plain and not (is_tuple and changes[id(holder)][1][key] is plain):
-                    now[key] = grown
-            snapshot.fill(holder, now)
+    if is_tuple:
+        _replace_tuple(changes, plain, grown)
+    else:
+        for holder in before.holders_of({id(plain)}):
+            holders.replace(holder, {id(plain): grown})
     variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
     if id(plain) in changes and plain in Snapshot(*variables):
         form.on_conflict()  # a caller still holds the plain list, out of our reach
+
+
+def _replace_tuple(changes: Changes, plain: Sequence[object], grown: GrowingList) -> None:
+    """A tuple cannot change, and the empty one is everywhere: only the variables that were given another get it."""
+    for holder, new in changes.values():
+        if isinstance(new, dict | list):
+            now = holders.contents(holder)
+            for key in now.keys() & new.keys() if isinstance(new, dict) else range(min(len(now), len(new))):
+                if now[key] is plain and new[key] is not plain:
+                    now[key] = grown
+            holders.fill(holder, now)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from exporter.ir.graph import Binding, Real, Value
-from exporter.python.snapshot import ABSENT
+from exporter.python.holders import ABSENT
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.merge_objects import Conflict
 from exporter.tracer.core.context import Context

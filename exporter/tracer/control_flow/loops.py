@@ -11,7 +11,7 @@ import torch
 from exporter.ir.graph import Binding, Block, Condition, Control, Node, Real, Value
 from exporter.ir.interpret import Interpreter
 from exporter.python import snapshot
-from exporter.python.snapshot import ABSENT, Changes
+from exporter.python.holders import ABSENT, Changes
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.growing_list import ItemForm, grown_lists, replace_list
 from exporter.tracer.control_flow.loop_state import Carried, LoopState, Observed
@@ -59,6 +59,9 @@ class _Round(Region[bool]):
 
     def on_conflict(self) -> NoReturn:
         _refuse_aliases(self.ctx, self.site)
+
+    def on_stuck(self, what: str) -> NoReturn:
+        _unroll(self.ctx, self.site, f"each round changes {what}")
 
     def merge(self, decision: Decision, taken: Side, other: Side) -> Side:
         try:

@@ -10,7 +10,7 @@ import torch
 
 from exporter.ir.graph import Block, Condition, Control, Node, Value
 from exporter.ir.liveness import has_check
-from exporter.python.snapshot import ABSENT, Changes
+from exporter.python.holders import ABSENT, Changes
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.merge_objects import Combine, Conflict, ObjectMerger
 from exporter.tracer.core import values

@@ -11,13 +11,15 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python import snapshot
-from exporter.python.snapshot import ABSENT
+from exporter.python import holders, objects
+from exporter.python.holders import ABSENT, Frozen
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.sequences import SymbolicList
 
 Combine = Callable[[Any, Any], object]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
+_TRANSPARENT = (None, list, dict, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace)
+"""The compiled base classes of objects whose items and attributes are all there is to them."""
 
 
 class Conflict(UnsupportedError):
@@ -49,6 +51,10 @@ class ObjectMerger:
 
     def contents(self, holder: object, a: Any, b: Any) -> Any:
         """The contents to give a holder that has `a` in one version and `b` in the other."""
+        if isinstance(a, Frozen):
+            if a != b:
+                raise Conflict(f"the state of {a.what} differs")
+            return a
         if isinstance(a, dict):
             if list(a) != list(b):
                 raise Conflict(f"the keys or attributes {sorted(map(str, a.keys() ^ b.keys()))} are not always there")
@@ -75,9 +81,13 @@ class ObjectMerger:
     def _leaves(self, a: object, b: object) -> object:
         if a is ABSENT or b is ABSENT:
             present = b if a is ABSENT else a
+            if isinstance(present, torch.Tensor):
+                return _with_attributes(self._combine(a, b), present)
             return present if type(present) is bool else self._combine(a, b)
         if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
-            return self._combine(a, b)
+            if not holders.same(vars(a), vars(b)):
+                raise Conflict("a tensor has other attributes on each side")
+            return _with_attributes(self._combine(a, b), a)
         if not is_leaf(a) or not is_leaf(b) or a.__class__ is not b.__class__:
             raise _differ(a, b)
         if not numbers.is_symbolic(a) and not numbers.is_symbolic(b) and repr(a) == repr(b):
@@ -100,11 +110,12 @@ class ObjectMerger:
             return type(model)._make(items) if hasattr(model, "_make") else type(model)(items)
         if isinstance(model, slice):
             return slice(*self.contents(model, *pair(lambda s: [s.start, s.stop, s.step])))
-        has_attributes = hasattr(model, "__dict__") and not callable(model) and not isinstance(model, types.ModuleType)
+        has_attributes = not callable(model) and (hasattr(model, "__dict__") or bool(objects.slots(type(model))))
         if (
             isinstance(model, _PLAIN)
             or self._is_shared(a)
             or self._is_shared(b)
+            or objects.compiled_base(type(model)) not in _TRANSPARENT
             or not (has_attributes or isinstance(model, list | dict))
         ):
             if one_sided or (isinstance(model, _PLAIN) and a == b):
@@ -117,10 +128,16 @@ class ObjectMerger:
         merged = model.__new__(type(model)) if is_rebuilt else copy.copy(model)
         self._done[id(a), id(b)] = merged, a, b
         if isinstance(model, list | dict) and not isinstance(model, SymbolicList):
-            snapshot.fill(merged, self.contents(model, *pair(snapshot.contents)))
+            holders.fill(merged, self.contents(model, *pair(holders.contents)))
         if has_attributes:
-            vars(merged).update(self.contents(model, *pair(vars)))
+            objects.set_attributes(merged, self.contents(model, *pair(objects.attributes)))
         return merged
+
+
+def _with_attributes(merged: object, source: torch.Tensor) -> object:
+    if isinstance(merged, torch.Tensor) and merged is not source:
+        vars(merged).update(vars(source))
+    return merged
 
 
 def _describe(x: object) -> str:

@@ -12,6 +12,7 @@ from typing import Generic, NoReturn, TypeVar, cast
 from exporter.errors import ExportError
 from exporter.ir.graph import Control
 from exporter.python import frames, snapshot
+from exporter.python.holders import Changes
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.merge import merge_sides
 from exporter.tracer.control_flow.merge_objects import Conflict
@@ -49,7 +50,7 @@ class Region(Generic[Result]):
         final: bool = False,
     ) -> None:
         self.ctx, self.site, self.is_operator, self.final = ctx, site, is_operator, final
-        self.checkpoint = Checkpoint(ctx, () if is_operator else (*roots, *contextvars.copy_context().values()), dead)
+        self.checkpoint = Checkpoint(ctx, (*roots, *contextvars.copy_context().values()) if roots else (), dead)
         self.frame: FrameType | None = None
         self.depth = 0
         self._body = body
@@ -74,6 +75,11 @@ class Region(Generic[Result]):
         """Called if a merged tensor later proves to need the aliasing that it had on one side."""
         self.ctx.plan.inlined_regions.add(self.site)
         self.ctx.retracer.now("the sides of an earlier condition cannot be merged where they end")
+
+    def on_stuck(self, what: str) -> NoReturn:
+        """Called if a run has changed something that cannot be put back for the next."""
+        self.ctx.plan.inlined_regions.add(self.site)
+        self.ctx.retracer.now(f"a condition changes {what}, which cannot be put back")
 
     def run(self) -> Result:
         conditions = self.ctx.conditions
@@ -114,9 +120,15 @@ class Region(Generic[Result]):
             raise error
         if [decision.holds for decision in self._decisions[: len(script)]] != [step.holds for step in script]:
             self._decisions, error = script, error or ExportError("the model does not repeat itself when run again")
-        changes = checkpoint.live(checkpoint.snapshot.restore())
+        changes = checkpoint.live(self._restore_objects())
         side = checkpoint.leave()
         return dataclasses.replace(side, changes=changes, decisions=self._decisions, result=result, error=error)
+
+    def _restore_objects(self) -> Changes:
+        changes = self.checkpoint.snapshot.restore()
+        if self.checkpoint.snapshot.stuck:
+            self.on_stuck(self.checkpoint.snapshot.stuck[0])
+        return changes
 
     def _run_body(self) -> tuple[object, Exception | None]:
         log = self.ctx.conditions.log
@@ -129,7 +141,7 @@ class Region(Generic[Result]):
             except Hoist as hoist:
                 self.ctx.failures.forget(hoist)
                 self.checkpoint.leave()
-                self.checkpoint.snapshot.restore()
+                self._restore_objects()
             except Exception as error:
                 _retrace_if_avoidable(self.ctx, error)
                 return None, error
@@ -189,8 +201,6 @@ class Region(Generic[Result]):
     def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
         if taken.error is None and other.error is None:
             try:
-                if self.checkpoint.snapshot.has_iterator and not self.final:
-                    raise Conflict("it may advance an iterator")
                 self._hoist_checks(decision, taken, other)
                 return self.merge(decision, taken, other)
             except Conflict as conflict:

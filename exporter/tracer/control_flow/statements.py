@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from exporter.python import snapshot
-from exporter.python.snapshot import ABSENT
+from exporter.python.holders import ABSENT
 from exporter.tracer.control_flow.loops import Loop
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core.context import Context, active
@@ -18,12 +17,10 @@ from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying
-from shape_inference import Expr, algebra, torch_private
+from shape_inference import Expr, algebra
 
 Result = TypeVar("Result")
 Names = tuple[str, ...]
-AttributeReads = tuple[tuple[str, Names], ...]
-"""The variables of which a statement only reads attributes, each with those attributes."""
 Ending = tuple[int, object]
 """How a round ends, which is one of the next three, and the value to return, if any."""
 NEXT, BREAK, RETURN = range(3)
@@ -48,34 +45,17 @@ def _cells(function: Callable[..., object], names: Iterable[str]) -> list[CellTy
     return [cells[name] for name in names if name in cells]
 
 
-def statement(
-    site: Site, body: Callable[[], Result], dead: Names, is_innermost: bool, reads: AttributeReads = ()
-) -> Result:
+def statement(site: Site, body: Callable[[], Result], dead: Names, is_innermost: bool) -> Result:
     """Runs a statement that holds a condition. `dead` are the variables that it assigns and nothing reads later."""
-    return _region(site, body, _cells(body, dead), is_innermost, reads)
+    return _region(site, body, _cells(body, dead), is_innermost)
 
 
-def _roots(body: Callable[[], object], reads: AttributeReads) -> list[object]:
-    """Without `reads`, a test of `self.flag` in a loop over the layers would snapshot all of them in each round."""
-    roots: list[object] = [body]
-    for name, attributes in reads:
-        for cell in _cells(body, [name]):
-            (module,) = snapshot.contents(cell)
-            tables = (vars(module), *torch_private.tables(module)) if isinstance(module, torch.nn.Module) else ()
-            found = [table[attribute] for attribute in attributes for table in tables if attribute in table]
-            if len(found) == len(attributes):
-                roots += [*found, snapshot.Ignored(cell)]
-    return roots
-
-
-def _region(
-    site: Site, body: Callable[[], Result], dead: list[CellType], is_needed: bool, reads: AttributeReads = ()
-) -> Result:
+def _region(site: Site, body: Callable[[], Result], dead: list[CellType], is_needed: bool) -> Result:
     ctx = exploring()
     if ctx is None or site in ctx.plan.inlined_regions:
         return body()
     if is_needed or site in ctx.plan.active_regions:
-        return Region(ctx, site, body, _roots(body, reads), dead).run()
+        return Region(ctx, site, body, [body], dead).run()
     inactive = ctx.conditions.inactive_sites
     inactive.append(site)
     try:

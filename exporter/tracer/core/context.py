@@ -12,6 +12,7 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Node, Origin
 from exporter.python import frames
+from exporter.python.snapshot import Snapshot
 from exporter.tracer.core.catching import Catching
 from exporter.tracer.core.conditions import Conditions
 from exporter.tracer.core.failures import Failures, as_internal_error, is_bug
@@ -39,6 +40,8 @@ class Session:
     """The names of the model's own tensors, by id."""
     needs_rank: Callable[[Node], bool]
     """Whether a node cannot be lowered while the rank of an operand is unknown."""
+    snapshot: Snapshot
+    """All that the model can reach, as it was before the export."""
     is_tracing: bool = True
     refusal: UnsupportedError | None = None
     """Raised in another thread, where it may have gone unheard."""

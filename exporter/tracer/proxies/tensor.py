@@ -26,6 +26,7 @@ METHODS: dict[str, Callable[..., object]] = {}
 class TracedTensor(torch.Tensor):
     """A handle on a slot. It has no data or sizes of its own, so PyTorch's C++ has to ask for them, which is seen."""
 
+    __slots__ = ("session", "slot")  # its `__dict__` is the model's
     slot: Slot
     session: Session
     __torch_function__ = torch_private.no_torch_function

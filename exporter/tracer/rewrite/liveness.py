@@ -107,16 +107,3 @@ class Liveness:
             head |= needed
         self.between_rounds[node] = head | live
         return head | header
-
-
-def attribute_reads(statement: ast.stmt) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    """The variables that the statement uses for nothing but reading attributes, each with those attributes."""
-    nodes = list(ast.walk(statement))
-    reads = {
-        node.value: node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-    }
-    uses: dict[str, set[str | None]] = {}
-    for node in nodes:
-        if isinstance(node, ast.Name):
-            uses.setdefault(node.id, set()).add(reads.get(node))
-    return tuple((name, tuple(filter(None, attributes))) for name, attributes in uses.items() if None not in attributes)

@@ -18,7 +18,7 @@ from typing import Any
 
 from exporter.tracer.control_flow.statements import BREAK, NEXT, RETURN
 from exporter.tracer.rewrite.expressions import Expander
-from exporter.tracer.rewrite.liveness import Liveness, assigned, attribute_reads, own_nodes
+from exporter.tracer.rewrite.liveness import Liveness, assigned, own_nodes
 from exporter.tracer.rewrite.templates import Located, Part, expression, template
 
 
@@ -111,7 +111,6 @@ class Outliner:
             return template("pass", node)
         is_marked, before = self._is_marked(node), self._regions
         names, leaves = assigned([node]), _leaves_block([node])
-        reads = attribute_reads(node) if is_marked else ()
         helpers = self._expand_expressions(node) if is_marked else []
         if is_marked and isinstance(node, ast.For | ast.While):
             new = self._loop(node, in_loop, in_native_loop)
@@ -119,7 +118,7 @@ class Outliner:
             new = self._plain(node, in_loop, in_native_loop)
         if not is_marked or leaves:
             return helpers + new
-        source = f"STATEMENTS.statement(SITE, body_, DEAD, INNERMOST, {reads!r})"
+        source = "STATEMENTS.statement(SITE, body_, DEAD, INNERMOST)"
         call = self._call(source, node, names - self._liveness.after[node], before)
         return self._closure("body", "", helpers + new, names, node) + call
 

@@ -1,4 +1,5 @@
 import functools
+import logging
 
 import pytest
 import torch
@@ -175,23 +176,18 @@ class Gate(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear = nn.Linear(4, 4)
-        self.calls = []
 
     def forward(self, x):
-        GATE_CALLS()
+        logging.getLogger("gate").info("called")
         x = self.linear(x)
         return x.tanh() if x.sum() > 0 else x.sin()
 
 
-def GATE_CALLS():
-    next(GATE_CALLS.counter)
-
-
-def test_cost_is_linear_in_depth():
-    GATE_CALLS.counter = iter(range(10**6))
+def test_cost_is_linear_in_depth(caplog):
+    caplog.set_level(logging.INFO, "gate")
     program = exporter.export(nn.Sequential(*(Gate() for _ in range(48))), (randn(2, 4),), verify=False)
     assert count(program, Control.IF) == 48
-    assert next(GATE_CALLS.counter) < 2.2 * 48
+    assert 48 <= sum(record.name == "gate" for record in caplog.records) < 2.2 * 48
 
 
 def test_early_exits_from_a_stack_of_layers():

@@ -1,0 +1,124 @@
+"""One step of the walk over a model's objects: what each kind of object leads to."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import contextvars
+import functools
+import gc
+import io
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy
+import torch
+
+from exporter.python import compiled_state, frames, holders, objects
+
+Step = Callable[[Any], Iterable[object]]
+
+_OF_THE_PROCESS = frozenset(
+    "logging threading _thread concurrent multiprocessing asyncio socket _socket ssl subprocess importlib "  # noqa: SIM905
+    "_frozen_importlib _frozen_importlib_external typing inspect pathlib re _abc os".split()
+)
+"""The objects of these packages belong to the process rather than to the model."""
+_WRAPPERS = (
+    *(types.MethodType, types.MethodWrapperType, types.MappingProxyType, functools.partial, slice, frozenset),
+    *(staticmethod, classmethod, property, type({}.keys()), type({}.values()), type({}.items())),
+)
+"""Compiled objects that never change what they refer to."""
+_INERT = (
+    *(types.FrameType, types.TracebackType, BaseException, types.SimpleNamespace, threading.local, numpy.generic),
+    *(types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType, types.GetSetDescriptorType),
+)
+"""Compiled objects with no state of the model's besides their attributes."""
+
+
+@functools.lru_cache(maxsize=1024)
+def steps(kind: type) -> tuple[Step, ...]:
+    """The functions that give the holders of such an object's state, and the other objects that it refers to."""
+    if frames.is_our_module(kind.__module__):
+        is_data = issubclass(kind, list | torch.Tensor) or hasattr(kind, "__next__")
+        return (_instance_dict,) if is_data and not issubclass(kind, holders.View) else ()
+    if _is_closed(kind):
+        return ()
+    found: list[Step] = []
+    if kind.__dictoffset__ or issubclass(kind, threading.local):
+        found.append(_instance_dict)
+    if objects.slots(kind):
+        found.append(lambda item: [holders.Slots(item)])
+    if (compiled := _compiled_step(kind)) is not None:
+        found.append(compiled)
+    return tuple(found)
+
+
+def _is_closed(kind: type) -> bool:
+    if issubclass(kind, type | types.ModuleType | torch.SymInt | torch.SymFloat | torch.SymBool):
+        return True
+    if issubclass(kind, torch.nn.Module | torch.Generator | threading.local):
+        return False
+    if issubclass(kind, io.IOBase):
+        return not issubclass(kind, io.StringIO | io.BytesIO)
+    module = str(kind.__module__)
+    return module.partition(".")[0] in _OF_THE_PROCESS or module.startswith(("torch._", "torch.library", "torch.fx"))
+
+
+def _instance_dict(item: object) -> list[object]:
+    return [objects.instance_dict(item)]
+
+
+def _compiled_step(kind: type) -> Step | None:
+    base = objects.compiled_base(kind)
+    if base is None or issubclass(kind, (torch.Tensor, *holders.HOLDER_TYPES, *_INERT)):
+        return None
+    for kinds, step in _KNOWN:
+        if issubclass(kind, kinds):
+            return step
+    if hasattr(base, "__next__"):
+        return lambda item: [compiled_state.Pickled(item)]
+    is_value = base.__hash__ not in (None, object.__hash__)
+    return None if is_value else _unknown
+
+
+def _unknown(item: object) -> list[object]:
+    if any(item is each for each in compiled_state.GLOBAL_GENERATORS):
+        return [compiled_state.GlobalGenerator(item)]
+    return gc.get_referents(item) if compiled_state.recipe(item) is None else [compiled_state.Pickled(item)]
+
+
+def _function(function: types.FunctionType) -> list[object]:
+    return [*(function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
+
+
+def _array(item: numpy.ndarray) -> list[object]:
+    """A view changes with the array that it views."""
+    base = item.base
+    if (isinstance(base, numpy.ndarray) and base.flags.writeable) or not item.flags.writeable:
+        return [base]
+    if item.dtype == object:
+        return [compiled_state.ObjectArray(item)]
+    return [compiled_state.Pickled(item) if item.dtype.hasobject else compiled_state.Array(item)]
+
+
+def _memory(item: memoryview) -> Iterable[object]:
+    with contextlib.suppress(ValueError):  # it has been released
+        yield item.obj
+
+
+_KNOWN: list[tuple[type | tuple[type, ...], Step]] = [
+    (tuple, tuple.__iter__),
+    (types.FunctionType, _function),
+    (types.BuiltinFunctionType, lambda method: [method.__self__]),
+    (_WRAPPERS, gc.get_referents),
+    (weakref.ref, lambda reference: [weakref.ref.__call__(reference)]),
+    (numpy.ndarray, _array),
+    (numpy.random.Generator, lambda generator: [generator.bit_generator]),
+    ((bytearray, array.array), lambda item: [compiled_state.Buffer(item)]),
+    (memoryview, _memory),
+    (types.GeneratorType, lambda item: [compiled_state.GeneratorFrame(item)]),
+    (contextvars.ContextVar, lambda item: [holders.ContextVariable(item)]),
+]

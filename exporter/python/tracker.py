@@ -1,0 +1,178 @@
+"""Finds the holders that some objects can reach, and keeps a log of the changes to them."""
+
+from __future__ import annotations
+
+import collections
+import gc
+import itertools
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from exporter.python import holders, reach
+from exporter.python.caches import LRU_CACHE, Cache
+from exporter.python.compiled_state import GradientFlags
+from exporter.python.holders import HOLDER_TYPES, Changes, Contents, Holder, View
+from exporter.python.namespaces import Namespaces
+from exporter.python.objects import ATOMS
+from exporter.python.watch import LONG, Watch
+
+_PLAIN_CONTAINERS = frozenset({dict, collections.OrderedDict, list, set})
+
+
+class Tracker:
+    """The objects that are reached, what each holder held when it was last looked at, and what it held before.
+
+    Time is counted in marks. One with an `outer` tracker leaves to that one whatever it knows or can use again.
+    """
+
+    def __init__(self, outer: Tracker | None = None) -> None:
+        self.seen: dict[int, Any] = {}
+        self.tensors: list[torch.Tensor] = []
+        """Those that were there from the start."""
+        self.caches: list[Cache] = []
+        self.latest: Changes = {}
+        self.log: list[tuple[Holder, Contents]] = []
+        """Each change that was noticed, as the holder and what it held before."""
+        self.time = 0
+        self.born: dict[int, int] = {}
+        """When the objects that were not there from the start were first seen."""
+        self._outer = outer
+        self._watch = Watch()
+        self._namespaces = Namespaces()
+        self._unwalked: dict[int, Holder] = {}
+        self._rewritten: list[Holder] = []
+        self._shared: set[int] = set()
+        """The holders that only classes and modules lead to."""
+        self._imported = set(sys.modules) if outer is None else set()
+
+    def add(self, roots: Iterable[object]) -> None:
+        """Watches all that the roots reach."""
+        found = self._walk(list(roots), self.time)
+        (self._outer or self)._follow_code(found)
+
+    def _follow_code(self, found: list[object]) -> None:
+        """Classes and globals are older than any mark, whenever the code that names them turns up."""
+        named = self._namespaces.of_held(found) + self._namespaces.of_functions(found)
+        while named:
+            first = len(self.seen)
+            named = self._namespaces.of_functions(self._walk(named[::-1], 0))
+            self._shared.update(self._seen_since(first))
+
+    def _seen_since(self, count: int) -> Iterable[int]:
+        return itertools.islice(reversed(self.seen), len(self.seen) - count)
+
+    def _walk(self, pending: list[Any], time: int) -> list[object]:
+        """Gives the new objects, other than empty containers."""
+        seen, outer, empty = self.seen, self._outer, self._watch.empty
+        known = {} if outer is None else outer.seen
+        first, found, tensors = len(seen), [], []
+        while pending:
+            item = pending.pop()
+            kind = type(item)
+            if kind in ATOMS or id(item) in seen or id(item) in known:
+                continue
+            if outer is not None and (kind in _PLAIN_CONTAINERS or kind is tuple) and len(item) > LONG:
+                outer.add([item])
+                continue
+            seen[id(item)] = item
+            if kind in _PLAIN_CONTAINERS and not item:
+                empty.append(item)
+                continue
+            found.append(item)
+            if issubclass(kind, HOLDER_TYPES):
+                now = holders.contents(item)
+                self.latest[id(item)] = item, now
+                self._watch.add(item, now)
+                pending += _reached(item, now)
+            elif issubclass(kind, torch.Tensor):
+                tensors.append(item)
+            elif kind is LRU_CACHE:
+                self.caches.append(Cache(item))
+                pending += [vars(item), *(result for _, result in self.caches[-1].results())]
+                continue
+            if kind not in _PLAIN_CONTAINERS:
+                for step in reach.steps(kind):
+                    pending += step(item)
+        if tensors:
+            self._walk([GradientFlags(tensors)], time)
+        if time:
+            self.born.update(dict.fromkeys(self._seen_since(first), time))
+        else:
+            self.tensors += tensors
+        return found
+
+    def look(self) -> None:
+        """Brings the log up to date."""
+        rewritten, self._rewritten = self._rewritten, []
+        for holder in (*self._watch.suspects(), *rewritten):
+            old, new = self.held(holder), holders.contents(holder)
+            if not holders.same(old, new):
+                self.latest[id(holder)] = holder, new
+                self._unwalked[id(holder)] = holder
+                if not self._is_registration(holder, old, new):
+                    self.log.append((holder, old))
+
+    def _is_registration(self, holder: Holder, old: Contents, new: Contents) -> bool:
+        """Whether a module has entered itself in a registry as it was imported, which it will not do again."""
+        if id(holder) not in self._shared or not isinstance(old, dict) or not isinstance(new, dict):
+            return False
+        homes = {getattr(value, "__module__", None) for key, value in new.items() if key not in old}
+        is_import = bool(homes) and all(home in sys.modules and home not in self._imported for home in homes)
+        return is_import and all(new.get(key) is value for key, value in old.items())
+
+    def held(self, holder: Holder) -> Any:
+        """What the holder held when it was last looked at."""
+        latest = self.latest.get(id(holder))
+        return holders.contents(type(holder)()) if latest is None else latest[1]  # type: ignore[call-arg]
+
+    def accept(self, changes: Changes) -> None:
+        """Takes these for what the holders hold, without an entry in the log."""
+        self.latest.update(changes)
+        self._rewritten += (holder for holder, _ in changes.values())
+
+    def mark(self) -> None:
+        """Moves time on, and takes in what the holders have been given."""
+        self.look()
+        self.time += 1
+        self._walk_changed()
+
+    def start_again(self) -> None:
+        """Takes the present for the start."""
+        self.look()
+        self.log.clear()
+        self._walk_changed()
+        for cache in self.caches:
+            cache.start_again()
+
+    def _walk_changed(self) -> None:
+        changed, self._unwalked = self._unwalked.values(), {}
+        self.add(item for holder in changed for item in _reached(holder, self.held(holder)))
+
+    def forget_later_objects(self) -> None:
+        """Lets go of all that was made after the start, and has the caches do the same."""
+        self.drop(self.born)
+        self.time = 0
+        for cache in self.caches:
+            cache.forget_new_objects()
+
+    def drop(self, ids: Iterable[int]) -> None:
+        """Forgets these objects."""
+        gone = set(ids)
+        if gone:
+            self._watch.drop(gone)
+            self._rewritten = [holder for holder in self._rewritten if id(holder) not in gone]
+            for key in gone:
+                for table in (self.seen, self.latest, self.born, self._unwalked):
+                    table.pop(key, None)
+
+
+def _reached(holder: Holder, now: Any) -> Iterable[object]:
+    if type(holder) not in _PLAIN_CONTAINERS and isinstance(holder, View):
+        return holder.reached(now)
+    items = now.values() if type(now) is dict else now
+    if len(items) > LONG and ATOMS.issuperset(map(type, items)):
+        items = ()
+    return [*items, *filter(gc.is_tracked, now)] if type(now) is dict else items
