@@ -16,9 +16,9 @@ from exporter.model.signature import Signature, assign_names, name_list, output_
 from exporter.model.state_inputs import State
 from exporter.model.unwrap import Model, unwrap
 from exporter.python.preserve import Observer, preserved
+from exporter.python.snapshot import Snapshot
 
 Context = contextlib.AbstractContextManager[object]
-from exporter.python.snapshot import Snapshot
 
 
 class Request(NamedTuple):
