@@ -17,6 +17,8 @@ _REMEDY = "Write those lines so that tensors do the work, or keep your inputs wi
 def caveats(program: Program) -> Iterator[str]:
     """What someone who never prints the summary still has to know."""
     trials = [] if program.parity is None else program.parity.trials
+    if program.parity is not None and program.parity.caveat:
+        yield program.parity.caveat
     for condition in _conditions(program.ir, "pinned"):
         yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
     refused = [trial for trial in trials if trial.verdict == "check"]

@@ -14,6 +14,9 @@ from shape_inference.registry import InferredShape, find_rule
 from shape_inference.torch_private import OpOverload
 from shape_inference.types import TensorShape
 
+VERBATIM = "onnx_exporter_verbatim"
+"""The namespace of operators that the file must hold as nodes, even where their operands are constants."""
+
 Default = Attribute | tuple[int, ...]
 Given = TypeVar("Given")
 Result = TypeVar("Result")

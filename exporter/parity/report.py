@@ -91,6 +91,10 @@ class ParityReport:
     """Dynamic axes that were compared at the example's size only."""
     one_sided: list[str] = dataclasses.field(default_factory=list)
     """The lines of the model that compare values, and for which no input was found that has the other outcome."""
+    reference: str = "PyTorch"
+    """What the file was compared with."""
+    caveat: str = ""
+    """Why that was not the plain model."""
 
     @property
     def ok(self) -> bool:
@@ -117,7 +121,8 @@ class ParityReport:
         fault = None
         if self.fault:
             fault = {**dataclasses.asdict(self.fault), "origin": self.fault.origin and str(self.fault.origin)}
-        gaps = {"unvaried": self.unvaried, "one_sided": self.one_sided}
+        gaps: dict[str, object] = {"unvaried": self.unvaried, "one_sided": self.one_sided}
+        gaps |= {"reference": self.reference, "caveat": self.caveat}
         return finite({"ok": self.ok, "error": self.error, "trials": trials, "fault": fault, **gaps})
 
     def __str__(self) -> str:
@@ -126,13 +131,17 @@ class ParityReport:
             lines.append(f"  {self.fault.message}")
         remarks = {trial.detail: trial for trial in self.trials if trial.detail and trial.verdict != "skipped"}
         lines += [f"  {trial}" for trial in remarks.values()]
+        if self.caveat:
+            lines.append(f"  {self.caveat}")
         if self.unvaried:
             lines.append(f"  Compared at the example's size only: {', '.join(self.unvaried)}. Add `examples`.")
         return "\n".join(lines)
 
     def _heading(self) -> str:
         if not self.ok:
-            return "The file does not match PyTorch."
+            return f"The file does not match {self.reference}."
+        if self.caveat and not self.trials:
+            return "Not verified."
         matched = [trial for trial in self.trials if trial.verdict == "match"]
         refused = [trial for trial in self.trials if trial.verdict == "check"]
         providers = " and ".join(dict.fromkeys(trial.provider for trial in matched))
@@ -145,7 +154,7 @@ class ParityReport:
         if random and all(output.ok for trial in random for output in trial.outputs):
             return f"Right in {_runs(len(random) + len(matched))}, given the same random numbers as PyTorch."
         if matched and not random:
-            return f"Matches PyTorch in {agreement}"
+            return f"Matches {self.reference} in {agreement}"
         return "No fault found, but not every run could be compared exactly."
 
 

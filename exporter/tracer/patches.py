@@ -42,10 +42,11 @@ def _is_tracing() -> bool:
 
 
 class Patches:
-    """The functions whose code is swapped at the moment."""
+    """The functions whose code is swapped at the moment, and the metaclasses that are watched."""
 
     def __init__(self) -> None:
         self._originals: dict[FunctionType, CodeType] = {}
+        self._watched: list[type] = []
 
     def install(self, function: FunctionType, code: CodeType) -> None:
         self._originals.setdefault(function, function.__code__)
@@ -67,7 +68,14 @@ class Patches:
     def replace(self, function: Function, replacement: Function, when: Callable[[], bool] = _is_tracing) -> None:
         self.wrap(function, acts_for_model(lambda _, *args, **kwargs: replacement(*args, **kwargs)), when)
 
+    def watch_class_attributes(self, metaclass: type, read: Callable[[type, str], object]) -> None:
+        """Makes `read(cls, name)` give the attributes of every class of this metaclass, even one yet to be made."""
+        self._watched.append(metaclass)
+        metaclass.__getattribute__ = acts_for_model(lambda cls, name: read(cls, name))  # type: ignore[method-assign, assignment]
+
     def undo(self) -> None:
+        for metaclass in self._watched:
+            del metaclass.__getattribute__
         for function, code in self._originals.items():
             function.__code__ = code
 

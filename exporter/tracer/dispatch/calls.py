@@ -10,7 +10,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value, leaves
-from exporter.ir.operators import invoke, tensors_of
+from exporter.ir.operators import VERBATIM, invoke, tensors_of
 from exporter.tracer.aliasing import inplace, views
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
@@ -60,7 +60,7 @@ class Call:
     def __init__(self, ctx: Context, op: OpOverload, args: Args) -> None:
         self.ctx, self.op = ctx, op
         self.inputs: list[Slot] = []
-        self.is_constant = not traits(op).is_random
+        self.is_constant = not traits(op).is_random and op.namespace != VERBATIM
         """Whether the result depends on no input."""
         self._has_unranked = False
         self._tensors: list[torch.Tensor] = []
