@@ -175,3 +175,8 @@ def triu_indices(
 ) -> Tensor:
     above = torch.arange(rows, device=device)[:, None] + offset <= torch.arange(columns, device=device)
     return above.nonzero().narrow(0, 0, torch.sym_max(rows * columns - _lower_count(rows, columns, offset - 1), 0)).t()
+
+
+@decomposition("_shape_as_tensor")
+def shape_as_tensor(x: Tensor) -> Tensor:
+    return torch.tensor(x.shape, dtype=torch.int64, device="cpu")

@@ -216,7 +216,8 @@ def full(g: Builder, sizes: Sequence[Size], number: Number) -> Value:
 def arange(g: Builder, start: Number, end: Number, step: Number) -> Value:
     if all(kind_of(each) is int for each in (start, end, step)):
         return integer_range(g, start, end, step)
-    return scaled_range(g, start, end, step, torch.float64)
+    # For an integer result PyTorch counts by the exact bounds, but truncates the start and the step.
+    return scaled_range(g, start, end, step, torch.float64 if g.dtype.is_floating_point else torch.int64)
 
 
 @replaceable

@@ -32,3 +32,14 @@ from tests.support.ops import check
 )
 def test_movement(function, shape, infers):
     check(function, shape, infers=infers, hide_ranks=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+def test_an_integer_range_truncates_its_start_and_step(dtype):
+    check(lambda x: torch.arange(-2.5, x.shape[0] + 0.25, 1.5, dtype=dtype), "n")
+    check(lambda x: torch.arange(x.shape[0] / 2, -3, -1.75, dtype=dtype), "n")
+
+
+def test_shape_as_tensor():
+    check(torch._shape_as_tensor, "n, 2, m", infers="3")
+    check(torch._shape_as_tensor, "", infers="0")
