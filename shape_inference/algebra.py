@@ -26,11 +26,13 @@ from shape_inference.expr import (
     kind_of,
     make,
 )
+from shape_inference.magnitudes import is_ordinary
 
 Terms = dict[tuple[Expr, ...], int]
 Binary = TypeVar("Binary", bound=Callable[..., Number])
 Operand = TypeVar("Operand", bound=Number)
 _PROOF_DEPTH = 4
+_MOST_FACTORS = 8
 
 
 def _binary(op: str) -> Callable[[Binary], Binary]:
@@ -165,7 +167,7 @@ def _cancel(a: Number, b: Number) -> tuple[Size, Size]:
 @_arithmetic("floordiv")
 def floordiv(a: Number, b: Number) -> Number:
     if kind_of(a) is float:
-        return to_float(rounded("round", truediv(sub(a, mod(a, b)), b)))
+        return rounded_float("round", truediv(sub(a, mod(a, b)), b))
     return _quotient(*_cancel(a, b))
 
 
@@ -194,8 +196,9 @@ def mod(a: Number, b: Number) -> Number:
     if isinstance(b, int) and b > 0:
         rest: Size = 0
         for factors, c in _terms(a).items():
-            if len(factors) == 1 and factors[0].op == "mod" and factors[0].args[1] == b:
-                rest = add(rest, mul(c, factors[0].args[0]))
+            inner = _operands(factors[0], "mod") if len(factors) == 1 else ()
+            if inner and inner[1] == b and is_ordinary(unreduced := mul(c, inner[0])):
+                rest = add(rest, unreduced)
             elif c % b:
                 rest = add(rest, _from_terms({factors: c if factors else c % b}))
         if rest != a:
@@ -213,7 +216,19 @@ def power(a: Number, b: Number) -> Number:
         return a**b
     if float in (kind_of(a), kind_of(b)) or bounds(b)[0] < 0:
         return make("pow", float, to_float(a), to_float(b))
-    return make("pow", int, to_int(a), to_int(b)) if isinstance(b, Expr) else prod([to_int(a)] * int(b))
+    if isinstance(b, Expr) or b > _MOST_FACTORS:
+        return make("pow", int, to_int(a), to_int(b))
+    return prod([to_int(a)] * int(b))
+
+
+def bit_length(x: Size) -> Size:
+    return make("bit_length", int, x) if isinstance(x, Expr) else x.bit_length()
+
+
+def absolute(x: Number) -> Number:
+    if kind_of(x) is float:
+        return where(lt(x, 0), mul(x, -1), x)
+    return maximum(maximum(x, mul(x, -1)), 0)
 
 
 def least(x: Number, depth: int = _PROOF_DEPTH) -> float:
@@ -398,8 +413,8 @@ def to_float(x: Number) -> Number:
 def _whole(x: Number) -> Size | None:
     """The integer that a float is exactly, if it plainly is one."""
     if isinstance(x, Expr):
-        return x.args[0] if x.op == "float" else None
-    return int(x) if float(x).is_integer() else None
+        return x.args[0] if x.op == "float" and is_ordinary(x) else None
+    return int(x) if float(x).is_integer() and is_ordinary(x) else None
 
 
 def rounded(how: str, x: Number) -> Size:
@@ -408,8 +423,8 @@ def rounded(how: str, x: Number) -> Size:
         return ROUNDINGS[how](x)
     if x.kind is not float:
         return to_int(x)
-    if x.op == "float":
-        return x.args[0]
+    if (exactly := _whole(x)) is not None:
+        return exactly
     if how == "trunc" and x.lower >= 0:
         how = "floor"
     if x.op == "mul" and how != "round":
@@ -422,6 +437,12 @@ def rounded(how: str, x: Number) -> Size:
         if a is not None and b is not None:
             return floordiv(a, b) if how == "floor" else ceildiv(a, b)
     return make(how, int, x) if isinstance(x, Expr) else ROUNDINGS[how](x)
+
+
+def rounded_float(how: str, x: Number) -> Number:
+    """`rounded`, giving a float. One that is huge, infinite or NaN stays as it is."""
+    is_small = is_ordinary(x) or lt(absolute(x), 2.0**52)
+    return x if is_small is False else where(is_small, to_float(rounded(how, x)), x)
 
 
 def ceildiv(a: Size, b: Size) -> Size:
@@ -447,6 +468,7 @@ _BUILDERS: dict[str, Callable[..., Number]] = {
     "truediv": truediv,
     "mod": mod,
     "pow": power,
+    "bit_length": bit_length,
     "where": where,
     "float": to_float,
     "eq": eq,

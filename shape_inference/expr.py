@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, TypeVar, overload
 
+import numpy
+
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
 
 _serials = itertools.count()
@@ -149,13 +151,25 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "trunc": math.trunc,
     "round": round,
 }
+_MOST_BITS = 1 << 20
+
+
+def _power(base: float, exponent: float) -> float:
+    if isinstance(base, float) or isinstance(exponent, float):
+        return math.pow(base, exponent)
+    if abs(base) > 1 and exponent > _MOST_BITS:
+        raise OverflowError("a power has over a million bits")
+    return base**exponent
+
+
 MEANINGS: dict[str, Callable[..., float]] = {
     "add": lambda *terms: sum(terms),
     "mul": lambda *factors: math.prod(factors),
     "floordiv": operator.floordiv,
     "truediv": operator.truediv,
     "mod": operator.mod,
-    "pow": operator.pow,
+    "pow": _power,
+    "bit_length": int.bit_length,
     "min": min,
     "max": max,
     "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
@@ -189,9 +203,23 @@ def remember(x: Number, values: MutableMapping[Any, Any]) -> Any:
     elif x.op in ("and", "or"):
         result = (all if x.op == "and" else any)(remember(arg, values) for arg in x.args)
     else:
-        result = MEANINGS[x.op](*[remember(arg, values) for arg in x.args])
+        operands = [remember(arg, values) for arg in x.args]
+        try:
+            result = MEANINGS[x.op](*operands)
+        except (ArithmeticError, ValueError):
+            if x.kind is not float:
+                raise
+            result = _not_finite(x.op, operands)
     values[x] = result
     return result
+
+
+def _not_finite(op: str, operands: list[float]) -> float:
+    """The infinity or NaN that a file computes where Python raises."""
+    if op == "float":
+        return math.inf if operands[0] > 0 else -math.inf
+    with numpy.errstate(all="ignore"):
+        return float(getattr(numpy, {"truediv": "divide", "pow": "power"}.get(op, op))(*operands))
 
 
 from shape_inference import algebra, printing  # noqa: E402  (they build on Expr, whose operators call them)

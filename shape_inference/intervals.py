@@ -14,7 +14,10 @@ def interval_of(op: str, kind: type, operands: Sequence[Interval]) -> Interval:
     # An unbounded float may be NaN, of which no bound holds.
     if op not in _RULES or (kind is float and UNBOUNDED in operands):
         return UNBOUNDED
-    return _RULES[op](*operands)
+    try:
+        return _RULES[op](*operands)
+    except OverflowError:  # a bound is beyond the floats
+        return UNBOUNDED
 
 
 def hull(*operands: Interval) -> Interval:
@@ -62,8 +65,17 @@ def _endwise(combine: Callable[[list[float]], float]) -> Callable[..., Interval]
     return lambda *operands: (combine([x[0] for x in operands]), combine([x[1] for x in operands]))
 
 
-def _power(base: Interval, _: Interval) -> Interval:
-    return (0, math.inf) if base[0] >= 0 else UNBOUNDED
+def _power(base: Interval, exponent: Interval) -> Interval:
+    if base[0] < 0:
+        return UNBOUNDED
+    if base[0] < 1 or exponent[0] < 0:
+        return 0, math.inf
+    is_whole = isinstance(base[1], int) and exponent[1] < 64
+    return 1, base[1] ** exponent[1] if is_whole else math.inf
+
+
+def _logarithm(a: Interval) -> Interval:
+    return (0, math.inf) if a[0] >= 1 else UNBOUNDED
 
 
 def _rounding(a: Interval) -> Interval:
@@ -83,5 +95,7 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "where": lambda _, a, b: hull(a, b),
     "float": lambda a: (float(a[0]), float(a[1])),
     "sqrt": lambda a: (math.sqrt(max(a[0], 0)), math.sqrt(max(a[1], 0))),
+    "bit_length": lambda a: (1 if a[0] > 0 else 0, 64),
+    **dict.fromkeys(("log", "log2", "log10"), _logarithm),
     **dict.fromkeys(("floor", "ceil", "trunc", "round"), _rounding),
 }
