@@ -34,6 +34,7 @@ from exporter.tracer.modes import intercepting
 from exporter.tracer.patches import patched
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
 from exporter.tracer.rewrite.patcher import Patcher
+from exporter.tracer.rewrite.watching import watching
 from shape_inference import Expr, Shape, Symbol, algebra, symbols
 
 FlatCall = Callable[..., Sequence[torch.Tensor | float]]
@@ -138,7 +139,7 @@ class _Driver:
         self.retracer.begin(recorder.origin, is_dry_run=is_dry_run)
         self.session.skipper.has_skipped = False
         ctx = Context(self.session, recorder, Router, iteration)
-        with intercepting(ctx):
+        with intercepting(ctx), watching(ctx):
             yield ctx, params
 
     def _call_model(self, ctx: Context, params: list[Value]) -> list[torch.Tensor]:

@@ -51,8 +51,8 @@ class GrowingList(SymbolicList):
     """
 
     def __init__(self, ctx: Context, form: ItemForm, types: list[Value], is_tuple: bool) -> None:
-        super().__init__(0, None)
-        self.form, self.is_tuple = form, is_tuple
+        super().__init__(0, None, tuple if is_tuple else list)
+        self.form = form
         self.columns = tuple(to_tensor(ctx, values.list_op(ctx, Control.LIST, (), (x.dtype, x))) for x in types)
 
     def append(self, item: object) -> None:
@@ -85,12 +85,6 @@ class GrowingList(SymbolicList):
         longer = self.copy()
         longer.extend(items)
         return longer
-
-    def __iadd__(self, items: Iterable[object]) -> Self:
-        if self.is_tuple:
-            return self + items
-        self.extend(items)
-        return self
 
     def item(self, index: int) -> object:
         return self.get(index) if self.get else handle(self._item, numbers.expression(index))

@@ -9,16 +9,69 @@ from typing import Any
 
 import torch
 
-from exporter.tracer.control_flow.statements import NEXT, WORTH_ROLLING, Ending, ended, exploring, for_loop
+from exporter.tracer.control_flow.statements import (
+    BREAK,
+    NEXT,
+    WORTH_ROLLING,
+    Ending,
+    Names,
+    ended,
+    exploring,
+    for_loop,
+    statement,
+    while_loop,
+)
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying
 from shape_inference import Expr, Size, algebra
 from shape_inference.subscripts import in_range
 from symbolic.scalars import KIND_DTYPES
 
 _CONTAINERS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
+
+
+def count_of(items: Any) -> Size:
+    """`len(items)` as an expression."""
+    if isinstance(items, SymbolicList):
+        return items.size
+    return numbers.expression(items.size(0) if isinstance(items, torch.Tensor) else len(items))
+
+
+def iterator(items: Any) -> SymbolicIterator:
+    """`iter(items)`, where their number varies."""
+    if isinstance(items, SymbolicIterator):
+        return items
+    rows = items.unbind() if isinstance(items, torch.Tensor) else items
+    if not isinstance(rows, SymbolicList):
+        return SymbolicIterator(type(iter(())), lambda: len(rows), lambda i: subscript(rows, i), [])
+    empty = range(0) if rows.eager_type is range else rows.eager_type()
+    return SymbolicIterator(type(iter(empty)), lambda: rows.size, rows.item, [rows])
+
+
+@acts_for_model
+def loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Names, is_innermost: bool) -> Ending:
+    """Runs a `for` loop, also over an iterator that is used again, or over a list that changes meanwhile."""
+    is_changeable = isinstance(items, SymbolicList) and items.eager_type is list
+    if exploring() is None or not (is_changeable or isinstance(items, SymbolicIterator)):
+        return for_loop(site, _unrolled_if_fixed(items), body, dead, is_innermost)
+    source = iterator(items)
+    if source.is_stepwise:
+        return while_loop(site, source.has_next, lambda: body(source.advance()), (), is_innermost)
+    before = source.state_of_lists()
+    ending = for_loop(site, _unrolled_if_fixed(source.rest()), body, dead, is_innermost)
+    after = source.state_of_lists()
+    if len(before) != len(after) or not all(map(operator.is_, before, after)):
+        source.go_stepwise()
+    return ending
+
+
+def _unrolled_if_fixed(items: Iterable[object]) -> object:
+    is_fixed = isinstance(items, SymbolicList) and isinstance(items.size, int)
+    return iter(items) if is_fixed else items
 
 
 def for_each(items: Iterable[object], visit: Callable[[Any], None]) -> None:
@@ -28,7 +81,47 @@ def for_each(items: Iterable[object], visit: Callable[[Any], None]) -> None:
         visit(item)
         return ended(NEXT)
 
-    for_loop((current().line, "each"), items, body, (), False)
+    loop((current().line, "each"), items, body, (), False)
+
+
+def has_item(items: Iterable[object], truth: bool) -> bool:
+    """Whether an item is true, or else whether one is false. It stops at the first."""
+    how, _ = loop((current().line, "any"), items, lambda item: ended(BREAK if bool(item) is truth else NEXT), (), True)
+    return how == BREAK
+
+
+@acts_for_model
+def extreme(name: str, items: Iterable[object], key: Callable[[Any], object] | None, default: Sequence[object]) -> Any:
+    """`min` or `max`: the very item, the first among equals, found by the comparisons that Python makes."""
+    if is_varying(items):
+        rest = iterator(items)
+        has_first = numbers.expression(rest.has_next())
+        if default and not current().conditions.decide(has_first):
+            return default[0]
+        if not current().conditions.expects(has_first, ValueError):
+            raise ValueError(f"{name}() arg is an empty sequence")
+        first = rest.advance()
+    else:
+        first, *rest = items
+    best = [(first,) if key is None else (first, key(first))]
+
+    def compare(item: object) -> None:
+        best[0] = _better(name, best[0], (item,) if key is None else (item, key(item)))
+
+    for_each(rest, compare)
+    return best[0][0]
+
+
+@acts_for_model
+def _better(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[object, ...]:
+    """Each is an item, followed by its key if it has one."""
+    kinds = {numbers.eager_type(x) for x in (*old, *new)}
+    if len(old) == 1 and kinds in ({int}, {float}):
+        return (numbers.calculate(name, old[0], new[0]),)
+    beats = new[-1] < old[-1] if name == "min" else new[-1] > old[-1]
+    if type(beats) is bool:
+        return new if beats else old
+    return statement((current().line, name), lambda: new if beats else old, (), True)
 
 
 def mapped(function: Callable[[Any], object], *parts: Iterable[object]) -> list[Any]:
@@ -39,8 +132,10 @@ def mapped(function: Callable[[Any], object], *parts: Iterable[object]) -> list[
     return box[0]
 
 
-def concatenate(*parts: Iterable[object]) -> list[Any]:
-    return mapped(lambda item: item, *parts)
+def concatenate(*parts: Iterable[object], eager_type: type = list) -> Any:
+    """The items of all parts, as a list or a tuple."""
+    items = mapped(lambda item: item, *parts)
+    return items.stand_for(eager_type) if isinstance(items, SymbolicList) else eager_type(items)
 
 
 def repeat(item: object, count: Size) -> SymbolicList:
@@ -52,7 +147,7 @@ def repeat(item: object, count: Size) -> SymbolicList:
 def display(is_list: bool, *parts: Iterable[object]) -> Sequence[object]:
     """A list or tuple display with starred items, such as `[a, *b]`, given as its parts `[a]` and `b`."""
     if exploring() and any(map(is_varying, parts)):
-        return concatenate(*parts)
+        return concatenate(*parts, eager_type=list if is_list else tuple)
     items = itertools.chain(*parts)
     return list(items) if is_list else tuple(items)
 
@@ -62,7 +157,8 @@ def unzipped(rows: Sequence[Sequence[object]]) -> Iterator[Sequence[object]]:
     """`zip(*rows)`."""
     if not exploring() or not isinstance(rows, SymbolicList) or not rows:
         return zip(*rows)
-    return iter([mapped(operator.itemgetter(column), rows) for column in range(len(rows[0]))])
+    columns = [mapped(operator.itemgetter(column), rows) for column in range(len(rows[0]))]
+    return iter([each.stand_for(tuple) if isinstance(each, SymbolicList) else tuple(each) for each in columns])
 
 
 @acts_for_model

@@ -20,6 +20,7 @@ from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import placeholder_like, to_slot, to_tensor
 from shape_inference import Number, Symbol, Unranked, bounds, kind_of
 from shape_inference.intervals import hull
+from shape_inference.magnitudes import INT64_MAX
 
 
 class Observed(NamedTuple):
@@ -113,7 +114,7 @@ class LoopState:
             carried.variable = to_tensor(ctx, slot)
             add_may_alias(slot, [first], self.on_conflict)
         else:
-            number = numbers.wrap(Symbol("unset", kind=kind_of(after.number)))
+            number = numbers.wrap_like(after.item, Symbol("unset", kind=kind_of(after.number)))
             first_number = 0 if is_unset else numbers.expression(before)
             carried = self.add(Carried(number, initial, initial.value, after, first_number, is_unset))
             carried.variable = number
@@ -164,7 +165,7 @@ class LoopState:
 
         def make() -> tuple[list[Value], tuple[Binding, ...]]:
             kind, name = kind_of(after), self.ctx.recorder.name("n")
-            symbol = Symbol(name) if kind is int and not is_signed else Symbol.unbounded(name, kind)
+            symbol = Symbol(name, 0, INT64_MAX) if kind is int and not is_signed else Symbol.unbounded(name, kind)
             return [Value(carried.param.dtype, ())], ((symbol, 0, "item"),)
 
         if is_new or (is_signed and carried.holder.node.expr.lower == 0):

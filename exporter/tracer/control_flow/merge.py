@@ -101,7 +101,7 @@ class _Merge:
             raise Conflict("a flag is True or False")
         first, second = (b if a is ABSENT else a), (a if b is ABSENT else b)
         if not isinstance(first, torch.Tensor):
-            phi.merged = numbers.wrap(self._either(numbers.expression(first), numbers.expression(second)))
+            phi.merged = numbers.wrap_like(first, self._either(numbers.expression(first), numbers.expression(second)))
         return first
 
     def _stale_writes(self) -> dict[Slot, Content]:
@@ -181,7 +181,7 @@ class _Merge:
                 tensors.append((slot, phi.slots))
                 phi.merged = to_tensor(ctx, slot)
             else:
-                phi.merged = numbers.wrap(values.item(ctx, Slot(content)))
+                phi.merged = numbers.wrap_like(present, values.item(ctx, Slot(content)))
         if self.on_conflict is not None:
             for slot, sources in tensors:
                 add_may_alias(slot, sources, self.on_conflict)

@@ -88,7 +88,7 @@ class ObjectMerger:
             if not holders.same(vars(a), vars(b)):
                 raise Conflict("a tensor has other attributes on each side")
             return _with_attributes(self._combine(a, b), a)
-        if not is_leaf(a) or not is_leaf(b) or a.__class__ is not b.__class__:
+        if not is_leaf(a) or not is_leaf(b) or numbers.eager_type(a) is not numbers.eager_type(b):
             raise _differ(a, b)
         if not numbers.is_symbolic(a) and not numbers.is_symbolic(b) and repr(a) == repr(b):
             return a

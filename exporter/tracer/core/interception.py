@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from exporter.python import stepping
 from shape_inference import torch_private
 
 Params = ParamSpec("Params")
@@ -13,8 +14,13 @@ Result = TypeVar("Result")
 
 def untraced(function: Callable[Params, Result], /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
     """Calls one of the tracer's own functions."""
-    with torch_private.dispatch_off(), torch_private.torch_function_off():
-        return function(*args, **kwargs)
+    was_stepping = stepping.switch(False)
+    try:
+        with torch_private.dispatch_off(), torch_private.torch_function_off():
+            return function(*args, **kwargs)
+    finally:
+        if was_stepping:
+            stepping.switch(True)
 
 
 class Interception:
@@ -28,8 +34,10 @@ class Interception:
     def resume(self, function: Callable[[], Result], native: bool = False) -> Result:
         assert self.modes is not None
         outer, self.is_native = self.is_native, native
+        was_stepping = stepping.switch(True)
         try:
             with self.modes.resumed():
                 return function()
         finally:
             self.is_native = outer
+            stepping.switch(was_stepping)

@@ -20,6 +20,8 @@ class MarkedLines:
         """Code that still ran after its function was rewritten, so other function objects must have it too."""
         self.replaced: set[int] = set()
         """The ids of the code objects that have a rewritten version."""
+        self.recompiled: dict[int, CodeType] = {}
+        """By id, the rewritten versions that were made from source."""
         self._searched: set[int] = set()
 
     def mark(self, stop: FrameType | None, *, outwards: bool, is_dry_run: bool, start: FrameType | None = None) -> bool:

@@ -21,7 +21,7 @@ from exporter.tracer.proxies import metadata, numbers, splitting
 from exporter.tracer.proxies.convert import to_slot, to_tensor
 from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import METHODS
-from shape_inference import kind_of, torch_private
+from shape_inference import torch_private
 
 aten = torch.ops.aten
 
@@ -50,9 +50,7 @@ def has_traced_parts(data: object) -> bool:
 def _natural_dtype(x: object) -> torch.dtype:
     if isinstance(x, Tensor):
         return x.dtype
-    if isinstance(x, numbers.NumpyFloat):
-        return torch.float64
-    return torch.tensor(kind_of(numbers.expression(x))(0) if numbers.is_symbolic(x) else x).dtype
+    return torch.tensor(numbers.eager_type(x)(0) if numbers.is_symbolic(x) else x).dtype
 
 
 @acts_for_model

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-import math
+import operator
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast, overload
 
 import numpy
 import torch
 
+from exporter.python import frames, stepping
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
-from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, UFUNCS, UNARY, Binary, Unary, absolute, pin
+from exporter.tracer.proxies import arithmetic
+from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, UFUNCS, UNARY, pin
 from exporter.tracer.proxies.sym_node import SymNode
 from exporter.tracer.proxies.text import read_as_text
 from shape_inference import Expr, Number, Size, Truth, algebra, kind_of
+from shape_inference.magnitudes import fits_int64
 
 Other = TypeVar("Other")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_NUMPY_KINDS: dict[type, type] = {numpy.int64: int, numpy.int32: int, numpy.float64: float, numpy.bool_: bool}
+_UFUNC_OF_OPERATOR = {"floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
+
+live_truths: weakref.WeakValueDictionary[int, Bool] = weakref.WeakValueDictionary()
+"""While there are none, `is True` cannot meet one."""
 
 
 def is_symbolic(x: object) -> bool:
@@ -42,16 +51,114 @@ def expression(x: object) -> object:
 
 
 @overload
-def wrap(x: Size, by_numpy: bool = False) -> int: ...  # type: ignore[overload-overlap]
+def wrap(x: Size) -> int: ...  # type: ignore[overload-overlap]
 @overload
-def wrap(x: Number, by_numpy: bool = False) -> float: ...
+def wrap(x: Number) -> float: ...
 @overload
-def wrap(x: Other, by_numpy: bool = False) -> Other: ...
-def wrap(x: object, by_numpy: bool = False) -> object:
+def wrap(x: Other) -> Other: ...
+def wrap(x: object) -> object:
     """An expression as the number that the model sees; anything else as it is."""
     if not isinstance(x, Expr):
         return x
-    return _CLASSES[numpy.float64 if by_numpy and x.kind is float else x.kind](SymNode(x))
+    return _CLASSES[x.kind](SymNode(x))
+
+
+def eager_type(x: object) -> type:
+    """The type that a number has when the model is not traced."""
+    if isinstance(x, _Methods):
+        return x.eager_type
+    return kind_of(expression(x)) if is_symbolic(x) else type(x)
+
+
+def wrap_like(like: object, x: Other) -> Other | float:
+    """`wrap`, giving a NumPy scalar if `like` is one."""
+    kind = eager_type(like)
+    return _CLASSES[kind](SymNode(x)) if isinstance(x, Expr) and _NUMPY_KINDS.get(kind) is x.kind else wrap(x)
+
+
+def as_numpy(x: Number, kind: type) -> Any:
+    """`x` as a NumPy scalar of this type."""
+    if not isinstance(x, Expr) or kind not in _NUMPY_KINDS:
+        return kind(pin(x, f"NumPy's {kind.__name__}"))
+    if _NUMPY_KINDS[kind] is not int:
+        return _CLASSES[kind](SymNode(algebra.to_float(x) if kind is numpy.float64 else algebra.to_bool(x)))
+    whole = arithmetic.rounded("trunc", x)
+    if kind is numpy.int32:
+        arithmetic.guard(algebra.all_of(algebra.le(-(2**31), whole), algebra.lt(whole, 2**31)), "NumPy's int32 wraps")
+    return _CLASSES[kind](SymNode(whole)) if isinstance(whole, Expr) else kind(whole)
+
+
+def exact(x: object) -> Any:
+    """Like `expression`, for a use that is right for an integer of any size."""
+    return x.node.exact() if isinstance(x, _Methods) else expression(x)
+
+
+def _plain(x: object, use: str) -> Any:
+    return eager_type(x)(pin(expression(x), use)) if isinstance(x, _Methods) else pin(expression(x), use)
+
+
+def _unchecked_at(x: object) -> Site:
+    return x.node.unchecked_at if isinstance(x, _Methods) else None
+
+
+@acts_for_model
+def calculate(name: str, a: object, b: object) -> Any:
+    """One of Python's binary operators, `min` or `max`, on numbers of which some are symbolic."""
+    if issubclass(eager_type(a), numpy.generic) or issubclass(eager_type(b), numpy.generic):
+        function = UFUNCS[_UFUNC_OF_OPERATOR[name]] if name in _UFUNC_OF_OPERATOR else (ARITHMETIC | COMPARISONS)[name]
+        return _by_numpy(getattr(operator, f"__{name}__"), function, a, b)
+    x, y, waiting = exact(a), exact(b), _unchecked_at(a) or _unchecked_at(b)
+    if not isinstance(x, Expr) and not isinstance(y, Expr):
+        return arithmetic.on_plain_numbers(name, x, y)
+    if waiting and not _takes_any_integer(name, *((x, y) if _unchecked_at(a) else (y, x))):
+        x, y, waiting = expression(a), expression(b), None
+    result = arithmetic.binary(name, x, y)
+    if name not in arithmetic.GROWING or not isinstance(result, Expr) or result.kind is not int or fits_int64(result):
+        return wrap(result)
+    # A power is often capped or inverted next, so its check waits until some use shows the need.
+    if not waiting and name in ("pow", "lshift") and _is_power(result):
+        place = (current().line, "power")
+        waiting = None if place in current().plan.plain_lines else place
+    if not waiting:
+        return wrap(arithmetic.within_int64(name, x, y, result))
+    node = SymNode(result)
+    node.unchecked_at = waiting
+    return Int(node)
+
+
+def _takes_any_integer(name: str, large: Number, other: Number) -> bool:
+    """Whether the file computes this rightly even if `large` does not fit in 64 bits."""
+    if kind_of(other) is float:
+        return name not in COMPARISONS or not isinstance(other, Expr)
+    if not fits_int64(other):
+        return False
+    if name in ("min", "max"):
+        return fits_int64(arithmetic.binary(name, large, other))
+    return name in ("add", "sub", "mul", "truediv", *COMPARISONS)
+
+
+def _is_power(x: Number) -> bool:
+    return isinstance(x, Expr) and (x.op == "pow" or (x.op in ("add", "mul") and any(map(_is_power, x.args))))
+
+
+@acts_for_model
+def _by_numpy(original: Callable[..., Any], function: Callable[..., Number], *operands: object) -> object:
+    """NumPy itself says which type the result has, given operands of the same types."""
+    with numpy.errstate(all="ignore"):
+        kind = type(original(*(eager_type(x)(1) if isinstance(x, _Methods) else x for x in operands)))
+    values = list(map(expression, operands))
+    is_logic = kind is numpy.bool_ and all(kind_of(x) is bool for x in values)
+    if kind not in _NUMPY_KINDS or is_logic or any(isinstance(x, numpy.float32 | numpy.float16) for x in operands):
+        return original(*(_plain(x, "NumPy") for x in operands))
+    result = function(*values)
+    if isinstance(result, Expr) and result.kind is int and not fits_int64(result):
+        arithmetic.guard(arithmetic.is_int64(result), "NumPy's integers wrap")
+    return as_numpy(result, kind)
+
+
+def class_for_caller(eager: type, own: type) -> type:
+    """What a proxy's `__class__` gives: `own` to the exporter, and to all other code the type that it stands for."""
+    return own if frames.is_ours(sys._getframe(2)) else eager
 
 
 class Unhashable(TypeError):
@@ -66,13 +173,16 @@ class _Methods:
     """What the three kinds share. `isinstance` falls back on `__class__`, so each claims to be Python's own."""
 
     node: Any
+    eager_type: type
 
     def __bool__(self) -> bool:
         truth = algebra.to_bool(self.node.current())
-        return current().conditions.decide(truth, sys._getframe(1)) if isinstance(truth, Expr) else truth
+        if not isinstance(truth, Expr):
+            return truth
+        return stepping.paused(current().conditions.decide, truth, sys._getframe(1))
 
     def __int__(self) -> int:
-        return int(pin(algebra.to_int(self.node.current()), "this call"))
+        return int(pin(arithmetic.rounded("trunc", self.node.current()), "this call"))
 
     def __float__(self) -> float:
         return float(pin(self.node.current(), "this call"))
@@ -94,7 +204,7 @@ class _Methods:
     def __round__(self, ndigits: int | None = None) -> Any:
         x = self.node.current()
         if ndigits is None or (kind_of(x) is not float and ndigits >= 0):
-            return wrap(algebra.rounded("round", x))
+            return wrap(arithmetic.rounded("round", x))
         return round(pin(x, "rounding to digits"), ndigits)
 
     def __divmod__(self, other: Any) -> tuple[float, float]:
@@ -106,6 +216,16 @@ class _Methods:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[float]]:
+        return self.eager_type, (pin(self.node.current(), "pickling"),)
+
+    @property
+    def real(self) -> Self:
+        return self
+
     def __sym_ite__(self, a: float, b: float) -> Any:
         return wrap(algebra.where(self.node.current(), expression(a), expression(b)))
 
@@ -114,72 +234,106 @@ class _Methods:
         operands = [expression(x) for x in inputs]
         function = UFUNCS.get(ufunc.__name__) if method == "__call__" and not options else None
         if function and all(isinstance(x, Expr | int | float) for x in operands):
-            return wrap(function(*operands), by_numpy=True)
-        return getattr(ufunc, method)(*(pin(x, "NumPy") for x in operands), **options)
+            return _by_numpy(ufunc, function, *inputs)
+        return getattr(ufunc, method)(*(_plain(x, "NumPy") if is_symbolic(x) else x for x in inputs), **options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
-        return numpy.array(pin(self.node.current(), "NumPy"), dtype)
+        return numpy.array(_plain(self, "NumPy"), dtype)
 
     def bit_length(self) -> int:
-        return wrap(algebra.rounded("ceil", algebra.float_function("log2", absolute(self.node.current()) + 1)))
+        return wrap(algebra.bit_length(algebra.to_int(self.node.current())))
 
     def item(self) -> float:
         """With `astype`, what code expects of the result of a NumPy function."""
         return wrap(self.node.current())
 
     def astype(self, dtype: Any) -> float:
-        conversions: dict[str, Unary] = {"f": algebra.to_float, "b": algebra.to_bool}
-        convert = conversions.get(numpy.dtype(dtype).kind, algebra.to_int)
-        return wrap(convert(self.node.current()), by_numpy=numpy.dtype(dtype) == numpy.float64)
+        return as_numpy(self.node.current(), numpy.dtype(dtype).type)
 
     def is_integer(self) -> bool:
-        return self == math.floor(self)
+        return wrap(arithmetic.is_whole(self.node.current()))
 
 
-def _binary_method(name: str, function: Binary, *, reflected: bool) -> Callable[[_Methods, object], object]:
-    def method(self: _Methods, other: object) -> object:
-        a, b = self.node.current(), expression(other)
-        if isinstance(b, Expr) or type(b) in (int, float, bool):
-            by_numpy = isinstance(self, NumpyFloat) or isinstance(other, NumpyFloat | numpy.float64)
-            return wrap(function(b, a) if reflected else function(a, b), by_numpy)
-        if function is algebra.mul and type(b) is list and len(b) == 1 and isinstance(a, Expr):
-            return current().iteration.repeat(b[0], a)
-        if isinstance(b, complex):
+def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object], object]:
+    @acts_for_model
+    def method(self: _Methods, other: Any) -> object:
+        a, b = (other, self) if reflected else (self, other)
+        if isinstance(other, (*_SYMBOLIC, int, float, numpy.integer, numpy.floating, numpy.bool_)):
+            is_decomposition = sys._getframe(1).f_globals.get("__name__", "").startswith("symbolic.")
+            if is_decomposition or name.startswith("sym_"):  # these have 64 bits and raise nothing, as C++ does
+                return wrap((ARITHMETIC.get(name) or COMPARISONS[name])(expression(a), expression(b)))
+            return stepping.paused(calculate, name, a, b)
+        if name == "mul" and type(other) is list and len(other) == 1 and isinstance(self.node.current(), Expr):
+            return current().iteration.repeat(other[0], self.node.current())
+        if isinstance(other, complex):
             why = "a complex number cannot vary; multiply a tensor by the complex number first"
-            return getattr(complex(current().conditions.pin(a, why)), name)(b)
+            number = current().conditions.pin(self.node.current(), why)
+            return arithmetic.on_plain_numbers(name, *((other, number) if reflected else (number, other)))
         return NotImplemented
 
     return method
 
 
-def _unary_method(function: Unary) -> Callable[[_Methods], float]:
-    return lambda self: wrap(function(self.node.current()), isinstance(self, NumpyFloat))
+def _unary_method(name: str) -> Callable[[_Methods], object]:
+    def method(self: _Methods) -> object:
+        if name in ("floor", "ceil", "trunc"):
+            return wrap(arithmetic.rounded(name, self.node.current()))
+        if self.eager_type in _NUMPY_KINDS and not name.startswith("sym_"):
+            return _by_numpy(getattr(operator, name), UNARY[name], self)
+        return calculate("mul", self, -1) if name == "neg" else wrap(UNARY[name](self.node.current()))
+
+    return method
 
 
-for _name, _function in (ARITHMETIC | COMPARISONS).items():
-    setattr(_Methods, f"__{_name}__", _binary_method(f"__{_name}__", _function, reflected=False))
-for _name, _function in ARITHMETIC.items():
-    setattr(_Methods, f"__r{_name}__", _binary_method(f"__r{_name}__", _function, reflected=True))
-for _name, _function in UNARY.items():
-    setattr(_Methods, f"__{_name}__", _unary_method(_function))
+for _name in ARITHMETIC | COMPARISONS:
+    setattr(_Methods, f"__{_name}__", _binary_method(_name, reflected=False))
+for _name in ARITHMETIC:
+    setattr(_Methods, f"__r{_name}__", _binary_method(_name, reflected=True))
+for _name in UNARY:
+    setattr(_Methods, f"__{_name}__", _unary_method(_name))
+
+
+def _pinned_attribute(name: str) -> property:
+    """Where the eager number has no such attribute, neither has this."""
+
+    @acts_for_model
+    def get(self: _Methods) -> object:
+        getattr(self.eager_type, name)
+        return getattr(_plain(self, f"`{name}`"), name)
+
+    return property(get)
+
+
+for _name in ("imag", "numerator", "denominator", "as_integer_ratio", "bit_count", "to_bytes", "hex", "dtype"):
+    setattr(_Methods, _name, _pinned_attribute(_name))
 
 
 class Int(_Methods, torch.SymInt):
+    eager_type: type = int
     __class__ = property(lambda self: int)
     __index__ = _Methods.__int__
 
 
 class Float(_Methods, torch.SymFloat):
+    eager_type: type = float
     __class__ = property(lambda self: float)
 
 
-class NumpyFloat(Float):
-    """What NumPy would make a `float64`, which `torch.tensor` does not narrow as it does a Python float."""
-
-
 class Bool(_Methods, torch.SymBool):
+    eager_type: type = bool
     __class__ = property(lambda self: bool)
     __index__ = _Methods.__int__
 
+    def __init__(self, node: SymNode) -> None:
+        super().__init__(node)
+        live_truths[id(self)] = self
 
-_CLASSES: dict[type, type] = {int: Int, float: Float, bool: Bool, numpy.float64: NumpyFloat}
+
+def _numpy_class(kind: type, base: type[_Methods]) -> type:
+    """It stays one of Python's numbers to the exporter, but `torch.tensor` and `isinstance` tell the two apart."""
+    claimed = property(lambda self: class_for_caller(kind, base.eager_type))
+    return type(f"Numpy{kind.__name__.title()}", (base,), {"eager_type": kind, "__class__": claimed})
+
+
+_CLASSES: dict[type, type] = {int: Int, float: Float, bool: Bool}
+_CLASSES |= {kind: _numpy_class(kind, _CLASSES[own]) for kind, own in _NUMPY_KINDS.items()}

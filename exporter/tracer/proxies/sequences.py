@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn, Self
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
 from exporter.python import bytecode, frames
-from exporter.tracer.core.context import Context, current, handle
+from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_tensor
@@ -21,6 +25,9 @@ from shape_inference.slicing import range_length, slice_bounds
 from shape_inference.subscripts import in_range
 
 Getter = Callable[[int], Any]
+
+live_non_lists: weakref.WeakValueDictionary[int, SymbolicList] = weakref.WeakValueDictionary()
+"""Those that stand for a tuple or a range. While there are none, `isinstance(x, list)` cannot be misled."""
 
 
 class Unmaterialized(UnsupportedError):
@@ -39,14 +46,30 @@ def _tripwire() -> torch.Tensor:
     return handle(lambda ctx: to_tensor(ctx, Slot(Content(Value(torch.float32, (0,)), torch.empty(0), stale=_refuse))))
 
 
-class SymbolicList(list[Any]):
+class Varying:
+    """A proxy whose number of items is known only at run time."""
+
+
+class SymbolicList(Varying, list[Any]):
     """`length` items, each made on demand. It is a list so that PyTorch's argument parser lets it through."""
 
-    def __init__(self, length: Size | None, get: Getter | None) -> None:
+    __class__ = property(lambda self: numbers.class_for_caller(self.eager_type, type(self)))
+    place: Site = None
+    """Set if it lies inside a `tolist()` of varying length, as a `Row` does."""
+
+    def __init__(self, length: Size | None, get: Getter | None, eager_type: type = list) -> None:
         """`get` takes a valid index, as a model would see it. A `length` of None has no end."""
         super().__init__([_tripwire()])
         self.length: Any = numbers.wrap(length)
         self.get = get
+        self.stand_for(eager_type)
+
+    def stand_for(self, eager_type: type) -> Self:
+        """Says which type it has when the model is not traced."""
+        self.eager_type = eager_type
+        if eager_type is not list:
+            live_non_lists[id(self)] = self
+        return self
 
     @property
     def size(self) -> Size:
@@ -59,14 +82,24 @@ class SymbolicList(list[Any]):
     def __bool__(self) -> bool:
         return bool(self.length != 0)
 
+    @acts_for_model
     def __iter__(self) -> Iterator[Any]:
         ctx = current()
         frame = frames.innermost(ctx.recorder.root_frame)
         targets = None if frame is None else bytecode.unpacking_targets(frame)
-        if targets is not None and ctx.conditions.require(algebra.eq(self.size, targets)):
+        if targets is not None:
+            fits = algebra.eq(self.size, targets)
+            if not (ctx.conditions.expects(fits, ValueError) and ctx.conditions.require(fits)):
+                raise ValueError(f"expected {targets} values to unpack")
             return map(self.item, range(targets))
         why = "only a `for` loop or a comprehension, with its source, can have a varying length"
-        return map(self.item, range(ctx.conditions.pin(self.size, why, try_rewriting=True)))
+        ctx.conditions.pin(self.size, why, try_rewriting=True)
+        return self._items(why)
+
+    def _items(self, why: str) -> Iterator[Any]:
+        """Like a list's own iterator, it sees items that are appended meanwhile."""
+        more = lambda position: position < current().conditions.pin(self.size, why, try_rewriting=True)  # noqa: E731
+        return map(self.item, itertools.takewhile(more, itertools.count()))
 
     def item(self, index: int) -> Any:
         assert self.get is not None
@@ -83,13 +116,20 @@ class SymbolicList(list[Any]):
     def _slice(self, index: slice) -> list[Any]:
         frozen = self.copy()
         if index == slice(None, None, -1):
-            return SymbolicList(self.size, lambda i: frozen.item(frozen.length - 1 - i))
-        start, stop, step = (numbers.expression(bound) for bound in (index.start, index.stop, index.step or 1))
+            return SymbolicList(self.size, lambda i: frozen.item(frozen.length - 1 - i), self.eager_type)
+        bounds = (index.start, index.stop, 1 if index.step is None else index.step)
+        start, stop, step = (numbers.expression(x.item() if isinstance(x, torch.Tensor) else x) for x in bounds)
         if algebra.lt(0, step) is not True:
-            return list(self)[index]
+            return self.plain()[index]
         first, last = slice_bounds(self.size, start, stop)
         length = range_length(first, last, step)
-        return SymbolicList(length, lambda i: frozen.item(numbers.wrap(first) + i * numbers.wrap(step)))
+        return SymbolicList(
+            length, lambda i: frozen.item(numbers.wrap(first) + i * numbers.wrap(step)), self.eager_type
+        )
+
+    def plain(self) -> Any:
+        """The list or tuple itself, with its length pinned."""
+        return tuple(self) if self.eager_type is tuple else list(self)
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
@@ -98,29 +138,52 @@ class SymbolicList(list[Any]):
         twin = type(self).__new__(type(self))
         list.append(twin, _tripwire())
         vars(twin).update(vars(self))
-        return twin
+        vars(twin).pop("place", None)
+        return twin.stand_for(self.eager_type)
 
     __copy__ = copy
 
     def __add__(self, other: Iterable[object]) -> Any:
-        return current().iteration.concatenate(self, other)
+        return current().iteration.concatenate(self, other, eager_type=self.eager_type)
 
     def __radd__(self, other: Iterable[object]) -> Sequence[object]:
-        return current().iteration.concatenate(other, self)
+        return current().iteration.concatenate(other, self, eager_type=self.eager_type)
+
+    def __iadd__(self, other: Iterable[object]) -> Any:
+        if self.eager_type is tuple:
+            return self + other
+        self.extend(other)
+        return self
+
+    def __mul__(self, times: SupportsIndex) -> Any:
+        return self.plain() * times
+
+    __rmul__ = __mul__
 
     def __contains__(self, item: object) -> bool:
         return item in list(self)
 
     def __eq__(self, other: object) -> bool:
-        return not self if other in ([], ()) else list(self) == other
+        if not issubclass(getattr(other, "eager_type", type(other)), self.eager_type):
+            return False
+        assert isinstance(other, Sized)
+        length = other.length if isinstance(other, SymbolicList) else len(other)
+        return bool(self.length == length) and list(self) == list(other)  # type: ignore[call-overload]
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        if self.eager_type is list:
+            raise TypeError("unhashable type: 'list'")
+        return hash(tuple(self))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __repr__(self) -> str:
-        return f"<a list of {self.size} items>"
+        return f"<a list of {self.size} items>" if active.context is None else repr(self.plain())
 
     def reverse(self) -> None:
+        if self.place is not None:
+            _pin_outer_list(self)
         vars(self).update(vars(self[::-1]))
 
 
@@ -129,6 +192,10 @@ def _on_plain_list(name: str) -> Callable[..., object]:
 
     @acts_for_model
     def method(self: SymbolicList, *args: object, **kwargs: object) -> object:
+        if self.eager_type is not list:
+            return getattr(self.plain(), name)(*args, **kwargs)
+        if self.place is not None:
+            _pin_outer_list(self)
         items = list(self)
         result = getattr(items, name)(*args, **kwargs)
         self.length, self.get = len(items), lambda index: current().iteration.subscript(items, index)
@@ -139,23 +206,70 @@ def _on_plain_list(name: str) -> Callable[..., object]:
 
 for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort", "index", "count"):
     setattr(SymbolicList, _name, _on_plain_list(_name))
-for _name in ("__setitem__", "__delitem__", "__iadd__", "__imul__", "__mul__", "__rmul__"):
+for _name in ("__setitem__", "__delitem__", "__imul__"):
     setattr(SymbolicList, _name, _on_plain_list(_name))
 
 
-def register_as_plain_list(kind: type[SymbolicList]) -> None:
+def _ordering(name: str) -> Callable[[SymbolicList, object], object]:
+    compare = getattr(operator, name)
+    return lambda self, other: compare(self.plain(), other.plain() if isinstance(other, SymbolicList) else other)
+
+
+for _name in ("__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(SymbolicList, _name, _ordering(_name))
+
+
+class SymbolicRange(SymbolicList):
+    """A `range` whose bounds are symbolic."""
+
+    def __init__(self, start: int, stop: int, step: int) -> None:
+        length = range_length(*map(numbers.expression, (start, stop, step)))
+        super().__init__(length, lambda i: start + i * step, range)
+        self.start, self.stop, self.step = start, stop, step
+
+    def plain(self) -> range:
+        return range(self.start, self.stop, self.step)
+
+    def __contains__(self, item: object) -> bool:
+        if not isinstance(item, int):
+            return super().__contains__(item)
+        position, rest = divmod(item - self.start, self.step)
+        return bool((rest == 0) & (position >= 0) & (position < self.length))
+
+
+class Row(list[Any]):
+    """A list inside a `tolist()` of varying length. Each read makes it anew, so a write to it would be lost."""
+
+    eager_type = list
+    __class__ = property(lambda self: list)
+    place: Site = None
+
+
+def _pin_outer_list(row: Row | SymbolicList, *_: object, **__: object) -> NoReturn:
+    current().plan.plain_lines.add(row.place)
+    current().retracer.now("the model writes to a list inside a list whose length varies")
+
+
+for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"):
+    setattr(Row, _name, _pin_outer_list)
+for _name in ("__setitem__", "__delitem__", "__iadd__", "__imul__"):
+    setattr(Row, _name, _pin_outer_list)
+
+
+def register_as_plain_list(kind: type[list[Any]]) -> None:
     """Makes PyTorch's pytrees iterate over such a list rather than look inside it."""
     torch_private.register_pytree_node(kind, lambda items: (list(items), None), lambda items, _: list(items))
 
 
-register_as_plain_list(SymbolicList)
+for _kind in (SymbolicList, SymbolicRange, Row):
+    register_as_plain_list(_kind)
 
 
 def sequence(ctx: Context, length: Size, get: Getter, plain: type = tuple) -> Sequence[Any]:
     """A `SymbolicList`, or a plain tuple or list where the length is known."""
     lower, upper = ctx.recorder.facts.bounds(length)
     if lower < upper:
-        return SymbolicList(length, get)
+        return SymbolicList(length, get, plain)
     return ctx.interception.resume(lambda: plain(map(get, range(int(lower)))))
 
 
@@ -163,4 +277,4 @@ def is_varying(x: object) -> bool:
     """Whether iterating over `x` takes a number of rounds that is known only at run time."""
     if isinstance(x, torch.Tensor):
         return bool(x.dim() != 0) and isinstance(numbers.expression(x.size(0)), Expr)
-    return isinstance(x, SymbolicList)
+    return isinstance(x, Varying)

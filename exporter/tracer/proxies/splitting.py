@@ -8,10 +8,11 @@ import torch
 
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import to_slot, to_tensor
 from exporter.tracer.proxies.metadata import axis_size
-from exporter.tracer.proxies.sequences import SymbolicList, sequence
+from exporter.tracer.proxies.sequences import Row, SymbolicList, sequence
 from exporter.tracer.proxies.tensor import method
 from shape_inference import Size, algebra
 
@@ -50,7 +51,7 @@ def split(
     if isinstance(sizes, SymbolicList):
         lengths = resume(lambda: torch.tensor(sizes))
         starts = resume(lambda: lengths.cumsum(0) - lengths)
-        return SymbolicList(sizes.size, lambda i: tensor.narrow(dim, starts[i].item(), lengths[i].item()))  # type: ignore[arg-type]
+        return SymbolicList(sizes.size, lambda i: tensor.narrow(dim, starts[i].item(), lengths[i].item()), tuple)  # type: ignore[arg-type]
     if isinstance(sizes, list | tuple):
         return resume(lambda: tuple(tensor.split_with_sizes(sizes, dim)))
     total, each = axis_size(ctx, tensor, dim), _as_size(ctx, sizes)
@@ -89,5 +90,21 @@ def to_list(ctx: Context, x: torch.Tensor) -> object:
     slot = ctx.memory.copy_of(to_slot(ctx, x))
     if ctx.recorder.is_constant(slot.value):
         return slot.content.real.tolist()
-    shape, frozen = values.sizes(ctx, slot), to_tensor(ctx, slot)
-    return sequence(ctx, shape[0], lambda i: frozen[i].tolist(), list) if shape else metadata.item(ctx, frozen)
+    shape, frozen, place = values.sizes(ctx, slot), to_tensor(ctx, slot), (ctx.line, "rows")
+    if not shape:
+        return metadata.item(ctx, frozen)
+    count = shape[0]
+    if len(shape) > 1 and place in ctx.plan.plain_lines:
+        count = ctx.conditions.pin(count, "the model writes to the lists inside this one")
+    lower, upper = ctx.recorder.facts.bounds(count)
+    if lower == upper:
+        return sequence(ctx, count, lambda i: frozen[i].tolist(), list)
+    return SymbolicList(count, lambda i: _watched_for_writes(frozen[i].tolist(), place))
+
+
+def _watched_for_writes(item: object, place: Site) -> object:
+    if not isinstance(item, list):
+        return item
+    row = item if isinstance(item, SymbolicList) else Row(_watched_for_writes(each, place) for each in item)
+    row.place = place
+    return row

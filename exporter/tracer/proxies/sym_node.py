@@ -3,29 +3,54 @@
 from __future__ import annotations
 
 import builtins
+import threading
 from collections.abc import Callable
 
-from exporter.tracer.core.context import active, current
+from exporter.errors import UnsupportedError
+from exporter.tracer.core.context import Session, active, current
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, UNARY, pin
 from shape_inference import Expr, Number, algebra, evaluate, kind_of
+
+
+def refuse_other_threads(session: Session | None, tracing_thread: int) -> None:
+    """What another thread computes from a number would be frozen."""
+    if session is not None and session.is_tracing and threading.get_ident() != tracing_thread:
+        session.refusal = UnsupportedError(
+            "The model hands a size, or a number from a tensor, to another thread, where it cannot be traced. "
+            "Do that work in the calling one."
+        )
+        raise session.refusal
 
 
 class SymNode:
     """An expression, behind the interface of PyTorch's own `SymNode`."""
 
     shape_env = None
+    unchecked_at: Site = None
+    """For an integer that may not fit in 64 bits, the place at which a check of that was left out."""
 
     def __init__(self, expr: Number) -> None:
         self.expr = expr
         ctx = active.context
         self._session = ctx and ctx.session
         self._numbers = ctx.recorder.numbers if ctx else {}
+        self._thread = threading.get_ident()
 
     def current(self) -> Number:
+        """The expression, for a use that needs it to fit in 64 bits."""
+        x = self.exact()
+        if self.unchecked_at is not None and isinstance(x, Expr):
+            current().plan.plain_lines.add(self.unchecked_at)
+            current().retracer.now("a power may not fit in 64 bits")
+        return x
+
+    def exact(self) -> Number:
         """The expression. A number that outlives its export, in some cache, is the plain number that it was."""
         if active.context is not None and active.context.session is self._session:
             return self.expr
+        refuse_other_threads(self._session, self._thread)
         return evaluate(self.expr, self._numbers)
 
     @acts_for_model

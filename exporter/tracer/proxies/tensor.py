@@ -30,6 +30,7 @@ class TracedTensor(torch.Tensor):
     slot: Slot
     session: Session
     __torch_function__ = torch_private.no_torch_function
+    __class__ = property(lambda self: torch.Tensor)
 
     def __new__(cls, slot: Slot, session: Session) -> Self:
         value, real, *_ = slot.content
@@ -37,8 +38,8 @@ class TracedTensor(torch.Tensor):
         made.slot, made.session = slot, session
         return made
 
-    def __init__(self, slot: Slot, session: Session) -> None:
-        pass
+    def __init__(self, *_: object, **__: object) -> None:
+        """Python also calls this with the arguments of a `torch.Tensor(...)` that gave a proxy."""
 
     @classmethod
     def __torch_dispatch__(cls, op: OpOverload, _: object, args: Any = (), kwargs: Any = None) -> object:  # type: ignore[override]

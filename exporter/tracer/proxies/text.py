@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from exporter.tracer.core.context import active, current
 from exporter.tracer.core.messages import is_for_message
 from exporter.tracer.proxies.operations import pin
+from exporter.tracer.proxies.sym_node import refuse_other_threads
 from shape_inference import Expr
 
 
@@ -46,9 +48,11 @@ class Text:
     def __init__(self, string: str, reads: list[Expr]) -> None:
         self.shown, self._context = string, current()
         self._numbers = {x: self._context.recorder.number(x) for x in reads}
+        self._thread = threading.get_ident()
 
     def plain(self) -> str:
         ctx = self._context
+        refuse_other_threads(ctx.session, self._thread)
         if active.context is ctx and any(repr(pin(x, "text")) != repr(shown) for x, shown in self._numbers.items()):
             ctx.plan.plain_lines |= ctx.text_lines
             ctx.retracer.now("text that holds a size is read where the size is another")
@@ -56,6 +60,7 @@ class Text:
 
     def __str__(self) -> str:
         ctx = self._context
+        refuse_other_threads(ctx.session, self._thread)
         if active.context is ctx and ctx.text_reads is not None:
             ctx.text_reads += self._numbers
         elif active.context is ctx and not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True):

@@ -8,13 +8,18 @@ from typing import Any
 
 from exporter.tracer.rewrite.templates import Located, as_definition, as_loops, expression
 
-_EAGER_CONSUMERS = ("sum", "list", "tuple", "min", "max", "any", "all")
+_EAGER_CONSUMERS = ("sum", "list", "tuple", "min", "max")
+_SEARCHES = {"any": ("if ITEM: return 1", "HELPER(ITEMS) == 1"), "all": ("if not ITEM: return 1", "HELPER(ITEMS) == 0")}
+"""These stop at the first item that settles them. Unlike flags, numbers merge."""
+
+
+def _has_effects(node: ast.expr) -> bool:
+    return any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(node))
 
 
 def _watched(argument: ast.expr) -> ast.expr:
     """An f-string is built where the tracer can see which numbers go into it."""
-    has_effects = any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(argument))
-    if not isinstance(argument, ast.JoinedStr) or has_effects:
+    if not isinstance(argument, ast.JoinedStr) or _has_effects(argument):
         return argument
     return expression("TEXT.f_string(lambda: STRING)", argument, STRING=argument)
 
@@ -55,6 +60,12 @@ class Expander(ast.NodeTransformer):
         return node if node.args.defaults or node.args.kw_defaults else self._define(as_definition(node, ""))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name("any" | "all" as name), [ast.GeneratorExp() as items], []) if not _has_effects(
+                items
+            ):
+                each, call = _SEARCHES[name]
+                return self._as_call(items, call, each, "BODY\nreturn 0")
         if (
             getattr(node.func, "id", "") in _EAGER_CONSUMERS
             and node.args
@@ -71,10 +82,13 @@ class Expander(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
-        if any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(node)):
+        if _has_effects(node):
             return node
+        return self._as_call(node, "HELPER(ITEMS)", "list_.append(ITEM)", "list_ = []\nBODY\nreturn list_")
+
+    def _as_call(self, node: ast.ListComp | ast.GeneratorExp, call: str, each: str, around: str) -> ast.expr:
         items = self.visit(node.generators[0].iter)
-        return expression("HELPER(ITEMS)", node, HELPER=self._define(as_loops(node)), ITEMS=items)
+        return expression(call, node, HELPER=self._define(as_loops(node, each, around)), ITEMS=items)
 
     def visit_GeneratorExp(self, node: ast.expr) -> ast.expr:
         return node  # what is inside sees variables that a helper would not

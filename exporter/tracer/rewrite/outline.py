@@ -147,7 +147,7 @@ class Outliner:
         if isinstance(node, ast.For):
             first = ast.copy_location(ast.Assign([node.target], expression("item_", node)), node.target)
             new = self._closure("round", "item_", [first, *body], names, node)
-            source = "how_, value_ = STATEMENTS.for_loop(SITE, ITEMS, round_, DEAD, INNERMOST)"
+            source = "how_, value_ = ITERATION.loop(SITE, ITEMS, round_, DEAD, INNERMOST)"
             new += self._call(source, node, dead, before, ITEMS=node.iter)
         else:
             new = self._closure(

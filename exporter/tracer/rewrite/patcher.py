@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 from exporter.python.bytecode import nested_code
 from exporter.tracer.core.marked_lines import MarkedLines, encloses
 from exporter.tracer.rewrite.recompile import recompile
+from exporter.tracer.rewrite.sourceless import with_symbolic_builtins
 
 
 class Patcher:
@@ -30,6 +31,10 @@ class Patcher:
             if code.co_filename in files:
                 lines.replaced.update(map(id, nested_code(code)))
                 new = recompile(function, code, lines.by_file[code.co_filename])
+                if new is None:
+                    new = with_symbolic_builtins(code, function.__globals__)
+                else:
+                    lines.recompiled.update((id(inner), inner) for inner in nested_code(new))
                 self._rewritten.update((id(inner), inner) for inner in nested_code(new))
                 self._install(function, new)
         lines.frames, lines.escaped = [], []

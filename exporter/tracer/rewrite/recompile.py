@@ -9,22 +9,25 @@ import linecache
 import types
 
 from exporter.python.bytecode import nested_code
+from exporter.python.same_code import is_same_code, is_same_outside
 from exporter.tracer.rewrite.outline import Outliner
-from exporter.tracer.rewrite.sourceless import with_symbolic_builtins
-from exporter.tracer.rewrite.templates import RUNTIME, as_definition, runtime_module, template
+from exporter.tracer.rewrite.templates import RUNTIME, as_definition, expression, runtime_module, template
 
 _SEE_THEIR_CALLER = ("super", "locals", "vars", "globals", "eval", "exec")
 
 
-def recompile(function: types.FunctionType, code: types.CodeType, lines: set[int]) -> types.CodeType:
-    """New code for a function whose own is `code`. The lines that the new statements stand on join `lines`."""
+def recompile(function: types.FunctionType, code: types.CodeType, lines: set[int]) -> types.CodeType | None:
+    """New code for a function whose own is `code`, or None if its source is not to be had.
+
+    The lines that the new statements stand on join `lines`.
+    """
     tree = _parse(function, code)
-    if tree is None or not _matches(_compile(tree, code), code):
-        return with_symbolic_builtins(code, function.__globals__)
+    if tree is None or not _is_source_of(tree, code):
+        return None
     Outliner(code.co_filename, lines).function(tree)
-    new = _compile(_CalleeWrapper().visit(tree), code)
+    new = _compile(_Interposer().visit(tree), code)
     if new.co_freevars != code.co_freevars:
-        return with_symbolic_builtins(code, function.__globals__)
+        return None
     return _link(new.replace(co_name=code.co_name))
 
 
@@ -67,19 +70,20 @@ def _compile(tree: ast.FunctionDef, original: types.CodeType) -> types.CodeType:
     wrapper = template(f"class {owner}:\n def outer():\n  {variables}None\n  BODY", tree, BODY=[tree])
     tree.name = ".function"
     module = ast.fix_missing_locations(ast.Module(wrapper, []))
-    code = compile(module, original.co_filename, "exec", flags=annotations.compiler_flag, dont_inherit=True)
+    flags = original.co_flags & annotations.compiler_flag
+    code = compile(module, original.co_filename, "exec", flags=flags, dont_inherit=True)
     return next(inner for inner in nested_code(code) if inner.co_name == ".function")
 
 
-def _matches(recompiled: types.CodeType, running: types.CodeType) -> bool:
-    """Guards against a file that was edited after its import. Import hooks, such as pytest's, may have added code."""
-
-    def ingredients(code: types.CodeType) -> set[str]:
-        everything = list(nested_code(code))
-        numbers = {repr(c) for inner in everything for c in inner.co_consts if type(c) in (int, float)}
-        return numbers | {name for inner in everything for name in inner.co_names}
-
-    return ingredients(recompiled) <= ingredients(running)
+def _is_source_of(tree: ast.FunctionDef, running: types.CodeType) -> bool:
+    """False for a file that was edited after its import. Only pytest's import hook is allowed for."""
+    recompiled = _compile(tree, running)
+    names = {name for inner in nested_code(running) for name in inner.co_names}
+    if "@pytest_ar" not in names:
+        return is_same_code(recompiled, running)
+    asserts = [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]
+    lines = {line for node in asserts for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
+    return is_same_outside(recompiled, running, lines)
 
 
 def _link(code: types.CodeType) -> types.CodeType:
@@ -93,10 +97,32 @@ def _link(code: types.CodeType) -> types.CodeType:
     return code.replace(co_consts=tuple(map(linked, code.co_consts)))
 
 
-class _CalleeWrapper(ast.NodeTransformer):
-    """`f(x)` -> `BUILTINS.callee(f)(x)`."""
+class _Interposer(ast.NodeTransformer):
+    """Puts the tracer in between wherever Python would not tell a proxy what is asked of it."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.Compare:
+        self.generic_visit(node)
+        operands = [node.left, *node.comparators]
+        is_with_none = any(isinstance(each, ast.Constant) and each.value is None for each in operands)
+        if any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops) and not is_with_none:
+            node.left, *node.comparators = (expression("IDENTITY.real(X)", each, X=each) for each in operands)
+        return node
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
+        if node.value is None:
+            return node
+        singleton = ast.Attribute(runtime_module("IDENTITY"), str(node.value).upper(), ast.Load())
+        return ast.copy_location(ast.MatchValue(singleton), node)
+
+    def visit_Match(self, node: ast.Match) -> ast.Match:
+        self.generic_visit(node)
+        classes = (each.cls for each in ast.walk(node) if isinstance(each, ast.MatchClass))
+        if any(getattr(each, "id", "") == "list" for each in classes):
+            node.subject = expression("IDENTITY.subject(X)", node.subject, X=node.subject)
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.Call:
+        """`f(x)` -> `BUILTINS.callee(f)(x)`."""
         self.generic_visit(node)
         name, owner = getattr(node.func, "id", None), getattr(node.func, "value", None)
         if name not in _SEE_THEIR_CALLER and not isinstance(owner, ast.Constant):

@@ -7,7 +7,7 @@ import math
 import operator
 import types
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy
@@ -18,14 +18,15 @@ from exporter.tracer.control_flow import iteration
 from exporter.tracer.core.context import active, current, handle
 from exporter.tracer.core.failures import acts_for_model, may_be_rejection
 from exporter.tracer.dispatch import torch_functions
-from exporter.tracer.proxies import numbers
-from exporter.tracer.proxies.operations import absolute, pin
-from exporter.tracer.proxies.sequences import SymbolicList, is_varying
+from exporter.tracer.proxies import arithmetic, numbers
+from exporter.tracer.proxies.iterators import SymbolicIterator
+from exporter.tracer.proxies.operations import pin
+from exporter.tracer.proxies.sequences import SymbolicList, SymbolicRange, Varying, is_varying
 from exporter.tracer.proxies.text import Text
+from exporter.tracer.rewrite import identity
 from shape_inference import Expr, Number, Size, algebra, kind_of, torch_private
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.expr import FLOAT_FUNCTIONS
-from shape_inference.slicing import range_length
 
 Function = Callable[..., Any]
 
@@ -104,34 +105,69 @@ def _on_numbers(function: Callable[..., Number], *arities: int) -> Function:
     return replacement
 
 
-def _logarithm(x: Number, base: Number | None = None) -> Number:
-    natural = algebra.float_function("log", x)
-    return natural if base is None else algebra.truediv(natural, algebra.float_function("log", base))
+def _index(x: Number) -> Number:
+    if kind_of(x) is float:
+        raise TypeError("'float' object cannot be interpreted as an integer")
+    return algebra.to_int(x)
 
 
-def _whole_root(x: Number) -> Size:
-    return algebra.rounded("floor", algebra.float_function("sqrt", x))
-
-
-_replaces(int, operator.index, numpy.int64, numpy.int32)(_on_numbers(algebra.to_int, 1))
-_replaces(float, numpy.float64)(_on_numbers(algebra.to_float, 1))
-_replaces(math.pow)(_on_numbers(lambda a, b: algebra.power(algebra.to_float(a), b), 2))
-_replaces(math.fabs)(_on_numbers(lambda x: absolute(algebra.to_float(x)), 1))
-_replaces(math.isqrt)(_on_numbers(_whole_root, 1))
+_replaces(int)(_on_numbers(functools.partial(arithmetic.rounded, "trunc"), 1))
+_replaces(operator.index)(_on_numbers(_index, 1))
+_replaces(float)(_on_numbers(algebra.to_float, 1))
+_replaces(math.pow)(_on_numbers(arithmetic.float_power, 2))
+_replaces(math.fabs)(_on_numbers(lambda x: algebra.absolute(algebra.to_float(x)), 1))
+_replaces(math.isqrt)(_on_numbers(lambda x: arithmetic.whole_root(_index(x)), 1))
 _replaces(math.isnan)(_on_numbers(lambda x: algebra.ne(x, x), 1))
-_replaces(math.isinf)(_on_numbers(lambda x: algebra.eq(absolute(algebra.to_float(x)), math.inf), 1))
-_replaces(math.isfinite)(_on_numbers(lambda x: algebra.lt(absolute(algebra.to_float(x)), math.inf), 1))
+_replaces(math.isinf)(_on_numbers(lambda x: algebra.eq(algebra.absolute(algebra.to_float(x)), math.inf), 1))
+_replaces(math.isfinite)(_on_numbers(arithmetic.is_finite, 1))
 for _name in FLOAT_FUNCTIONS:
-    _replaces(getattr(math, _name))(_on_numbers(functools.partial(algebra.float_function, _name), 1))
+    _replaces(getattr(math, _name))(_on_numbers(functools.partial(arithmetic.float_function, _name), 1))
 for _name in ("floor", "ceil", "trunc"):
-    _replaces(getattr(math, _name))(_on_numbers(functools.partial(algebra.rounded, _name), 1))
-_replaces(math.log)(_on_numbers(_logarithm, 1, 2))
-_replaces(numpy.clip)(_on_numbers(lambda x, low, high: algebra.minimum(algebra.maximum(x, low), high), 3))
+    _replaces(getattr(math, _name))(_on_numbers(functools.partial(arithmetic.rounded, _name), 1))
+_replaces(math.log)(_on_numbers(arithmetic.logarithm, 1, 2))
+
+
+@_replaces(type)
+def _type(_: Function, *args: object, **kwargs: object) -> type:
+    if len(args) == 1:
+        return identity.eager_type(args[0])
+    caller = frames.innermost(None)
+    module = {"__module__": caller.f_globals.get("__name__")} if caller else {}
+    name, bases, namespace = args
+    return type(name, bases, {**module, **namespace}, **kwargs)  # type: ignore[call-overload, dict-item]
+
+
+@_replaces(isinstance)
+def _is_instance(_: Function, x: object, classes: Any) -> bool:
+    if isinstance(x, Varying):
+        return issubclass(identity.eager_type(x), classes)
+    if numbers.is_symbolic(x):  # PyTorch's own functions ask for `SymInt`
+        return issubclass(identity.eager_type(x), classes) or issubclass(type(x), classes)
+    return NotImplemented
+
+
+@_replaces(numpy.int64, numpy.int32, numpy.float64)
+def _numpy_scalar(original: Any, *args: object) -> object:
+    is_number = len(args) == 1 and (isinstance(args[0], torch.Tensor) or numbers.is_symbolic(args[0]))
+    if not is_number or (isinstance(args[0], torch.Tensor) and args[0].dim() != 0):
+        return NotImplemented
+    return numbers.as_numpy(_number(args[0]), original)
+
+
+@_replaces(numpy.clip)
+def _numpy_clip(_: Function, *args: Any, **kwargs: object) -> object:
+    if len(args) != 3 or kwargs or not any(map(numbers.is_symbolic, args)):
+        return NotImplemented
+    if not all(isinstance(x, int | float | numpy.number) for x in args):
+        return NotImplemented
+    return numpy.minimum(numpy.maximum(args[0], args[1]), args[2])
 
 
 @_replaces(numpy.round, numpy.around)
 def _numpy_round(_: Function, *args: Any, **kwargs: object) -> float:
-    return numpy.rint(args[0]) if len(args) == 1 and not kwargs and numbers.is_symbolic(args[0]) else NotImplemented
+    if len(args) != 1 or kwargs or not numbers.is_symbolic(args[0]):
+        return NotImplemented
+    return numpy.rint(args[0]) if isinstance(args[0], float) else numpy.add(args[0], 0)
 
 
 @_replaces(numpy.prod, numpy.sum, numpy.min, numpy.max)
@@ -141,7 +177,7 @@ def _numpy_reduction(original: Function, *args: Any, **kwargs: object) -> int:
     if not all(isinstance(item, int) for item in args[0]) or not any(map(numbers.is_symbolic, args[0])):
         return NotImplemented
     in_python: dict[Function, Function] = {numpy.prod: math.prod, numpy.sum: sum, numpy.min: min, numpy.max: max}
-    return callee(in_python[original])(args[0])
+    return numbers.as_numpy(_number(callee(in_python[original])(args[0])), numpy.int64)
 
 
 @_replaces(len)
@@ -152,90 +188,117 @@ def _length(_: Function, x: object) -> int:
 
 
 @_replaces(min, max)
-def _extreme(original: Function, *args: Any, **kwargs: object) -> object:
-    if kwargs or not args:
+def _extreme(original: Function, *args: Any, key: Function | None = None, **rest: object) -> object:
+    if not args or not rest.keys() <= ({"default"} if len(args) == 1 else set()):
         return NotImplemented
-    if len(args) == 1 and is_varying(args[0]):
-        together = args[0] if isinstance(args[0], torch.Tensor) else torch.tensor(args[0])
-        best = together.amin(0) if original is min else together.amax(0)
-        return best if isinstance(args[0][0], torch.Tensor) else best.item()
-    items = list(args[0] if len(args) == 1 else args)
-    if not items or not all(isinstance(x, torch.Tensor | int | float) for x in items):
+    items = args[0] if len(args) == 1 else args
+    if not is_varying(items) and not (items := list(items)):
+        return original(items, **rest)
+    if key is None and not is_varying(items) and not any(map(identity.is_proxy, items)):
         return original(items)
-    return functools.reduce(functools.partial(_better, original is min), items)
-
-
-def _better(smaller: bool, a: Any, b: Any) -> object:
-    beats = b < a if smaller else b > a
-    if isinstance(beats, torch.Tensor):
-        return torch.where(beats, b, a)
-    if not numbers.is_symbolic(beats):
-        return b if beats else a
-    return numbers.wrap((algebra.minimum if smaller else algebra.maximum)(_number(a), _number(b)))
+    return iteration.extreme(original.__name__, items, key and callee(key), list(rest.values()))
 
 
 @_replaces(range)
 def _range(_: Function, *args: object) -> Sequence[int]:
     bounds = list(map(_number, args))
-    if not any(isinstance(x, Expr) for x in bounds) or any(kind_of(x) is float for x in bounds):
+    if not any(isinstance(x, Expr) for x in bounds) or any(kind_of(x) is float for x in bounds) or len(args) > 3:
         return NotImplemented
     start, stop, step = map(algebra.to_int, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
-    return _listed(range_length(start, stop, step), lambda i: numbers.wrap(start) + i * numbers.wrap(step))
+    if not current().conditions.expects(algebra.ne(step, 0), ValueError):
+        raise ValueError("range() arg 3 must not be zero")
+    return SymbolicRange(numbers.wrap(start), numbers.wrap(stop), numbers.wrap(step))
 
 
-def _listed(length: Size, get: Callable[[int], object]) -> list[Any]:
-    return SymbolicList(length, get) if isinstance(length, Expr) else list(map(get, range(length)))
+def _indexable(part: object) -> bool:
+    """Whether its items can be had by their position, with no effect on it."""
+    if isinstance(part, SymbolicIterator):
+        return not part.is_stepwise
+    if isinstance(part, torch.Tensor):
+        return part.dim() != 0
+    return isinstance(part, Sized) and not isinstance(part, Iterator)
 
 
-def _indexable(items: Iterable[object]) -> Any:
-    if isinstance(items, SymbolicList):
-        return items.copy()
-    return items if isinstance(items, torch.Tensor) else list(items)
+def _column(part: Any) -> Any:
+    if isinstance(part, SymbolicIterator):
+        return part.rest()
+    if isinstance(part, torch.Tensor):
+        return part.unbind()
+    return part if isinstance(part, list) else list(part)
 
 
-def _count(rows: object) -> Size:
-    return numbers.expression(callee(len)(rows))
+def _combined(original: Any, parts: Sequence[object], combine: Function, strict: bool = False) -> SymbolicIterator:
+    """The iterator over `combine(position, *items)`, with one item of each part."""
+    if not any(map(is_varying, parts)) or not all(map(_indexable, parts)):
+        return NotImplemented
+    columns = list(map(_column, parts))
+
+    def count() -> Size:
+        return functools.reduce(algebra.minimum, map(iteration.count_of, columns))
+
+    def get(at: int) -> object:
+        items = [each.item(at) if isinstance(each, SymbolicList) else iteration.subscript(each, at) for each in columns]
+        return combine(at, *items)
+
+    if strict and not current().conditions.expects(
+        algebra.all_of(*(algebra.eq(iteration.count_of(each), count()) for each in columns)), ValueError
+    ):
+        return original(*columns, strict=True)
+    return SymbolicIterator(original, count, get, parts)
 
 
 @_replaces(zip)
-def _zip(_: Function, *parts: Iterable[object], strict: bool = False) -> Iterable[object]:
-    if not any(map(is_varying, parts)) or not all(hasattr(part, "__len__") for part in parts):
-        return NotImplemented
-    columns = list(map(_indexable, parts))
-    counts = list(map(_count, columns))
-    if strict and not current().conditions.require(algebra.all_of(*(algebra.eq(n, counts[0]) for n in counts))):
-        raise ValueError("zip() arguments differ in length")
-    length = functools.reduce(algebra.minimum, counts)
-    return _listed(length, lambda i: tuple(iteration.subscript(column, i) for column in columns))
+def _zip(original: Function, *parts: Iterable[object], strict: bool = False) -> Iterable[object]:
+    return _combined(original, parts, lambda _, *items: items, strict)
 
 
 @_replaces(enumerate)
-def _enumerate(_: Function, iterable: Iterable[object], start: int = 0) -> Iterable[object]:
-    if not is_varying(iterable):
-        return NotImplemented
-    rows = _indexable(iterable)
-    return SymbolicList(_count(rows), lambda i: (i + start, rows[i]))
+def _enumerate(original: Function, iterable: Iterable[object], start: Any = 0) -> Iterable[object]:
+    if is_varying(iterable):
+        first = callee(operator.index)(start)
+        return _combined(original, [iterable], lambda at, item: (first + at, item))
+    return NotImplemented
+
+
+@_replaces(map)
+def _map(original: Function, function: Function, *parts: Iterable[object], **options: object) -> Iterable[object]:
+    lazy = NotImplemented if options else _combined(original, parts, lambda _, *items: callee(function)(*items))
+    return original(callee(function), *parts, **options) if lazy is NotImplemented else lazy
 
 
 @_replaces(reversed)
 def _reversed(_: Function, items: Any) -> Iterable[object]:
-    if isinstance(items, SymbolicList):
-        return items[::-1]
-    return items.flip(0) if is_varying(items) else NotImplemented
+    if not isinstance(items, SymbolicList):
+        return items.flip(0) if isinstance(items, torch.Tensor) and is_varying(items) else NotImplemented
+    length, empty = items.length, range(0) if items.eager_type is range else items.eager_type()
+    kind = type(reversed(empty))
+    return SymbolicIterator(kind, lambda: numbers.expression(length), lambda at: items.item(length - 1 - at), [items])
+
+
+@_replaces(iter)
+def _iterate(_: Function, *args: object) -> Iterable[object]:
+    return iteration.iterator(args[0]) if len(args) == 1 and is_varying(args[0]) else NotImplemented
+
+
+@_replaces(next)
+def _next(_: Function, items: object, *default: object) -> object:
+    if default or not isinstance(items, SymbolicIterator):
+        return NotImplemented
+    if not current().conditions.expects(numbers.expression(items.has_next()), StopIteration):
+        raise StopIteration
+    return items.advance()
 
 
 @_replaces(list, tuple)
-def _copy(_: Function, *args: Any) -> Sequence[object]:
+def _copy(original: Any, *args: Any) -> Sequence[object]:
     if len(args) != 1 or not is_varying(args[0]):
         return NotImplemented
-    return args[0].copy() if isinstance(args[0], SymbolicList) else args[0].unbind()
-
-
-@_replaces(map)
-def _map(_: Function, function: Function, *parts: Iterable[object]) -> Iterable[object]:
-    if not any(map(is_varying, parts)):
-        return map(callee(function), *parts)
-    return iteration.mapped(lambda args: callee(function)(*args), callee(zip)(*parts))
+    rows = args[0].unbind() if isinstance(args[0], torch.Tensor) else args[0]
+    if isinstance(rows, SymbolicIterator):
+        return iteration.concatenate(rows, eager_type=original)
+    if not isinstance(rows, SymbolicList) or isinstance(rows.size, int):
+        return original(rows)
+    return SymbolicList(rows.size, rows.get, original) if rows.eager_type is range else rows.copy().stand_for(original)
 
 
 @_replaces(sum)
@@ -251,13 +314,13 @@ def _sum(_: Function, items: Iterable[object], /, start: Any = 0) -> object:
 def _quantify(original: Function, items: Iterable[object]) -> object:
     if not is_varying(items):
         return NotImplemented
-    truths = (items if isinstance(items, torch.Tensor) else torch.tensor(items)).bool()
-    return (truths.any() if original is any else truths.all()).item()
+    found = iteration.has_item(items, original is any)
+    return found if original is any else found ^ True
 
 
 @_replaces(torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor)
 def _legacy_constructor(original: Any, *args: Any, **kwargs: object) -> torch.Tensor:
-    if kwargs or not torch_functions.has_traced_parts(args) or isinstance(args[0], torch.Tensor):
+    if kwargs or not args or isinstance(args[0], torch.Tensor) or not torch_functions.has_traced_parts(args):
         return NotImplemented
     dtype = torch.get_default_dtype() if original is torch.Tensor else original.dtype
     if isinstance(args[0], list | tuple) and type(args[0]) is not torch.Size:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import ast
+import textwrap
 from typing import Any
 
 from exporter.tracer.control_flow import iteration, statements
 from exporter.tracer.proxies import text
-from exporter.tracer.rewrite import symbolic_builtins
+from exporter.tracer.rewrite import identity, symbolic_builtins
 
 Located = ast.stmt | ast.expr
 Part = ast.AST | list[ast.stmt]
 
-_MODULES = {"STATEMENTS": statements, "ITERATION": iteration, "BUILTINS": symbolic_builtins, "TEXT": text}
+_MODULES = {
+    "STATEMENTS": statements,
+    "ITERATION": iteration,
+    "BUILTINS": symbolic_builtins,
+    "IDENTITY": identity,
+    "TEXT": text,
+}
 RUNTIME = {f"<runtime {name}>": module for name, module in _MODULES.items()}
 """The modules that rewritten code calls. They become constants of it, so that it needs no globals of its own."""
 _TEMPORARIES = ("body_", "round_", "test_", "item_", "items_", "list_", "how_", "value_")
@@ -56,18 +63,21 @@ def as_definition(node: ast.Lambda, name: str) -> ast.FunctionDef:
     return definition
 
 
-def as_loops(node: ast.ListComp) -> ast.FunctionDef:
-    """The function that a comprehension stands for. It takes the outermost iterable, as Python's own does."""
+def as_loops(node: ast.ListComp | ast.GeneratorExp, each: str, around: str) -> ast.FunctionDef:
+    """The function that a comprehension stands for. It takes the outermost iterable, as Python's own does.
+
+    It does `each` with every ITEM, and `around` is its body, with the loops as BODY.
+    """
 
     def spanning(source: str, **parts: Part) -> list[Any]:
         return [ast.copy_location(statement, node) for statement in template(source, node, **parts)]
 
-    body = spanning("list_.append(ITEM)", ITEM=node.elt)
-    for call in body:
-        ast.copy_location(call.value, node)
+    body = spanning(each, ITEM=node.elt)
+    if isinstance(body[0], ast.Expr):
+        ast.copy_location(body[0].value, node)
     for depth, generator in reversed(list(enumerate(node.generators))):
         for test in reversed(generator.ifs):
             body = spanning("if TEST: BODY", TEST=test, BODY=body)
         items = generator.iter if depth else expression("items_", node)
         body = spanning("for TARGET in ITEMS: BODY", TARGET=generator.target, ITEMS=items, BODY=body)
-    return spanning("def f(items_):\n list_ = []\n BODY\n return list_", BODY=body)[0]
+    return spanning(f"def f(items_):\n{textwrap.indent(around, ' ')}", BODY=body)[0]

@@ -1,0 +1,47 @@
+"""What a proxy stands for, as `type`, `is` and `match` need to know. Python answers these without calling it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from exporter.python import frames
+from exporter.tracer.proxies import numbers, sequences
+
+
+def is_proxy(x: object) -> bool:
+    return frames.is_our_module(type(x).__module__) and eager_type(x) is not type(x)
+
+
+def eager_type(x: object) -> type:
+    """The type that `x` has when the model is not traced."""
+    if not frames.is_our_module(type(x).__module__):
+        return type(x)
+    return getattr(x, "eager_type", None) or x.__class__
+
+
+def real(x: object) -> object:
+    """An operand of `is`: a symbolic truth value is decided."""
+    return x.eager_type(bool(x)) if isinstance(x, numbers.Bool) else x
+
+
+def subject(x: Any) -> object:
+    """The subject of a `match` that asks for a list."""
+    return x.eager_type(x) if isinstance(x, sequences.SymbolicList) and x.eager_type is tuple else x
+
+
+class Singleton:
+    """True or False, for the places in which only `==` or `in` can be put in place of `is`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
+    def __contains__(self, x: object) -> bool:
+        return real(x) is self._value
+
+    __eq__ = __contains__
+    __hash__ = object.__hash__
+
+
+TRUE, FALSE = Singleton(True), Singleton(False)

@@ -1,0 +1,94 @@
+"""Steps through those of the model's functions in which `type`, `is` or `isinstance` could be misled by a proxy.
+
+A call of `type` or `isinstance` gets our version on the spot, which costs no further trace. For the other tests, a
+function in which one may meet a proxy is rewritten.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from exporter.errors import UnsupportedError
+from exporter.python import frames, type_tests
+from exporter.python.stepping import stepping
+from exporter.python.type_tests import UNKNOWN, Test
+from exporter.tracer.core.context import Context
+from exporter.tracer.proxies import numbers, sequences
+from exporter.tracer.rewrite.symbolic_builtins import callee
+
+
+@contextlib.contextmanager
+def watching(ctx: Context) -> Iterator[None]:
+    watcher = _Watcher(ctx)
+    try:
+        with stepping(watcher.choose, watcher.visit):
+            yield
+    finally:
+        watcher.unshadow()
+
+
+class _Type:
+    """Our `type`. Another thread may load it too, and use it as a class."""
+
+    __call__ = staticmethod(callee(type))
+
+    def __instancecheck__(self, x: object) -> bool:
+        return isinstance(x, type)
+
+
+_SHADOWS = {"type": _Type(), "isinstance": callee(isinstance)}
+
+
+class _Watcher:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._tests: dict[int, tuple[CodeType, dict[int, Test]]] = {}
+        self._shadowed: tuple[dict[str, object], str] | None = None
+
+    def choose(self, frame: FrameType) -> dict[int, Test] | None:
+        code = frame.f_code
+        if id(code) not in self._tests:
+            if frames.role_of(frame) is not frames.Role.MODEL:
+                return None
+            is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in self._ctx.session.lines.recompiled
+            self._tests[id(code)] = code, type_tests.type_tests(code) if is_watched else {}
+        return self._tests[id(code)][1]
+
+    def visit(self, frame: FrameType, offset: int) -> None:
+        self.unshadow()
+        match self._tests[id(frame.f_code)][1][offset]:
+            case Test.CALL:
+                self._shadow(frame.f_globals, type_tests.loaded_name(frame.f_code, offset))
+            case Test.TYPE_AS_VALUE if type_tests.is_passed_on(frame, offset):
+                self._rewrite(frame, is_certain=False)
+            case Test.CLASS_PATTERN if sequences.live_non_lists:
+                self._rewrite(frame, is_certain=False)
+            case Test.IDENTITY if numbers.live_truths:
+                operands = type_tests.identity_operands(frame, offset)
+                may_be_truths = all(x is UNKNOWN or type(x) in (bool, numbers.Bool) for x in operands)
+                if may_be_truths and not all(type(x) is bool for x in operands):
+                    self._rewrite(frame, is_certain=any(type(x) is numbers.Bool for x in operands))
+
+    def _shadow(self, namespace: dict[str, object], name: str) -> None:
+        """Hides a builtin behind a global for the one instruction that loads it."""
+        if name not in namespace:
+            self._shadowed, namespace[name] = (namespace, name), _SHADOWS[name]
+
+    def unshadow(self) -> None:
+        if self._shadowed is not None:
+            namespace, name = self._shadowed
+            self._shadowed = None
+            namespace.pop(name, None)
+
+    def _rewrite(self, frame: FrameType, *, is_certain: bool) -> None:
+        ctx, retracer = self._ctx, self._ctx.retracer
+        if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=frame):
+            (retracer.now if is_certain else retracer.later)("`is`, `match` or `type` may be asked about a proxy")
+        elif not retracer.is_dry_run:
+            ctx.session.refusal = UnsupportedError(
+                f"{ctx.origin} may use `is`, `match` or `type` on a value that depends on the inputs, in code whose "
+                "source cannot be read. Put the function in a file, and import it again after editing that."
+            )
