@@ -210,3 +210,22 @@ def test_constants_made_from_large_tensors_are_not_skipped():
 
     x = randn(300, 300) * 3
     torch.testing.assert_close(exporter.export(clipped, (x,), verify=False)(x), clipped(x))
+
+
+def max_norm(m, x):
+    m.weight.data = torch.renorm(m.weight.data, p=2, dim=0, maxnorm=0.25)
+    return x @ m.weight
+
+
+def test_a_constraint_that_changes_nothing_the_second_time_is_no_state():
+    check(Net(max_norm, weight=randn(3, 3)), "n, 3")
+    check(Net(lambda m, x: x @ m.weight.clamp_(-0.1, 0.1), weight=randn(3, 3)), "n, 3")
+    exporter.export(nn.Embedding(5, 3, max_norm=0.5), (torch.tensor([1, 2]),))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda m, x: x / m.held.copy_(m.held.maximum(x.max())), lambda m, x: x * m.held.mul_(0.999)]
+)
+def test_a_running_maximum_and_a_slow_decay_are_state(function):
+    with pytest.raises(exporter.ExportError, match="from one call to the next"):
+        exporter.export(Net(function, held=torch.tensor(0.1)), (ones(3),))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType
 from typing import Any, TypeVar
 
 import torch
 
+from exporter.python import frames
 from exporter.python.holders import ABSENT
+from exporter.python.iterators import advanced_with
+from exporter.python.snapshot import Snapshot
+from exporter.tracer.control_flow.counters import Count
 from exporter.tracer.control_flow.loops import Loop
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core.context import Context, active
@@ -95,7 +98,9 @@ def for_loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Nam
             ends_unevenly = may_have_ended or (site, "round") in ctx.plan.inlined_regions
             if ends_unevenly and (rest := _rest_of_count(items, position, item)) is not None:
                 return _roll_over(ctx, site, rest, body, cells, ending)
-        if may_have_ended:
+        if ctx is not None and may_have_ended:
+            if not guarded_rounds:
+                _require_private(ctx, site, items)
             guarded_rounds += 1
         if guarded_rounds > _MOST_GUARDED_ROUNDS and not _as_in_example(site, ending[0] == NEXT):
             break
@@ -113,10 +118,21 @@ def _rest_of_count(items: object, position: int, item: int) -> SymbolicList | No
     """The rest of a long `range` or a `count`, from `item` on."""
     if type(items) is range and len(items) - position > WORTH_ROLLING:
         return SymbolicList(len(items) - position, lambda i: item + i * items.step)
-    if type(items) is itertools.count:
-        step = next(items) - item
-        return SymbolicList(None, lambda i: item + i * step)
+    if type(items) is Count:
+        items.value = item
+        return SymbolicList(None, lambda _: next(items))
     return None
+
+
+def _require_private(ctx: Context, site: Site, items: object) -> None:
+    """Items are taken on after the loop may have ended, which nothing else that holds the iterator must notice."""
+    sources = advanced_with(items).values()
+    if sources:
+        variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
+        reachable = Snapshot(*variables, within=ctx.session.snapshot)
+        if any(source in reachable for source in sources):
+            ctx.plan.inlined_regions.add((site, "round"))
+            ctx.retracer.now("a loop that may end early shares its iterator")
 
 
 def _roll_over(
@@ -141,7 +157,7 @@ def _roll_over(
     rounds = None if items.length is None else algebra.maximum(algebra.sub(items.size, peeled), 0)
     going = numbers.expression(ending[0] == NEXT)
     if rounds != 0 and going is not False:
-        Loop(ctx, site, rounds, going, one_round, [body, progress], dead).run()
+        Loop(ctx, site, rounds, going, one_round, [body, progress, items], dead).run()
     return progress[0]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import types
@@ -14,7 +15,7 @@ import numpy
 import torch
 
 from exporter.python import frames
-from exporter.tracer.control_flow import iteration
+from exporter.tracer.control_flow import cached_calls, counters, iteration
 from exporter.tracer.core.context import active, current, handle
 from exporter.tracer.core.failures import acts_for_model, may_be_rejection
 from exporter.tracer.dispatch import torch_functions
@@ -50,8 +51,14 @@ def _call(function: Function, original: Function, /, *args: object, **kwargs: ob
     return original(*args, **kwargs) if result is NotImplemented else result
 
 
+_replaces(itertools.count)(counters.count)
+_replaces(itertools.cycle)(counters.cycle)
+
+
 def callee(function: Function) -> Function:
     """What rewritten code calls in place of `function`."""
+    if cached_calls.is_cached(function):
+        return functools.partial(cached_calls.call, function)
     if type(function) is not types.BuiltinFunctionType or id(function) in REPLACEMENTS:
         return REPLACEMENTS.get(id(function), function)
     if type(function.__self__) is torch.Size and function == function.__self__.numel:
