@@ -43,11 +43,13 @@ def after(g: Builder, token: Token, x: Value) -> Value:
 
 
 @replaceable
-def results_after(g: Builder, token: Token, results: Sequence[Value]) -> list[Value]:
-    """The outputs of the file, each waiting for the checks so that no runtime prunes one."""
+def results_after(g: Builder, token: Token, results: Sequence[Value], name: str) -> list[Value]:
+    """The outputs of the file, each waiting for the checks so that no runtime prunes one. `name` is for the verdict."""
     if not any(map(_can_be_spoilt, results)):
         token = _failing_everywhere(g, token)
-    passed = g.Reshape(g.Equal(token, 0), (), shape=())
+    verdict = g.Equal(token, 0)
+    verdict.wire.node.name = name
+    passed = g.Reshape(verdict, (), shape=())
     return [_spoilt_unless(g, passed, x) for x in results]
 
 

@@ -52,7 +52,7 @@ def check(
         dynamic_shapes: The same, mirroring the arguments.
         examples: More inputs.
         state: Attributes that are inputs and outputs of the file.
-        providers: "cpu", "cuda" or both.
+        providers: Any of "cpu", "cuda" and "openvino".
         tolerance: The error to allow in floats, if not that of their dtype.
         derive: Whether to try other sizes and values than those given.
         progress: Called with the name of each stage as it starts.

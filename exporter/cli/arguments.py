@@ -87,7 +87,7 @@ def _add_model(parser: argparse.ArgumentParser, with_file: bool = False) -> None
     if with_file:
         running.add_argument("--onnx", type=_path, required=True, metavar="PATH", help="the file, or its folder")
     running.add_argument(
-        "--provider", action="append", choices=["cpu", "cuda"], help="where ONNX Runtime runs it; may be repeated"
+        "--provider", action="append", choices=["cpu", "cuda", "openvino"], help="where to run it; may be repeated"
     )
 
 

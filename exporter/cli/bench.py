@@ -32,7 +32,8 @@ class Timing(NamedTuple):
 
 def run(arguments: Namespace, terminal: Terminal) -> Result:
     arguments.onnx.stat()  # before the model, which may take long to load
-    providers = check_providers(arguments.provider or available_providers() or "cpu")
+    usual = [provider for provider in available_providers() if provider != "openvino"]  # it cannot load every file
+    providers = check_providers(arguments.provider or usual or "cpu")
     bundle, description = load_bundle(arguments, terminal)
     files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
     threads = torch.get_num_threads()

@@ -12,13 +12,13 @@ import symbolic
 from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_args
 from exporter.ir.liveness import has_check
 from exporter.lowering.exposure import Analysis
-from exporter.onnx_file.checks import check_name
+from exporter.onnx_file.checks import ALL_PASSED, check_name
 from shape_inference import Expr, RankNeeded, Shape, TensorType
 from shape_inference.torch_private import OpOverload
 from symbolic import calls, checks
 from symbolic.complex_pairs import COMPLEX_PRIMITIVES as COMPLEX_PRIMITIVES
 from symbolic.complex_pairs import stored_axis, stored_type
-from symbolic.values import Wire
+from symbolic.values import OnnxNode, Wire
 
 
 def placeholder(value: Value) -> symbolic.Value:
@@ -51,6 +51,8 @@ class Translator:
         self.g = g
         self._analysis = analysis
         self.refusals: list[tuple[Node, str]] = []
+        self.sources: dict[OnnxNode, Node] = {}
+        """The node for which each ONNX node was emitted, but for those in the blocks of a symbolic function."""
         self._values: dict[Value, symbolic.Value] = {}
         self._constants: dict[Value, symbolic.Value] = {}
         self._token: checks.Token | None = None
@@ -70,6 +72,7 @@ class Translator:
                 results = [placeholder(output) for output in node.outputs]
             self._define(node.outputs, results, node.binds)
             fresh = self.g.nodes[first:]
+            self.sources.update(dict.fromkeys(fresh, node))
             for output in node.outputs:
                 if (value := self._values[output]).wire.node in fresh:
                     value.wire.declared = value
@@ -79,7 +82,7 @@ class Translator:
     def graph(self, block: Block, params: Sequence[symbolic.Value]) -> list[symbolic.Value]:
         """Like `block`, with every result waiting for every check, so that no runtime prunes one."""
         results = self.block(block, params)
-        return results if self._token is None else checks.results_after(self.g, self._token, results)
+        return results if self._token is None else checks.results_after(self.g, self._token, results, ALL_PASSED)
 
     def _define(self, values: Sequence[Value], results: Sequence[symbolic.Value], binds: tuple[Binding, ...]) -> None:
         for value, result in zip(values, results, strict=True):

@@ -1,6 +1,8 @@
 """How a file marks a check. ONNX has no assertion, so a check is a node that fails, and its name is the message."""
 
 CHECK_PREFIX = "check failed"
+ALL_PASSED = "all checks passed"
+"""The name of the node that tells a runtime which goes on after a failed check whether it has."""
 
 
 def check_name(message: str) -> str:

@@ -14,14 +14,19 @@ import torch
 from exporter.errors import UsageError, suggest
 from exporter.runtime.interface import Feeds, LoadedModel, Runtime, RunTimeout
 from exporter.runtime.onnx_runtime import CpuRuntime, CudaRuntime
+from exporter.runtime.openvino_runtime import OpenVinoRuntime
 from symbolic.complex_pairs import as_stored
 
-RUNTIMES: dict[str, Runtime] = {"cpu": CpuRuntime(), "cuda": CudaRuntime()}
+RUNTIMES: dict[str, Runtime] = {"cpu": CpuRuntime(), "cuda": CudaRuntime(), "openvino": OpenVinoRuntime()}
 _WAIT_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
+def is_available(provider: str) -> bool:
+    return provider in RUNTIMES and RUNTIMES[provider].why_unavailable() is None
+
+
 def available_providers() -> list[str]:
-    return [provider for provider, runtime in RUNTIMES.items() if runtime.why_unavailable() is None]
+    return list(filter(is_available, RUNTIMES))
 
 
 def check_providers(providers: str | Sequence[str]) -> list[str]:

@@ -22,10 +22,10 @@ def free_waits(plain: Callable[..., Value], g: Builder, token: checks.Token, x: 
 
 @workaround(checks.results_after)
 def unspoilt_results(
-    plain: Callable[..., list[Value]], g: Builder, token: checks.Token, results: Sequence[Value]
+    plain: Callable[..., list[Value]], g: Builder, token: checks.Token, results: Sequence[Value], name: str
 ) -> list[Value]:
     """No output is ever seen after a failed check, so none has to be spoilt."""
-    return [plain(g, token, [x])[0] if x.is_list else checks.after(g, token, x) for x in results]
+    return [plain(g, token, [x], name)[0] if x.is_list else checks.after(g, token, x) for x in results]
 
 
 WORKAROUNDS = (free_waits, unspoilt_results)

@@ -76,7 +76,7 @@ def test_an_opset_that_is_too_new_is_blamed_on_the_runtime():
 
 def test_a_missing_runtime_comes_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert available_providers() == []
+    assert not {"cpu", "cuda"} & set(available_providers())
     with pytest.raises(UsageError, match="pip install onnxruntime,"):
         check_providers("cpu")
 
@@ -104,7 +104,7 @@ def test_the_gpu_wheel_without_a_driver_is_a_cpu_runtime(monkeypatch):
     monkeypatch.setattr(onnxruntime, "InferenceSession", without_driver)
     assert session("(float x) => (float y)", "y = Neg(x)").run({"x": torch.tensor(2.0)}) == [-2]
     assert events == []
-    assert available_providers() == ["cpu"]
+    assert set(available_providers()) - {"openvino"} == {"cpu"}
     with pytest.raises(UsageError, match="driver version is insufficient"):
         check_providers("cuda")
     assert events == ["libraries", "cuda"]
