@@ -34,7 +34,8 @@ MORE_FILES = {
 }
 CUDA_MODELS = ("bert-base", "llama-135m")
 CUDA_FILES = ("ours, onnxruntime-cuda", "dynamo", "dynamo, opset 23")
-CUDA_SIZES = ((1, 16), (8, 512))
+CUDA_SIZES = ((1, 16), (1, 17), (8, 509), (8, 512))
+"""Some attention kernels take only lengths that divide by 4."""
 TOKENS, CONTEXT = 512, 2048
 CHAINS = {400: ("ours", "legacy", "dynamo"), 4_000: ("ours", "legacy", "dynamo"), 40_000: ("ours",)}
 LONGEST_SECONDS = 240

@@ -45,6 +45,11 @@ class Kernels:
             return op in self.only[dtype]
         return op not in self.missing.get(dtype, ())
 
+    def lacking(self, more: Mapping[torch.dtype, frozenset[str]], consumer: str) -> Kernels:
+        """Those of a consumer that is missing these as well."""
+        missing = {dtype: self.missing.get(dtype, frozenset()) | ops for dtype, ops in more.items()}
+        return dataclasses.replace(self, consumer=consumer, missing={**self.missing, **missing})
+
     def require(self, op: str, opset: int) -> None:
         """Refuses an operator that the consumer lacks at this opset for every dtype."""
         if self.operators is not None and op not in self.operators:

@@ -27,7 +27,7 @@ from exporter.model.unwrap import Model, unwrap
 from exporter.onnx_file import saving
 from exporter.parity import Build
 from exporter.parity import verify as compare
-from exporter.runtime import available_providers, check_providers
+from exporter.runtime import check_providers, is_available
 from exporter.targets.target import Target
 from exporter.tracer import Input, trace
 
@@ -74,7 +74,7 @@ def export(
         examples: More inputs, each like `args`. All are checked, and axes that differ become dynamic.
         state: Attributes that carry data from call to call. Each becomes an input and an output.
         opset_version: From 17 to 24. The default is 20, and 23 for the targets of ONNX Runtime.
-        target: "portable" for standard operators only, "onnxruntime-cpu" or "onnxruntime-cuda" for fused ones.
+        target: The consumer: "portable", "onnxruntime-cpu", "onnxruntime-cuda", "openvino" or "tensorrt".
         optimize: Whether to fold, share and fuse operators.
         export_params: If false, the weights are inputs of the file and are not stored in it.
         keep_initializers_as_inputs: Lists the weights among the inputs, so that they can be overridden.
@@ -82,7 +82,7 @@ def export(
         data_suffix: What that file's name adds to the model's.
         strict: Whether a check in the file or a pinned axis is an error rather than a warning.
         verify: Whether to compare the file with the model, also at other sizes and values.
-        providers: Where to verify: "cpu", "cuda" or both.
+        providers: Where to verify: any of "cpu", "cuda" and "openvino". The default is the target's own.
         verbose: Prints the graph, the reasons for which the model was traced again, and the summary.
         progress: Called with the name of each stage as it starts.
 
@@ -96,7 +96,7 @@ def export(
     notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
     consumer = targets.find(target)
     opsets = options.choose_opsets(opset_version, consumer, notes)
-    providers = choose_providers(providers, consumer, notes if verify else [])
+    providers = choose_providers(providers, consumer, verify, notes)
     saving.check_destination(f, external_data, data_suffix)
     stages = Stages(progress)
     with evaluating(root):
@@ -151,13 +151,16 @@ class Stages:
         self.seconds[name] = time.perf_counter() - started
 
 
-def choose_providers(providers: Sequence[str] | None, target: Target, notes: list[str]) -> list[str]:
-    """Where to verify: those asked for, or else the target's own if it can be used here."""
+def choose_providers(providers: Sequence[str] | None, target: Target, verify: bool, notes: list[str]) -> list[str]:
+    """Where to verify: those asked for, or else the target's own, for which the target may let the CPU stand in."""
     if providers is not None:
         return check_providers(providers)
-    if target.provider in available_providers():
+    if not target.without_provider:
+        return check_providers(target.provider) if verify else [target.provider]
+    if is_available(target.provider):
         return [target.provider]
-    notes.append(target.without_provider)
+    if verify:
+        notes.append(target.without_provider)
     return ["cpu"]
 
 
@@ -167,7 +170,9 @@ def translate(
     """Optimises and lowers the graph, at the first of the opsets that has all the operators."""
     opset, *later = opsets
     with stages("optimising"):
-        graph = target.optimize(traced, opset) if optimize else traced
+        graph = target.prepare(traced, opset, optimize)
+    if later and target.prefers_next_opset(graph):
+        return translate(traced, names, later, target, optimize, stages)
     try:
         with stages("lowering"):
             return Build(traced, graph, opset, target), lower(graph, names, opset=opset, dialect=target.dialect)

@@ -19,6 +19,7 @@ from exporter.lowering.exposure import Analysis
 from exporter.lowering.protos import Serializer
 from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
+from exporter.onnx_file.metadata import CONSUMER
 from shape_inference import Expr
 from shape_inference.torch_private import OpOverload
 from symbolic.values import Subgraph
@@ -47,7 +48,7 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
     built = Subgraph(params, g.nodes, results)
     use_scan_outputs(built)
     proto = serializer.model(built, output_names)
-    onnx.helper.set_model_props(proto, _metadata(graph))
+    onnx.helper.set_model_props(proto, _metadata(graph) | {CONSUMER: dialect.kernels.consumer})
     return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))
 
 

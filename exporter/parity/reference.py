@@ -138,9 +138,14 @@ def full_precision() -> Iterator[None]:
     """By default PyTorch convolves in TF32 on CUDA, which is further from the truth than the file may be."""
     backends = torch.backends
     switches = [backends.mkldnn.matmul, backends.mkldnn.conv]  # type: ignore[attr-defined]
+    cudnn = []
     if torch.cuda.is_initialized():
-        switches += [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]  # type: ignore[attr-defined]
+        cudnn = [backends.cudnn.conv, backends.cudnn.rnn]  # type: ignore[attr-defined]
+        switches += [backends.cuda.matmul, *cudnn]
     with contextlib.ExitStack() as stack:
+        if cudnn and all(switch.fp32_precision == "tf32" for switch in cudnn):
+            stack.callback(setattr, backends.cudnn, "allow_tf32", True)
+            backends.cudnn.allow_tf32 = False  # `cudnn.flags` raises if this older switch disagrees with the newer two
         for switch in switches:
             if switch.fp32_precision in ("tf32", "bf16"):
                 stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)

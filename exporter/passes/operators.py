@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from shape_inference.torch_private import OpOverload
 
-FUSED_DTYPES = (torch.float32, torch.float16)
+FUSED_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _library = torch.library.Library("onnx_exporter", "DEF")
 
 

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import io
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,8 @@ import torch
 from google.protobuf.message import DecodeError
 
 from exporter.errors import UsageError
+from exporter.onnx_file import metadata
+from exporter.onnx_file.bfloat16 import compute_bfloat16_in_float32
 from exporter.onnx_file.checks import is_check_name
 from exporter.onnx_file.mapping import with_mapped_weights
 from exporter.runtime.interface import Feeds, RunError, ValueInfo
@@ -33,6 +36,7 @@ OLDEST_VERSION = (1, 23, 2)  # 1.23.0 pairs the wrong heads in grouped-query Att
 _OPSET_OF_EVERY_VERSION = 17
 _FATAL_ONLY = 4  # whatever it would log, it also raises
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _INSTALL_GPU = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
 _UPGRADE = "pip install --upgrade onnxruntime (or onnxruntime-gpu, if that is the one installed)"
 
@@ -68,7 +72,10 @@ class CpuRuntime:
             return OrtModel(model, self.providers, self.device, optimize=optimize, brief=brief)
         except RunError:
             self._require_opset(model)
-            raise
+            if self.device != "cpu" or (widened := _widened(model)) is None:
+                raise
+        folder = model.resolve().parent if isinstance(model, Path) else None
+        return OrtModel(widened, self.providers, self.device, optimize=optimize, brief=brief, folder=folder)
 
     def _require_opset(self, model: Path | bytes) -> None:
         """Tells a runtime that is too old from a fault of the file, by trying a trivial model of the same opset."""
@@ -128,12 +135,16 @@ class OrtModel:
         *,
         optimize: bool = True,
         brief: bool = False,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
         import onnxruntime as ort
 
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = torch.get_num_threads()
+        if folder is not None:
+            options.add_session_config_entry(_DATA_FOLDER, str(folder))
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if brief:
@@ -153,18 +164,24 @@ class OrtModel:
         self.inputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_inputs()]
         self.outputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_outputs()]
         self._returns_sequences = any(each.type.startswith("seq") for each in self.ort.get_outputs())
+        self._halved = set(json.loads(self.ort.get_modelmeta().custom_metadata_map.get(metadata.HALVED_CACHE, "[]")))
         self._run_options = _quiet_run_options()
 
     def run(self, feeds: Feeds) -> list[torch.Tensor]:
-        values = {name: _to_ort(tensor) for name, tensor in feeds.items()}
+        values = self.as_values(feeds)
         try:
             if self._returns_sequences:
                 results = self.ort.run(None, values, self._run_options)
                 arrays = [array for each in results for array in (each if isinstance(each, list) else [each])]
                 return [torch.from_numpy(array) for array in arrays]
-            return [_from_ort(value) for value in self.ort.run_with_ort_values(None, values, self._run_options)]
+            tensors = [_from_ort(value) for value in self.ort.run_with_ort_values(None, values, self._run_options)]
         except Exception as error:
             raise _run_error(error) from None
+        return [x.float() if output.name in self._halved else x for output, x in zip(self.outputs, tensors)]
+
+    def as_values(self, feeds: Feeds) -> dict[str, ort.OrtValue]:
+        """A cache that only the file holds in float16 is taken and given in float32, as the model does."""
+        return {name: _to_ort(tensor.half() if name in self._halved else tensor) for name, tensor in feeds.items()}
 
     def stop(self) -> None:
         in_use, self._run_options = self._run_options, _quiet_run_options()
@@ -178,7 +195,7 @@ class _BoundRun:
     def __init__(self, model: OrtModel, feeds: Feeds) -> None:
         self.model = model
         self.binding = model.ort.io_binding()
-        self.values = {name: _to_ort(tensor) for name, tensor in feeds.items()}  # the binding only borrows them
+        self.values = model.as_values(feeds)  # the binding only borrows them
         for name, value in self.values.items():
             self.binding.bind_ortvalue_input(name, value)  # copies it to the device, once
 
@@ -195,7 +212,19 @@ def _mapped(path: Path, options: ort.SessionOptions) -> Path | bytes:
     stored = [entry for tensor in proto.graph.initializer for entry in tensor.external_data]
     if {entry.value for entry in stored if entry.key == "location"} != {real.name}:
         return path
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(real.parent))
+    options.add_session_config_entry(_DATA_FOLDER, str(real.parent))
+    return proto.SerializeToString()
+
+
+def _widened(model: Path | bytes) -> bytes | None:
+    """A bfloat16 file for CUDA as the CPU can run it, or None for any other file."""
+    try:
+        proto = onnx.load_model_from_string(model) if isinstance(model, bytes) else with_mapped_weights(model.resolve())
+    except (DecodeError, OSError):
+        return None
+    if not metadata.is_for_cuda(proto):
+        return None
+    compute_bfloat16_in_float32(proto.graph)
     return proto.SerializeToString()
 
 

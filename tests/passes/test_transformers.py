@@ -7,7 +7,7 @@ from models.benchmark import MODELS
 from tests.support.graphs import ops
 from tests.support.ops import PROVIDERS
 
-ON_THE_DEVICE = {"MatMul", "Add", "Mul", "Sigmoid", "Gelu", "Split", "RotaryEmbedding", "Attention"}
+ON_THE_DEVICE = {"MatMul", "Add", "Mul", "Sigmoid", "Gelu", "Split", "RotaryEmbedding", "If"}
 ON_THE_DEVICE |= {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
 
 
@@ -22,10 +22,11 @@ def export(name, dynamic=True, **options):
 @pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize("name", ["bert-base", "llama-135m-cache"])
 def test_for_cuda_a_layer_has_only_fused_kernels_and_no_arithmetic_on_sizes(name, provider):
+    """The If chooses between attention with the mask and without."""
     program = export(name, target="onnxruntime-cuda", providers=[provider])
     second = [node.op_type for node in program.proto.graph.node if "/1/" in node.name]
     assert set(second) <= ON_THE_DEVICE
-    assert (second.count("Attention"), second.count("MatMul")) == (1, 4)
+    assert (second.count("If"), second.count("MatMul")) == (1, 4)
 
 
 def test_with_fixed_sizes_nothing_reads_a_shape_or_branches():
