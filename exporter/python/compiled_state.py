@@ -6,6 +6,7 @@ import array
 import contextlib
 import functools
 import gc
+import io
 import itertools
 import operator
 import random
@@ -106,6 +107,41 @@ class GeneratorFrame(View):
 
     def put(self, new: Frozen) -> None:
         pass
+
+
+class Opaque(View):
+    """A compiled object that cannot be pickled, as far as the garbage collector sees it. It cannot be put back."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def get(self) -> Frozen:
+        """Its lists are its own business: were they restored, its hidden fields would no longer fit them."""
+        parts = gc.get_referents(self.owner)
+        held = [item for part in parts for item in (part if type(part) is list else [part])]
+        return Frozen(list(map(id, held)), f"a {describe(self.owner)}", held=held)
+
+    def put(self, new: Frozen) -> None:
+        pass
+
+
+class ReadPosition(View):
+    """How far a file has been read."""
+
+    def __init__(self, owner: io.IOBase) -> None:
+        self.owner = owner
+
+    def get(self) -> Frozen:
+        what = "a file that is being read"
+        try:
+            position = None if self.owner.closed else self.owner.tell()
+        except OSError:  # text files do not tell while they are iterated over
+            return Frozen(object(), what)
+        return Frozen(position, what, position)
+
+    def put(self, new: Frozen) -> None:
+        if new.saved is not None and not self.owner.closed:
+            self.owner.seek(new.saved)
 
 
 class Recipe(NamedTuple):

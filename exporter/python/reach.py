@@ -44,6 +44,8 @@ def steps(kind: type) -> tuple[Step, ...]:
     if frames.is_our_module(kind.__module__):
         is_data = issubclass(kind, list | torch.Tensor) or hasattr(kind, "__next__")
         return (_instance_dict,) if is_data and not issubclass(kind, holders.View) else ()
+    if kind in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
+        return (_file,)
     if _is_closed(kind):
         return ()
     found: list[Step] = []
@@ -87,7 +89,14 @@ def _compiled_step(kind: type) -> Step | None:
 def _unknown(item: object) -> list[object]:
     if any(item is each for each in compiled_state.GLOBAL_GENERATORS):
         return [compiled_state.GlobalGenerator(item)]
-    return gc.get_referents(item) if compiled_state.recipe(item) is None else [compiled_state.Pickled(item)]
+    if compiled_state.recipe(item) is not None:
+        return [compiled_state.Pickled(item)]
+    return [compiled_state.Opaque(item)] if gc.is_tracked(item) else []
+
+
+def _file(file: io.IOBase) -> list[object]:
+    is_input = not file.closed and file.seekable() and not file.writable()
+    return [compiled_state.ReadPosition(file)] if is_input else []
 
 
 def _function(function: types.FunctionType) -> list[object]:

@@ -148,6 +148,23 @@ def test_what_cannot_be_put_back_is_reported(make):
     assert snapshot.stuck
 
 
+def test_a_compiled_queue_is_seen_to_change_and_not_tampered_with():
+    items = queue.SimpleQueue()
+    snapshot = Snapshot(items)
+    items.put(1)
+    assert snapshot.restore()
+    assert snapshot.stuck
+    assert items.get_nowait() == 1
+
+
+def test_a_file_is_wound_back(tmp_path):
+    (tmp_path / "lines").write_text("a\nb\n")
+    with open(tmp_path / "lines") as file:
+        with Snapshot(file).restoring():
+            next(file)
+        assert file.readline() == "a\n"
+
+
 def test_a_generator_that_the_model_holds_is_not_advanced():
     model = types.SimpleNamespace(steps=counting())
     with pytest.raises(UnsupportedError, match="advances a generator"), Snapshot(model).restoring():
