@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python import holders
+from exporter.python import holders, stepping
 from exporter.python.compiled_state import GeneratorFrame, GlobalGenerator, Pickled
 from exporter.python.holders import Changes, Contents, Frozen, Holder, View
 from exporter.python.iterators import StandIn, advanced_with, is_builtin_iterator
@@ -21,8 +21,12 @@ from shape_inference import torch_private
 @contextlib.contextmanager
 def _unobserved() -> Iterator[None]:
     """Looking at tensors is no part of the model."""
-    with torch_private.dispatch_off(), torch_private.torch_function_off():
-        yield
+    was_stepping = stepping.switch(False)
+    try:
+        with torch_private.dispatch_off(), torch_private.torch_function_off():
+            yield
+    finally:
+        stepping.switch(was_stepping)
 
 
 class _Moment:

@@ -67,7 +67,7 @@ else:
     @contextlib.contextmanager
     def stepping(choose: Choose, visit: Visit) -> Iterator[None]:
         """Calls `visit(frame, offset)` before each instruction that `choose` picks."""
-        outer = sys.gettrace()
+        outer: Any = sys.gettrace()
         passed_over: set[object] = set()
 
         def on_call(frame: FrameType, event: str, arg: object) -> Any:

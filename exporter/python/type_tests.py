@@ -6,7 +6,7 @@ import dis
 import enum
 import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 
 import torch
@@ -17,8 +17,8 @@ from shape_inference import torch_private
 UNKNOWN = object()
 """An operand that cannot be told without running code."""
 
-_IS, _MATCH_CLASS, _LOAD_GLOBAL, _EXTENDED_ARG, _CACHE = (
-    dis.opmap[name] for name in ("IS_OP", "MATCH_CLASS", "LOAD_GLOBAL", "EXTENDED_ARG", "CACHE")
+_IS, _MATCH_CLASS, _LOAD_CONST, _LOAD_GLOBAL, _EXTENDED_ARG, _CACHE = (
+    dis.opmap[name] for name in ("IS_OP", "MATCH_CLASS", "LOAD_CONST", "LOAD_GLOBAL", "EXTENDED_ARG", "CACHE")
 )
 _LIST_CLASSES = frozenset({"list", "List", "MutableSequence"})
 
@@ -29,6 +29,9 @@ class Test(enum.Enum):
     AFTER_CALL = enum.auto()
     """The instruction after that."""
     TYPE_AS_VALUE = enum.auto()
+    INDIRECT = enum.auto()
+    """Loads something that leads to a test by another name, such as `operator.is_`."""
+    IDENTITY_OF_FLAG = enum.auto()
     IDENTITY = enum.auto()
     CLASS_PATTERN = enum.auto()
 
@@ -45,22 +48,36 @@ def _find(code: CodeType, opcode: int) -> Iterator[tuple[int, int, int]]:
         at = opcodes.find(opcode, after)
 
 
-def type_tests(code: CodeType) -> dict[int, Test]:
+def type_tests(code: CodeType, namespace: Mapping[str, object]) -> dict[int, Test]:
     """By offset. It reads the bare bytes, since it is asked of every function that runs."""
     names = code.co_names
-    found = {offset: Test.IDENTITY for offset, _, _ in _find(code, _IS)}
+    found = {offset: test for offset, _, _ in _find(code, _IS) if (test := _identity_test(code, offset))}
+    indirect = {name for name in names if namespace.get(name) is type}
+    if "is_" in names or "is_not" in names:
+        indirect |= {"operator", "is_", "is_not"}
+    if "type" in names and "builtins" in names:
+        indirect.add("builtins")
     builtins = {"type"}
     if not _LIST_CLASSES.isdisjoint(names):
         builtins.add("isinstance")
         found |= {offset: Test.CLASS_PATTERN for offset, _, _ in _find(code, _MATCH_CLASS)}
-    if not builtins.isdisjoint(names):
+    if indirect or not builtins.isdisjoint(names):
         for offset, argument, after in _find(code, _LOAD_GLOBAL):
             name, is_called = names[argument >> 1], argument & 1
             if name in builtins and is_called:
                 found |= {offset: Test.CALL, after: found.get(after, Test.AFTER_CALL)}
             elif name == "type":
                 found[offset] = Test.TYPE_AS_VALUE
+            elif name in indirect:
+                found[offset] = Test.INDIRECT
     return found
+
+
+def _identity_test(code: CodeType, offset: int) -> Test | None:
+    raw = code.co_code
+    if raw[offset - 2] != _LOAD_CONST or raw[offset - 4] == _EXTENDED_ARG:
+        return Test.IDENTITY
+    return {bool: Test.IDENTITY_OF_FLAG, int: Test.IDENTITY}.get(type(code.co_consts[raw[offset - 1]]))
 
 
 def loaded_name(code: CodeType, offset: int) -> str:

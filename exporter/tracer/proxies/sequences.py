@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import weakref
@@ -150,7 +151,7 @@ class SymbolicList(Varying, list[Any]):
         return current().iteration.concatenate(other, self, eager_type=self.eager_type)
 
     def __iadd__(self, other: Iterable[object]) -> Any:
-        if self.eager_type is tuple:
+        if self.eager_type is not list:
             return self + other
         self.extend(other)
         return self
@@ -204,9 +205,21 @@ def _on_plain_list(name: str) -> Callable[..., object]:
     return method
 
 
-for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort", "index", "count"):
-    setattr(SymbolicList, _name, _on_plain_list(_name))
-for _name in ("__setitem__", "__delitem__", "__imul__"):
+def _of_lists_only(name: str) -> property:
+    """A tuple or range has no such method, as `hasattr` may ask."""
+    method = _on_plain_list(name)
+
+    @acts_for_model
+    def get(self: SymbolicList) -> Callable[..., object]:
+        getattr(self.eager_type, name)
+        return functools.partial(method, self)
+
+    return property(get)
+
+
+for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort"):
+    setattr(SymbolicList, _name, _of_lists_only(_name))
+for _name in ("index", "count", "__setitem__", "__delitem__", "__imul__"):
     setattr(SymbolicList, _name, _on_plain_list(_name))
 
 

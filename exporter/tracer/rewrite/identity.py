@@ -24,6 +24,14 @@ def real(x: object) -> object:
     return x.eager_type(bool(x)) if isinstance(x, numbers.Bool) else x
 
 
+def identical(a: Any, b: Any) -> bool:
+    """`a is b`. CPython has one object for each truth value and each small integer."""
+    kind = eager_type(a)
+    if a is b or kind is not eager_type(b) or not (numbers.is_symbolic(a) or numbers.is_symbolic(b)):
+        return a is b
+    return bool((a == b) & (a >= -5) & (a <= 256)) if kind is int else real(a) is real(b)
+
+
 def subject(x: Any) -> object:
     """The subject of a `match` that asks for a list."""
     return x.eager_type(x) if isinstance(x, sequences.SymbolicList) and x.eager_type is tuple else x

@@ -100,12 +100,16 @@ def _link(code: types.CodeType) -> types.CodeType:
 class _Interposer(ast.NodeTransformer):
     """Puts the tracer in between wherever Python would not tell a proxy what is asked of it."""
 
-    def visit_Compare(self, node: ast.Compare) -> ast.Compare:
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]
         is_with_none = any(isinstance(each, ast.Constant) and each.value is None for each in operands)
-        if any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops) and not is_with_none:
-            node.left, *node.comparators = (expression("IDENTITY.real(X)", each, X=each) for each in operands)
+        if is_with_none or not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            return node
+        if len(node.ops) == 1:
+            negation = "not " if isinstance(node.ops[0], ast.IsNot) else ""
+            return expression(f"{negation}IDENTITY.identical(A, B)", node, A=operands[0], B=operands[1])
+        node.left, *node.comparators = (expression("IDENTITY.real(X)", each, X=each) for each in operands)
         return node
 
     def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:

@@ -144,6 +144,11 @@ def _type(_: Function, *args: object, **kwargs: object) -> type:
     return type(name, bases, {**module, **namespace}, **kwargs)  # type: ignore[call-overload, dict-item]
 
 
+@_replaces(operator.is_, operator.is_not)
+def _is(original: Function, a: object, b: object) -> bool:
+    return identity.identical(a, b) == (original is operator.is_)
+
+
 @_replaces(isinstance)
 def _is_instance(_: Function, x: object, classes: Any) -> bool:
     if isinstance(x, Varying):

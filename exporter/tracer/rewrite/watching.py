@@ -54,7 +54,7 @@ class _Watcher:
             if frames.role_of(frame) is not frames.Role.MODEL:
                 return None
             is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in self._ctx.session.lines.recompiled
-            self._tests[id(code)] = code, type_tests.type_tests(code) if is_watched else {}
+            self._tests[id(code)] = code, type_tests.type_tests(code, frame.f_globals) if is_watched else {}
         return self._tests[id(code)][1]
 
     def visit(self, frame: FrameType, offset: int) -> None:
@@ -66,11 +66,22 @@ class _Watcher:
                 self._rewrite(frame, is_certain=False)
             case Test.CLASS_PATTERN if sequences.live_non_lists:
                 self._rewrite(frame, is_certain=False)
-            case Test.IDENTITY if numbers.live_truths:
-                operands = type_tests.identity_operands(frame, offset)
-                may_be_truths = all(x is UNKNOWN or type(x) in (bool, numbers.Bool) for x in operands)
-                if may_be_truths and not all(type(x) is bool for x in operands):
-                    self._rewrite(frame, is_certain=any(type(x) is numbers.Bool for x in operands))
+            case Test.INDIRECT:
+                self._rewrite(frame, is_certain=False)
+            case Test.IDENTITY_OF_FLAG if numbers.live_truths:
+                self._visit_identity(frame, offset)
+            case Test.IDENTITY:
+                self._visit_identity(frame, offset)
+
+    def _visit_identity(self, frame: FrameType, offset: int) -> None:
+        operands = type_tests.identity_operands(frame, offset)
+        known = [x for x in operands if x is not UNKNOWN]
+        kinds = set(map(numbers.eager_type, known))
+        has_proxy = any(map(numbers.is_symbolic, known))
+        if kinds == {bool} and not numbers.live_truths:
+            return
+        if kinds in ({bool}, {int}, set()) and (has_proxy or len(known) < len(operands)):
+            self._rewrite(frame, is_certain=has_proxy, may_refuse=bool(known))
 
     def _shadow(self, namespace: dict[str, object], name: str) -> None:
         """Hides a builtin behind a global for the one instruction that loads it."""
@@ -83,11 +94,11 @@ class _Watcher:
             self._shadowed = None
             namespace.pop(name, None)
 
-    def _rewrite(self, frame: FrameType, *, is_certain: bool) -> None:
+    def _rewrite(self, frame: FrameType, *, is_certain: bool, may_refuse: bool = True) -> None:
         ctx, retracer = self._ctx, self._ctx.retracer
         if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=frame):
             (retracer.now if is_certain else retracer.later)("`is`, `match` or `type` may be asked about a proxy")
-        elif not retracer.is_dry_run:
+        elif may_refuse and not retracer.is_dry_run:
             ctx.session.refusal = UnsupportedError(
                 f"{ctx.origin} may use `is`, `match` or `type` on a value that depends on the inputs, in code whose "
                 "source cannot be read. Put the function in a file, and import it again after editing that."

@@ -1,3 +1,5 @@
+import builtins
+import operator
 import sys
 import types
 
@@ -45,6 +47,9 @@ def describe(value):
         lambda x: is_off(x.shape[0] <= 5),
         lambda x: (x.sum().item() > 5) is not True,
         lambda x: (x.shape[0] > 3) is (x.shape[0] > 5),
+        lambda x: operator.is_(x.shape[0] > 5, True) + 2 * (builtins.type(x) is torch.Tensor),
+        lambda x: (x.shape[0] is x[:4].shape[0]) + 2 * (x.shape[0] is not Ellipsis),
+        lambda x: hasattr(x.split(2), "append") + 2 * hasattr(x.tolist(), "append"),
         lambda x: describe(x.shape[0] > 5),
         lambda x: describe((x.shape[0] > 5, 0)),
         lambda x: describe(x.shape[0]) * 10 + describe(x),

@@ -51,6 +51,19 @@ def lazy_map(x):
     return total
 
 
+def counting_map(x):
+    calls = [0]
+
+    def counted(row):
+        calls[0] += 1
+        return row
+
+    for row in map(counted, x):
+        if row.sum() > 0.5:
+            break
+    return x * calls[0]
+
+
 def later_writes(x):
     y = x.clone()
     for index, row in enumerate(y):
@@ -92,7 +105,7 @@ def tuples_are_not_changed(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(resumed, exhausted, first_apart, two_at_a_time, lazy_map, later_writes, worklist, stops_early),
+        *(resumed, exhausted, first_apart, two_at_a_time, lazy_map, counting_map, later_writes, worklist, stops_early),
         *(writes_to_the_larger, tuples_are_not_changed),
         lambda x: max(x, key=lambda row: row.sum()),
         lambda x: x + max(range(len(x)), key=lambda i: x[i, 0].item()),
