@@ -162,7 +162,7 @@ class Builder:
     def cast(self, x: Operand, dtype: torch.dtype) -> Value:
         """A value, number or expression as a value of this dtype."""
         if isinstance(x, Expr):
-            x = self.Reshape(self.vector(x), (), shape=())
+            x = self.Gather(self.vector(x), 0, shape=())
         elif not isinstance(x, Value):
             return self.const(x, dtype)
         assert isinstance(x, Value)

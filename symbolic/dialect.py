@@ -46,6 +46,8 @@ class Dialect:
     """Of several for one thing, each is the `plain` of the one before it."""
     rules: Mapping[str, Rule] = dataclasses.field(default_factory=dict)
     """Symbolic functions that come before the general ones. See `registry.rule_table`."""
+    names_inner_sizes: bool = True
+    """Whether a size that varies has a name inside the graph, and not only on its inputs and outputs."""
 
     @functools.cached_property
     def _spellings(self) -> dict[object, list[Callable[..., object]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -105,3 +106,10 @@ class Subgraph(NamedTuple):
     params: list[Value]
     nodes: list[OnnxNode]
     results: list[Value]
+
+    def walk(self) -> Iterator[Subgraph]:
+        """This graph and all those inside it."""
+        yield self
+        for node in self.nodes:
+            for inner in node.subgraphs():
+                yield from inner.walk()

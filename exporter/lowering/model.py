@@ -15,6 +15,7 @@ import symbolic
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Arg, Block, Graph, Node, RealArg, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
+from exporter.lowering.constants import fold_constants
 from exporter.lowering.exposure import Analysis
 from exporter.lowering.protos import Serializer
 from exporter.lowering.scans import use_scan_outputs
@@ -44,9 +45,10 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
     results = translator.graph(graph.block, params)
     if translator.refusals:
         raise UnsupportedError(_describe(translator.refusals))
-    serializer = Serializer(opset)
+    serializer = Serializer(opset, dialect.names_inner_sizes)
     built = Subgraph(params, g.nodes, results)
     use_scan_outputs(built)
+    fold_constants(built)
     proto = serializer.model(built, output_names)
     onnx.helper.set_model_props(proto, _metadata(graph) | {CONSUMER: dialect.kernels.consumer})
     return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))

@@ -19,10 +19,12 @@ _LONGEST_AXIS_NAME = 80
 class Serializer:
     """Writes one model. Large constants are left out of the proto, and gathered in `weights`."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, names_inner_sizes: bool) -> None:
+        self._names_inner_sizes = names_inner_sizes
         self.weights: dict[str, torch.Tensor] = {}
         self._opsets = {"": opset}
         self._proto = onnx.ModelProto(producer_name="onnx-exporter")
+        self._main = self._proto.graph
         self._uses: dict[Wire, int] = {}
         self._names: dict[Wire, str] = {}
         self._taken: dict[str, int] = {}
@@ -33,7 +35,7 @@ class Serializer:
         self._taken = dict.fromkeys([*output_names, *(param.wire.name for param in graph.params)], 0)
         self._names = {param.wire: param.wire.name for param in graph.params}
         self._count_uses(graph)
-        self._graph(self._proto.graph, graph, "main", output_names)
+        self._graph(self._main, graph, "main", output_names)
         for domain, version in self._opsets.items():
             self._proto.opset_import.add(domain=domain, version=version)
         self._proto.ir_version = onnx.helper.find_min_ir_version_for(self._proto.opset_import[:1])
@@ -74,8 +76,9 @@ class Serializer:
 
     def _graph(self, proto: onnx.GraphProto, graph: Subgraph, name: str, output_names: Sequence[str]) -> None:
         proto.name = name
+        is_main = proto is self._main
         for param in graph.params:
-            self._declare(proto.input.add(name=self._name(param.wire)), param)
+            self._declare(proto.input.add(name=self._name(param.wire)), param, is_main)
         nodes = [node for node in graph.nodes if self._is_used(node) and not self._fold(node)]
         own, copies = set(nodes), []
         for result, output_name in zip(graph.results, output_names, strict=True):
@@ -84,7 +87,7 @@ class Serializer:
                 wire = Wire()
                 copies.append(OnnxNode("Identity", "", [result.wire], {}, [wire], ""))
             self._names[wire] = output_name
-            self._declare(proto.output.add(name=output_name), result)
+            self._declare(proto.output.add(name=output_name), result, is_main)
         for node in nodes + copies:
             self._node(proto, node)
 
@@ -106,7 +109,7 @@ class Serializer:
             elif wire not in self._names:
                 self._names[wire] = self._unique(f"{node.op if node.name else name}:{i}")
                 if wire.declared is not None and wire.declared.shape is not None:
-                    self._declare(graph.value_info.add(name=self._names[wire]), wire.declared)
+                    self._declare(graph.value_info.add(name=self._names[wire]), wire.declared, is_port=False)
         proto = graph.node.add(op_type=node.op, name=name, input=inputs, output=map(self._names.get, node.outputs))
         if node.domain:
             proto.domain = node.domain
@@ -127,7 +130,8 @@ class Serializer:
         else:
             node.attribute.append(onnx.helper.make_attribute(key, value))
 
-    def _declare(self, info: onnx.ValueInfoProto, value: Value) -> None:
+    def _declare(self, info: onnx.ValueInfoProto, value: Value, is_port: bool) -> None:
+        is_named = is_port or self._names_inner_sizes
         declared = (info.type.sequence_type.elem_type if value.is_list else info.type).tensor_type
         declared.elem_type = _onnx_type(value.dtype)
         if value.shape is not None and not value.is_list:
@@ -136,7 +140,7 @@ class Serializer:
                 if isinstance(size, int):
                     declared.shape.dim.add(dim_value=size)
                 else:
-                    declared.shape.dim.add(dim_param=self._axis_name(size))
+                    declared.shape.dim.add(dim_param=self._axis_name(size) if is_named else None)
 
     def _axis_name(self, size: Expr) -> str | None:
         """Axes of one name are equal to a runtime, so a name stands for one size only."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
 
 from symbolic.values import OnnxNode, Subgraph, Value, Wire
 
@@ -12,7 +11,7 @@ def use_scan_outputs(graph: Subgraph) -> None:
     """Changes each loop that appends once a round to an empty list which is then only stacked."""
     if not any(node.op in ("Loop", "If") for node in graph.nodes):
         return
-    graphs = list(_graphs(graph))
+    graphs = list(graph.walk())
     uses = collections.Counter(wire for each in graphs for node in each.nodes for wire in node.inputs)
     uses.update(result.wire for each in graphs for result in each.results)
     for each in graphs:
@@ -22,13 +21,6 @@ def use_scan_outputs(graph: Subgraph) -> None:
                 (filled,) = node.inputs
                 if filled and filled.node and filled.node.op == "Loop" and filled.node in own and uses[filled] == 1:
                     _scan(filled.node, filled, node, uses)
-
-
-def _graphs(graph: Subgraph) -> Iterator[Subgraph]:
-    yield graph
-    for node in graph.nodes:
-        for inner in node.subgraphs():
-            yield from _graphs(inner)
 
 
 def _scan(loop: OnnxNode, filled: Wire, stack: OnnxNode, uses: collections.Counter[Wire | None]) -> None:

@@ -131,4 +131,4 @@ def _absorbed(r: Rewriter, x: Value, scale: torch.Tensor, shift: torch.Tensor) -
         return None
     product = Value.of(derived(torch.mul, [weight.constant, scale], weight.shape, x.dtype), weight.name)
     shift_name = weight.name and weight.name.removesuffix("weight") + "bias"
-    return r.emit(r.operator(x), source, product, Value.of(shift, shift_name), *rest, shape=x.shape, dtype=x.dtype)
+    return r.emit_layer(x, source, product, Value.of(shift, shift_name), *rest)

@@ -110,7 +110,7 @@ def fuse_skip_norm(r: Rewriter, out: Value) -> Value | None:
     for product, other in pairs:
         match r.producer(product):
             case ("linear", source, matrix, Value() as added) if added.shape == sizes and r.used_once(product):
-                x, skip, shift = r.emit(aten.linear.default, source, matrix, shape=out.shape), other, added
+                x, skip, shift = r.emit_layer(product, source, matrix), other, added
     args = (x, skip, shift, weight, bias, eps, name == "layer_norm")
     normed, summed = r.emit_many(operators.skip_norm, args, [out.sizes] * 2, out.dtype)
     r.supersede(total, summed)
@@ -128,7 +128,5 @@ def keep_bias_apart(r: Rewriter, out: Value) -> Value | None:
         case ("linear", x, weight, Value(rank=1) as bias) if out.rank > 2 and bias.constant is not None:
             row = Value.of(bias.constant.detach()[None], bias.name)
             if r.used_once(product, bias) and x.dtype == out.dtype:
-                return r.emit(
-                    aten.gelu.default, r.emit(aten.linear.default, x, weight, row, shape=out.shape), approximation
-                )
+                return r.emit(aten.gelu.default, r.emit_layer(product, x, weight, row), approximation)
     return None

@@ -135,6 +135,14 @@ class Rewriter:
             self._scope.emitted[key] = self._add(Node(op, in_schema_order(op, args), outputs, self._origin))
         return self._scope.emitted[key]
 
+    def emit_layer(self, layer: Value, *args: Arg) -> Value:
+        """The operator that gave `layer`, with other arguments. It keeps that layer's name and source line."""
+        reader, self._origin = self._origin, cast(Node, layer.node).origin
+        try:
+            return self.emit(self.operator(layer), *args, shape=layer.shape, dtype=layer.dtype)
+        finally:
+            self._origin = reader
+
     def reshape(self, x: Value, *sizes: Size) -> Value:
         return self.emit(aten.reshape.default, x, sizes, shape=sizes)
 

@@ -47,7 +47,7 @@ def hardswish(g: Builder, x: Value) -> Value:
 def hardsigmoid(g: Builder, x: Value) -> Value:
     if x.dtype == torch.float64:
         return g.Div(relu6(g, g.Add(x, 3)), 6)
-    return g.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    return g.HardSigmoid(x, alpha=1 / 6)  # with the default `beta` written out, OpenCV misreads it
 
 
 @symbolic("silu")

@@ -32,23 +32,39 @@ def attention(
     if scale is None:
         scale = algebra.truediv(1, algebra.float_function("sqrt", algebra.maximum(query.sizes[-1], 1)))
     scores = product(g, query if scale == 1 else g.Mul(query, scale), transpose(g, key, -1, -2))
-    bias = None if mask is None else as_bias(g, mask)
+    kept = mask
     if causal:
         rows, columns = (g.Range(0, x.sizes[-2], 1) for x in (query, key))
-        past = as_bias(g, g.LessOrEqual(columns, g.Unsqueeze(rows, [1])))
-        bias = past if bias is None else g.Add(bias, past)
-    weights = g.Softmax(scores if bias is None else g.Add(scores, bias), axis=-1)
+        kept = g.LessOrEqual(columns, g.Unsqueeze(rows, [1]))
+        if mask is not None:
+            kept = mask = g.And(mask, kept) if mask.dtype == torch.bool else g.Where(kept, mask, -math.inf)
+    weights = g.Softmax(scores if kept is None else g.Add(scores, _finite_bias(g, kept)), axis=-1)
     if dropout:
         weights = dropped(g, weights, dropout)
     result = product(g, weights.shaped(scores.shape), value)
-    if mask is None or bias is None:
+    if mask is None:
         return result
-    return g.Where(hidden_rows(g, bias), 0.0, result)  # the softmax of a fully masked row is NaN
+    if mask.dtype == torch.bool and g.dtype != torch.float16:
+        return g.Mul(result, g.cast(_visible_rows(g, mask), g.dtype))
+    return g.Where(hidden_rows(g, as_bias(g, mask)), 0.0, result)  # the softmax of a row of -inf is NaN
+
+
+def _finite_bias(g: Builder, mask: Value) -> Value:
+    """Quantisers have no scale for -inf. Only in float16 can a real score come near the lowest finite number."""
+    if mask.dtype != torch.bool or g.dtype == torch.float16:
+        return as_bias(g, mask)
+    return g.Where(mask, g.const(0.0, g.dtype), torch.finfo(g.dtype).min)
+
+
+def _visible_rows(g: Builder, mask: Value) -> Value:
+    """1 for each row that sees a key, and 0 for the others. The last axis stays, with size 1."""
+    seen = reduce(g, "ReduceMax", g.cast(mask, torch.float32), -1, keepdim=True)
+    return seen if algebra.least(g.size(mask, -1)) > 0 else g.Relu(seen)
 
 
 def hidden_rows(g: Builder, bias: Value) -> Value:
-    """Whether each row of the bias hides every key. The last axis stays, with size 1."""
-    return g.Equal(reduce(g, "ReduceMax", bias, -1, keepdim=True), -math.inf)
+    """Whether each row of the bias hides every key. ReduceMax of -inf itself is finite in some runtimes."""
+    return g.Less(_visible_rows(g, g.Not(g.Less(bias, torch.finfo(bias.dtype).min))), 0.5)
 
 
 def as_bias(g: Builder, mask: Value) -> Value:

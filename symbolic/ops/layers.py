@@ -15,7 +15,7 @@ from symbolic.registry import symbolic
 from symbolic.values import Value
 
 
-def _or_filled(g: Builder, x: Value | None, number: float, sizes: Sequence[Size], dtype: torch.dtype) -> Value:
+def or_filled(g: Builder, x: Value | None, number: float, sizes: Sequence[Size], dtype: torch.dtype) -> Value:
     if x is not None:
         return g.cast(x, dtype)
     if len(fixed := [size for size in sizes if isinstance(size, int)]) == len(sizes):
@@ -65,7 +65,7 @@ def batch_norm(
     eps: float,
 ) -> Value:
     dtype, channels = _widest(x, mean), [g.size(mean, 0)]
-    weight, bias = _or_filled(g, weight, 1, channels, dtype), _or_filled(g, bias, 0, channels, dtype)
+    weight, bias = or_filled(g, weight, 1, channels, dtype), or_filled(g, bias, 0, channels, dtype)
     if dtype == torch.float64:
         scale = g.Div(weight, g.Sqrt(g.Add(variance, eps)))
         mean, scale, bias = (_per_channel(g, each, x) for each in (mean, scale, bias))
@@ -78,7 +78,7 @@ def layer_norm(
     g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> Value:
     dtype = _widest(x, weight, bias)
-    weight = _or_filled(g, weight, 1, sizes, dtype)
+    weight = or_filled(g, weight, 1, sizes, dtype)
     spell = spelled_norm if dtype == torch.float64 else normalise
     return spell(g, True, g.cast(x, dtype), sizes, weight, bias, eps)
 
@@ -97,7 +97,7 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
     dtype = torch.promote_types(x.dtype, torch.float32)
     eps = torch.finfo(dtype).eps if eps is None else eps
     if g.opset >= 23 and _widest(x, weight) == x.dtype != torch.float64:
-        return normalise(g, False, x, sizes, _or_filled(g, weight, 1, sizes, x.dtype), None, eps)
+        return normalise(g, False, x, sizes, or_filled(g, weight, 1, sizes, x.dtype), None, eps)
     x = g.cast(x, dtype)
     mean_square = g.reduce("ReduceMean", g.Pow(x, 2.0), list(range(-len(sizes), 0)), keepdims=True)
     normalised = g.Div(x, g.Sqrt(g.Add(mean_square, eps)))
@@ -108,13 +108,13 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
 def group_norm(g: Builder, x: Value, groups: Size, weight: Value | None, bias: Value | None, eps: float) -> Value:
     batch, channels, *spatial = x.sizes
     if groups == channels and spatial and x.dtype != torch.float64:
-        weight, bias = _or_filled(g, weight, 1, [groups], x.dtype), _or_filled(g, bias, 0, [groups], x.dtype)
+        weight, bias = or_filled(g, weight, 1, [groups], x.dtype), or_filled(g, bias, 0, [groups], x.dtype)
         return g.InstanceNormalization(x, weight, bias, epsilon=eps)
     grouped = g.reshape(x, [batch, groups, channels // groups * algebra.prod(spatial)])
     if x.dtype == torch.float64:
         normed = standardised(g, grouped, 1, eps)
     else:
-        ones, zeros = (_or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
+        ones, zeros = (or_filled(g, None, number, [groups], x.dtype) for number in (1, 0))
         normed = g.InstanceNormalization(grouped, ones, zeros, epsilon=eps)
     result = g.reshape(normed, g.shape(x))
     for op, parameter in (("Mul", weight), ("Add", bias)):

@@ -1,6 +1,20 @@
-"""Standard operators only, spelled as ONNX Runtime needs them on the CPU."""
+"""The plain, standard operators that runtimes, quantisers and accelerators all recognise."""
 
+from exporter.passes import merging
 from exporter.targets import onnxruntime
 from exporter.targets.target import Target
+from symbolic.dialect import Dialect
+from symbolic.workarounds import importers
 
-TARGET = Target(name="portable", dialect=onnxruntime.CPU_DIALECT, late_passes=onnxruntime.CPU_PASSES)
+WORKAROUNDS = (
+    *onnxruntime.WORKAROUNDS,
+    importers.norms_without_bias,
+    importers.sums_of_sizes,
+    importers.sums_of_squares,
+)
+
+TARGET = Target(
+    name="portable",
+    dialect=Dialect(onnxruntime.KERNELS, WORKAROUNDS, names_inner_sizes=False),
+    late_passes=(merging.merge_slices,),
+)
