@@ -13,7 +13,7 @@ from shape_inference import Expr, Number, Shape, Size, Symbol, TensorType, algeb
 from shape_inference.broadcasting import broadcast_shapes
 from symbolic import kernels, scalars, schemas
 from symbolic.complex_pairs import as_stored
-from symbolic.dialect import STANDARD, Dialect
+from symbolic.dialect import STANDARD, Dialect, replaceable
 from symbolic.exposure import Exposure
 from symbolic.values import ONNX_TYPES, OnnxNode, Operand, Subgraph, Unsupported, Value, Wire
 
@@ -272,7 +272,11 @@ class Builder:
         if not isinstance(condition, Value | Expr):
             return list(then() if condition else otherwise())
         test = self.vector(condition) if isinstance(condition, Expr) else condition
-        sides = {"then_branch": self.subgraph([], then), "else_branch": self.subgraph([], otherwise)}
+
+        def side(build: Callable[[], Sequence[Value]], taken: bool) -> Subgraph:
+            return self.subgraph([], lambda: [side_result(self, x, test, taken) for x in build()])
+
+        sides = {"then_branch": side(then, True), "else_branch": side(otherwise, False)}
         pairs = list(zip(*(side.results for side in sides.values()), strict=True))
         wires = self.emit("If", [test], sides, len(pairs))
         return [
@@ -300,9 +304,22 @@ class Builder:
 
         graph = self.subgraph(params, build)
         inputs = [None if rounds is None else self.cast(rounds, torch.int64), self.cast(condition, torch.bool)]
-        wires = self.emit("Loop", [*inputs, *initial], {"body": graph}, len(initial) + scanned)
+        inputs += [initial_state(self, x) for x in initial]
+        wires = self.emit("Loop", inputs, {"body": graph}, len(initial) + scanned)
         shapes = [x.shape for x in initial] + [None] * scanned
         return [Value(w, x.dtype, shape, x.is_list) for w, x, shape in zip(wires, graph.results[1:], shapes)]
+
+
+@replaceable
+def side_result(g: Builder, x: Value, condition: Value, taken: bool) -> Value:
+    """A result of the side of an `If` that runs where `condition` is `taken`."""
+    return x
+
+
+@replaceable
+def initial_state(g: Builder, x: Value) -> Value:
+    """What a carried value of a `Loop` starts as."""
+    return x
 
 
 def _frozen(attribute: object) -> str:

@@ -138,4 +138,4 @@ def logarithm(g: Builder, x: Value, base: int) -> Value:
     """Exact at powers of the base, where a quotient of logarithms may fall just short."""
     near = g.Div(g.Log(x), math.log(base))
     whole = g.Round(near)
-    return g.Where(g.Equal(g.Pow(g.const(base, torch.float64), whole), x), whole, near)
+    return g.Where(g.Equal(g.Pow(g.const(base, x.dtype), whole), x), whole, near)

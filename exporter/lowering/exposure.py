@@ -203,6 +203,7 @@ def _passed_on(node: Node) -> Iterator[tuple[Value, Value]]:
 _KEEPING_FINITE = (
     roles.WEIGHT_LAYERS | roles.PRODUCTS | roles.NORMS | roles.ATTENTION | roles.LINEAR | roles.FLAT | roles.STEPPED
 )
+_KNOWN_NAMESPACES = ("aten", "onnx_exporter", "torchvision", "transformers")
 _ABSORBING = roles.NORMS | roles.ATTENTION | roles.FLAT | roles.TESTS | {"exp"}
 
 
@@ -210,7 +211,7 @@ _ABSORBING = roles.NORMS | roles.ATTENTION | roles.FLAT | roles.TESTS | {"exp"}
 def _name(op: Op) -> str:
     """`aten.mean.dim` is "mean". An operator of the user's is never taken for one that is listed."""
     namespace, _, rest = str(op).partition(".")
-    return rest.partition(".")[0] if namespace in ("aten", "onnx_exporter", "torchvision") else ""
+    return rest.partition(".")[0] if namespace in _KNOWN_NAMESPACES else ""
 
 
 def _is_inexact(x: Value) -> bool:

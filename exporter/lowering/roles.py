@@ -11,7 +11,7 @@ WEIGHT_LAYERS = _names(
     "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d batch_norm lstm gru rnn_tanh "
     "rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"
 )
-PRODUCTS = _names("matmul mm bmm mv addmm baddbmm addmv einsum _grouped_mm")
+PRODUCTS = _names("matmul mm bmm mv addmm baddbmm addmv einsum _grouped_mm grouped_mm_fallback")
 """Weight layers too, where an operand is a constant."""
 NORMS = _names("layer_norm rms_norm group_norm skip_norm")
 ATTENTION = _names("scaled_dot_product_attention attention")

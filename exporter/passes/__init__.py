@@ -3,9 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 
-from exporter.ir.graph import Graph
+from exporter.ir.graph import Block, Control, Graph
 from exporter.ir.liveness import prune
+from exporter.ir.verify import verify_if_enabled
 from exporter.passes import attention, folding, formulas, rotary, scores, simplify
+from exporter.passes.blocks import drop_unread_results
+from exporter.passes.branches import simplify_branches
+from exporter.passes.chunks import unchunk
 from exporter.passes.rewriter import Rule, rewrite
 
 FUSED_OPSET = 23
@@ -19,6 +23,7 @@ GENERAL = (
     simplify.combine_permutes,
     simplify.combine_reshapes,
     simplify.unflatten_product,
+    simplify.sum_before_widening,
     folding.fold_batch_norm,
     folding.fold_channel_constant,
     formulas.fuse_gelu,
@@ -39,8 +44,20 @@ FUSIONS = (
 
 
 def optimize(graph: Graph, *, sweeps: Iterable[Iterable[Rule]]) -> Graph:
-    """The graph after one sweep with each of these sets of rules."""
-    block = prune(graph.block)
-    for rules in sweeps:
+    """The graph after one sweep with each of these sets of rules. Control flow is simplified after the first."""
+    first, *later = map(tuple, sweeps)
+    block = rewrite(prune(graph.block), first)
+    if any(node.blocks or node.op is Control.CHECK for node in block.nodes):
+        block = _with_less_control(block, first)
+    for rules in filter(None, later):
         block = rewrite(block, rules)
     return dataclasses.replace(graph, block=block)
+
+
+def _with_less_control(block: Block, rules: Iterable[Rule]) -> Block:
+    """What has come out of a branch or a loop may now match a rule."""
+    simpler = prune(simplify_branches(unchunk(drop_unread_results(block))))
+    verify_if_enabled(simpler, "simplifying control flow")
+    known = set(block.walk())
+    has_new_nodes = any(node not in known and not node.blocks for node in simpler.walk())
+    return rewrite(simpler, rules) if has_new_nodes else simpler

@@ -11,6 +11,7 @@ from shape_inference import Expr
 from shape_inference.axes import swapped, wrap_axis
 
 _RESHAPES = "reshape unsqueeze squeeze squeeze.dim squeeze.dims flatten.using_ints"
+_SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32)
 _RESHAPE_NAMES = frozenset(_RESHAPES.split())
 
 
@@ -88,4 +89,14 @@ def unflatten_product(r: Rewriter, out: Value) -> Value | None:
                 x = r.reshape(rows, *out.sizes[:-1], len(matrix))
                 transposed = Value.of(matrix.detach().permute([1, 0]), weight.name)
                 return r.emit(aten.linear.default, x, transposed, bias, shape=out.shape)
+    return None
+
+
+@rule("sum sum.dim_IntList")
+def sum_before_widening(r: Rewriter, out: Value) -> Value | None:
+    """sum(x.long()) -> sum(x) for small integers, whose total needs no exact form for 64 bits."""
+    _, wide, *rest = r.producer(out)
+    match r.producer(wide):
+        case ("_to_copy", x, *_) if wide.dtype == out.dtype == torch.int64 and x.dtype in _SMALL_INTEGERS:
+            return r.emit(r.operator(out), x, *rest, shape=out.shape, dtype=out.dtype)
     return None

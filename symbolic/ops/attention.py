@@ -46,6 +46,8 @@ def attention(
         return result
     if mask.dtype == torch.bool and g.dtype != torch.float16:
         return g.Mul(result, g.cast(_visible_rows(g, mask), g.dtype))
+    if mask.dtype != torch.bool and not g.exposure.meets_non_finite():
+        return result
     return g.Where(hidden_rows(g, as_bias(g, mask)), 0.0, result)  # the softmax of a row of -inf is NaN
 
 

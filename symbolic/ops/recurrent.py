@@ -21,7 +21,9 @@ State = Sequence[Value]
 """The hidden state, and for an LSTM its cell state."""
 
 
-class _Weights(NamedTuple):
+class Weights(NamedTuple):
+    """Those of one layer in one direction."""
+
     input: Value
     hidden: Value
     input_bias: Value | None = None
@@ -55,7 +57,9 @@ def _plain_step(activation: str, g: Builder, new: Value, old: Value, state: Stat
     return [g.op(activation, g.Add(new, old))]
 
 
-class _Cell(NamedTuple):
+class Cell(NamedTuple):
+    """A kind of recurrent layer."""
+
     step: Callable[[Builder, Value, Value, State], State]
     """From the shares that the input and the hidden state have in the gates, to the next state."""
     op: str
@@ -65,18 +69,18 @@ class _Cell(NamedTuple):
 
 
 _CELLS = {
-    "lstm": _Cell(_lstm_step, "LSTM", (0, 3, 1, 2)),
-    "gru": _Cell(_gru_step, "GRU", (1, 0, 2)),
-    "rnn_tanh": _Cell(functools.partial(_plain_step, "Tanh"), "RNN", (0,), "Tanh"),
-    "rnn_relu": _Cell(functools.partial(_plain_step, "Relu"), "RNN", (0,), "Relu"),
+    "lstm": Cell(_lstm_step, "LSTM", (0, 3, 1, 2)),
+    "gru": Cell(_gru_step, "GRU", (1, 0, 2)),
+    "rnn_tanh": Cell(functools.partial(_plain_step, "Tanh"), "RNN", (0,), "Tanh"),
+    "rnn_relu": Cell(functools.partial(_plain_step, "Relu"), "RNN", (0,), "Relu"),
 }
 
 
 class Stack(NamedTuple):
     """Recurrent layers, one on top of the other."""
 
-    cell: _Cell
-    weights: Sequence[_Weights]
+    cell: Cell
+    weights: Sequence[Weights]
     """For each layer and direction."""
     ways: int
     """How many directions each layer has."""
@@ -85,14 +89,16 @@ class Stack(NamedTuple):
     """Whether ONNX's operator can be used, rather than a Loop."""
 
 
-def _advance(g: Builder, cell: _Cell, new: Value, state: State, weights: _Weights) -> State:
+def _advance(g: Builder, cell: Cell, new: Value, state: State, weights: Weights) -> State:
     hidden, *rest = cell.step(g, new, _affine(g, state[0], weights.hidden, weights.hidden_bias), state)
     return [hidden if weights.projection is None else _affine(g, hidden, weights.projection, None), *rest]
 
 
-def _native_layer(
-    g: Builder, cell: _Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[_Weights]
+@replaceable
+def native_layer(
+    g: Builder, cell: Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[Weights]
 ) -> Sequence[Value]:
+    """One layer as ONNX's operator: its output, and its final state."""
     width = cast(int, state[0].sizes[-1])
     rows = g.const(torch.arange(len(cell.gate_order) * width).view(-1, width)[list(cell.gate_order)].reshape(1, -1))
 
@@ -115,12 +121,12 @@ def _native_layer(
 
 
 def _looped_layer(
-    g: Builder, cell: _Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[_Weights]
+    g: Builder, cell: Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[Weights]
 ) -> Sequence[Value]:
     """For projections, a width that varies, and dtypes for which the consumer has no such layer."""
     steps = x.sizes[0]
 
-    def run(backwards: int, weights: _Weights) -> list[Value]:
+    def run(backwards: int, weights: Weights) -> list[Value]:
         inputs = _affine(g, x, weights.input, weights.input_bias)
 
         def body(index: Value, *old: Value) -> list[Operand]:
@@ -140,7 +146,7 @@ def _looped_layer(
 
 def _layers(
     g: Builder,
-    cell: _Cell,
+    cell: Cell,
     x: Value,
     lengths: Value | None,
     state: Value | State,
@@ -154,8 +160,8 @@ def _layers(
     """`x` is time by batch by features."""
     state, ways = _parts(state), 2 if both_ways else 1
     each = len(params) // (count * ways)
-    fields = _Weights._fields if biased else ("input", "hidden", "projection")
-    weights = [_Weights(**dict(zip(fields, params[i : i + each]))) for i in range(0, len(params), each)]
+    fields = Weights._fields if biased else ("input", "hidden", "projection")
+    weights = [Weights(**dict(zip(fields, params[i : i + each]))) for i in range(0, len(params), each)]
     has_fixed_width = isinstance(state[0].sizes[-1], int)
     is_native = weights[0].projection is None and has_fixed_width and not is_narrowed(g, cell.op, x.dtype)
     return run_stack(g, Stack(cell, weights, ways, dropout if train else 0, is_native), x, lengths, state)
@@ -165,7 +171,7 @@ def _layers(
 def run_stack(g: Builder, stack: Stack, x: Value, lengths: Value | None, state: State) -> list[Value]:
     """The last layer's output, and the final state of all the layers."""
     ways, finals = stack.ways, []
-    layer = _native_layer if stack.is_native else _looped_layer
+    layer = native_layer if stack.is_native else _looped_layer
     for first in range(0, len(stack.weights), ways):
         own = [slice_(g, part, 0, first, first + ways, 1).shaped((ways, *part.sizes[1:])) for part in state]
         given = dropped(g, x, stack.dropout) if first > 0 and stack.dropout else x
@@ -222,10 +228,10 @@ def unpack(
     return g.Transpose(padded, perm=[1, 0, *range(2, data.rank + 1)]) if batch_first else padded, _tally(g, occupied)
 
 
-def _register(name: str, cell: _Cell) -> None:
+def _register(name: str, cell: Cell) -> None:
     @symbolic(f"{name}_cell")
     def step(g: Builder, x: Value, state: Value | State, *params: Any) -> State:
-        weights = _Weights(*params)
+        weights = Weights(*params)
         return _advance(g, cell, _affine(g, x, weights.input, weights.input_bias), _parts(state), weights)
 
     @symbolic(f"{name}.input")

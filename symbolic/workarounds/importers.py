@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import torch
+
 from shape_inference import Size
-from symbolic.builder import Builder, Input
+from symbolic.builder import Builder, Input, initial_state, side_result
 from symbolic.dialect import workaround
-from symbolic.ops import layers
-from symbolic.values import Value
+from symbolic.ops import layers, recurrent
+from symbolic.ops.movement import slice_
+from symbolic.values import Value, Wire
 
 
 @workaround(layers.normalise)
@@ -36,3 +39,76 @@ def sums_of_sizes(plain: Callable[..., Value], g: Builder, x: Value, *axes: Inpu
 def sums_of_squares(plain: Callable[..., Value], g: Builder, x: Value, *axes: Input, **keywords: object) -> Value:
     """As `sums_of_sizes`."""
     return g.Sqrt(g.ReduceSum(g.Mul(x, x), *axes, **keywords)) if axes else plain(g, x, **keywords)
+
+
+@workaround("IsNaN")
+def nan_tests(plain: Callable[..., Value], g: Builder, x: Value, **keywords: object) -> Value:
+    """MNN has no IsNaN."""
+    return g.Not(g.Equal(x, x))
+
+
+@workaround("IsInf")
+def infinity_tests(plain: Callable[..., Value], g: Builder, x: Value, **keywords: object) -> Value:
+    """OpenVINO finds no infinity in a tensor that is made from constants and sizes."""
+    return plain(g, x, **keywords) if keywords else g.Greater(g.Abs(x), torch.finfo(x.dtype).max)
+
+
+@workaround(recurrent.native_layer)
+def sequence_lengths(
+    plain: Callable[..., Sequence[Value]],
+    g: Builder,
+    cell: recurrent.Cell,
+    x: Value,
+    lengths: Value | None,
+    state: recurrent.State,
+    ways: Sequence[recurrent.Weights],
+) -> Sequence[Value]:
+    """MNN, OpenCV and OpenVINO run on into the padding. So each way runs forwards, and is read where it ends.
+
+    Only the final cell state of an LSTM is still left to the operator.
+    """
+    if lengths is None:
+        return plain(g, cell, x, lengths, state, ways)
+    (steps, batch, features), width = x.sizes, state[0].sizes[-1]
+    last, times, samples = g.Sub(lengths, 1), g.Unsqueeze(g.Range(0, steps, 1), [1]), g.Range(0, batch, 1)
+
+    def at(sequence: Value, when: Value, size: Size) -> Value:
+        return g.Gather(g.reshape(sequence, [steps * batch, size]), g.Add(g.Mul(when, batch), samples))
+
+    def run(way: int, weights: recurrent.Weights) -> list[Value]:
+        mirrored = g.Abs(g.Sub(last, times))
+        own = [slice_(g, part, 0, way, way + 1, 1).shaped((1, *part.sizes[1:])) for part in state]
+        given = at(x, mirrored, features).shaped(x.shape) if way else x
+        output, _, *rest = plain(g, cell, given, lengths, own, [weights])
+        return [at(output, mirrored, width) if way else output, at(output, g.Unsqueeze(last, [0]), width), *rest]
+
+    results = [run(*way) for way in enumerate(ways)]
+    if len(results) == 1:
+        return results[0]
+    outputs, *finals = zip(*results)
+    return g.Concat(*outputs, axis=2), *(g.Concat(*parts, axis=0) for parts in finals)
+
+
+@workaround(side_result)
+def borrowed_results(plain: Callable[..., Value], g: Builder, x: Value, condition: Value, taken: bool) -> Value:
+    """OpenVINO loses a constant that a side gives back, and OpenCV writes over it. A product with 1 is a copy."""
+    is_own = x.wire.node in g.nodes and not _is_made_of_constants(x.wire)
+    if is_own or x.is_list or not x.dtype.is_floating_point or 0 in (x.shape or ()):
+        return plain(g, x, condition, taken)
+    one = g.cast(g.Reshape(condition if taken else g.Not(condition), (), shape=()), x.dtype)
+    return g.Mul(x, one).shaped(x.shape)
+
+
+def _is_made_of_constants(wire: Wire, depth: int = 4) -> bool:
+    if wire.node is None or not depth:
+        return wire.constant is not None
+    return all(each is None or _is_made_of_constants(each, depth - 1) for each in wire.node.inputs)
+
+
+@workaround(initial_state)
+def shared_states(plain: Callable[..., Value], g: Builder, x: Value) -> Value:
+    """OpenCV writes over the initial state, so each loop gets a copy, by a product with a 1 that is its own."""
+    if x.is_list or x.constant is not None or not x.dtype.is_floating_point:
+        return plain(g, x)
+    one = g.cast(g.Greater(g.Size(x), -1 - len(g.nodes)), x.dtype)
+    return g.Mul(x, one).shaped(x.shape)

@@ -42,7 +42,7 @@ def accumulated(x):
 def test_a_finite_operand_gets_the_plain_operator(op, source):
     found = ops(exported(lambda x: READERS[op](source(x)), noise(1, 2, 4)))
     assert op in found
-    assert not {"IsNaN", "Abs"} & found.keys()
+    assert not {"IsNaN", "Equal", "Abs"} & found.keys()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_nan_and_infinity_are_kept_where_they_can_arrive(source):
 
 
 def test_what_a_loop_makes_is_followed():
-    assert "IsNaN" in ops(exported(lambda x: accumulated(x).argmax(-1), noise(1, 2, 4) + 100))
+    assert ops(exported(lambda x: accumulated(x).argmax(-1), noise(1, 2, 4) + 100))["ArgMax"] == 2
 
 
 def test_nan_infinity_and_the_largest_number_keep_their_order():

@@ -91,6 +91,7 @@ PATTERNS = {
     "combine_permutes": lambda v, x: v(v(x).transpose(0, 2)).transpose(-2, 0),
     "combine_reshapes": lambda v, x: v(v(x).flatten(1)).unsqueeze(0),
     "unflatten_product": lambda v, x: torch.addmm(v(noise(4)), x.reshape(-1, 4), v(noise(4, 4))).view(*x.shape[:3], -1),
+    "sum_before_widening": lambda v, x: (v((x > 0).long()).sum(1), v(x.int()).long().sum(dtype=torch.int64)),
     "fold_batch_norm": lambda v, x: functional.batch_norm(convolved(v, x), v(noise(2)), v(noise(2).exp())),
     "fold_channel_constant": lambda v, x: convolved(v, x) * v(noise(2, 1, 1)) + v(noise(2, 1, 1)),
     "fuse_gelu": lambda v, x: v(0.5) * (y := v(x)) * (v(1) + torch.erf(y * v(math.sqrt(0.5)))),

@@ -8,7 +8,12 @@ from symbolic.workarounds import importers
 
 WORKAROUNDS = (
     *onnxruntime.WORKAROUNDS,
+    importers.borrowed_results,
+    importers.infinity_tests,
+    importers.nan_tests,
     importers.norms_without_bias,
+    importers.sequence_lengths,
+    importers.shared_states,
     importers.sums_of_sizes,
     importers.sums_of_squares,
 )

@@ -71,7 +71,7 @@ def test_a_raise_that_is_caught_is_a_branch():
             return x - 1
 
     for example in ("n=2", "n=3"):
-        assert count(check(outer, example, others=[(ones(1),), (ones(5),)]), Control.IF) == 1
+        assert count(check(outer, example, others=[(ones(1),), (ones(5),)], optimize=False), Control.IF) == 1
 
 
 def test_a_caught_operator_error_is_a_condition():
@@ -185,7 +185,7 @@ class Gate(nn.Module):
 
 def test_cost_is_linear_in_depth(caplog):
     caplog.set_level(logging.INFO, "gate")
-    program = exporter.export(nn.Sequential(*(Gate() for _ in range(48))), (randn(2, 4),), verify=False)
+    program = exporter.export(nn.Sequential(*(Gate() for _ in range(48))), (randn(2, 4),), verify=False, optimize=False)
     assert count(program, Control.IF) == 48
     assert 48 <= sum(record.name == "gate" for record in caplog.records) < 2.2 * 48
 
