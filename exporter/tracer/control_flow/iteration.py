@@ -93,9 +93,10 @@ def has_item(items: Iterable[object], truth: bool) -> bool:
 @acts_for_model
 def extreme(name: str, items: Iterable[object], key: Callable[[Any], object] | None, default: Sequence[object]) -> Any:
     """`min` or `max`: the very item, the first among equals, found by the comparisons that Python makes."""
+    rest: Iterable[object]
     if is_varying(items):
         rest = iterator(items)
-        has_first = numbers.expression(rest.has_next())
+        has_first = algebra.to_bool(numbers.expression(rest.has_next()))
         if default and not current().conditions.decide(has_first):
             return default[0]
         if not current().conditions.expects(has_first, ValueError):
@@ -103,7 +104,7 @@ def extreme(name: str, items: Iterable[object], key: Callable[[Any], object] | N
         first = rest.advance()
     else:
         first, *rest = items
-    best = [(first,) if key is None else (first, key(first))]
+    best: list[tuple[object, ...]] = [(first,) if key is None else (first, key(first))]
 
     def compare(item: object) -> None:
         best[0] = _better(name, best[0], (item,) if key is None else (item, key(item)))

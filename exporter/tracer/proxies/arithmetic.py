@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 
@@ -44,7 +45,8 @@ def _expect(condition: Truth, error: type[Exception], message: str) -> None:
 
 @acts_for_model
 def on_plain_numbers(name: str, a: complex, b: complex) -> Number:
-    return ({"min": min, "max": max}.get(name) or getattr(operator, f"__{name}__"))(a, b)
+    function = getattr(builtins, name) if name in ("min", "max") else getattr(operator, f"__{name}__")
+    return function(a, b)
 
 
 def _pinned(name: str, a: Number, b: Number, use: str = "an integer of over 64 bits") -> Number:
@@ -120,11 +122,13 @@ def _compare(name: str, a: Number, b: Number) -> Truth:
         return algebra.to_bool(compare(a, b))
     if not isinstance(a, Expr):
         near = float(a)
-        return algebra.where(algebra.eq(near, b), bool(on_plain_numbers(name, a, near)), compare(near, b))
+        return algebra.where(
+            algebra.eq(near, b), bool(on_plain_numbers(name, a, near)), algebra.to_bool(compare(near, b))
+        )
     is_close = algebra.all_of(algebra.eq(a, b), algebra.lt(b, 2.0**63))
     whole = algebra.rounded("trunc", algebra.where(is_close, b, 0.0))
     stand_in = algebra.where(algebra.lt(b, 2.0**63), algebra.to_float(a), 0.0)  # `a` may round up to that
-    return algebra.where(is_close, compare(a, whole), compare(stand_in, b))
+    return algebra.to_bool(algebra.where(is_close, compare(a, whole), compare(stand_in, b)))
 
 
 def _power(base: Number, exponent: Number) -> Number:

@@ -40,7 +40,7 @@ class SymbolicIterator(Varying):
             self.go_stepwise()
         return algebra.maximum(algebra.sub(self._count(), numbers.expression(self._position)), 0)
 
-    def has_next(self) -> bool:
+    def has_next(self) -> int:
         return numbers.wrap(algebra.lt(0, self._remaining()))
 
     def advance(self) -> object:

@@ -123,7 +123,7 @@ def calculate(name: str, a: object, b: object) -> Any:
         return wrap(arithmetic.within_int64(name, x, y, result))
     node = SymNode(result)
     node.unchecked_at = waiting
-    return Int(node)
+    return _CLASSES[int](node)
 
 
 def _takes_any_integer(name: str, large: Number, other: Number) -> bool:
@@ -250,7 +250,7 @@ class _Methods:
     def astype(self, dtype: Any) -> float:
         return as_numpy(self.node.current(), numpy.dtype(dtype).type)
 
-    def is_integer(self) -> bool:
+    def is_integer(self) -> int:
         return wrap(arithmetic.is_whole(self.node.current()))
 
 
@@ -314,17 +314,17 @@ class Int(_Methods, torch.SymInt):
     __index__ = _Methods.__int__
 
 
-class Float(_Methods, torch.SymFloat):
+class Float(_Methods, torch.SymFloat):  # type: ignore[misc]
     eager_type: type = float
     __class__ = property(lambda self: float)
 
 
-class Bool(_Methods, torch.SymBool):
+class Bool(_Methods, torch.SymBool):  # type: ignore[misc]
     eager_type: type = bool
     __class__ = property(lambda self: bool)
     __index__ = _Methods.__int__
 
-    def __init__(self, node: SymNode) -> None:
+    def __init__(self, node: Any) -> None:
         super().__init__(node)
         live_truths[id(self)] = self
 

@@ -47,6 +47,10 @@ def _tripwire() -> torch.Tensor:
     return handle(lambda ctx: to_tensor(ctx, Slot(Content(Value(torch.float32, (0,)), torch.empty(0), stale=_refuse))))
 
 
+def _as_number(index: object) -> Any:
+    return numbers.expression(index.item() if isinstance(index, torch.Tensor) else index)
+
+
 class Varying:
     """A proxy whose number of items is known only at run time."""
 
@@ -109,7 +113,7 @@ class SymbolicList(Varying, list[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return self._slice(index)
-        at = algebra.to_int(numbers.expression(index.item() if isinstance(index, torch.Tensor) else index))
+        at = algebra.to_int(_as_number(index))
         if not current().conditions.expects(in_range(at, self.size), IndexError):
             raise IndexError("list index out of range")
         return self.item(numbers.wrap(wrap_index(at, self.size)))
@@ -119,7 +123,7 @@ class SymbolicList(Varying, list[Any]):
         if index == slice(None, None, -1):
             return SymbolicList(self.size, lambda i: frozen.item(frozen.length - 1 - i), self.eager_type)
         bounds = (index.start, index.stop, 1 if index.step is None else index.step)
-        start, stop, step = (numbers.expression(x.item() if isinstance(x, torch.Tensor) else x) for x in bounds)
+        start, stop, step = map(_as_number, bounds)
         if algebra.lt(0, step) is not True:
             return self.plain()[index]
         first, last = slice_bounds(self.size, start, stop)

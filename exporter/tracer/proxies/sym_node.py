@@ -34,7 +34,7 @@ class SymNode:
     def __init__(self, expr: Number) -> None:
         self.expr = expr
         ctx = active.context
-        self._session = ctx and ctx.session
+        self._session = ctx.session if ctx else None
         self._numbers = ctx.recorder.numbers if ctx else {}
         self._thread = threading.get_ident()
 

@@ -296,7 +296,7 @@ def _iterate(_: Function, *args: object) -> Iterable[object]:
 def _next(_: Function, items: object, *default: object) -> object:
     if default or not isinstance(items, SymbolicIterator):
         return NotImplemented
-    if not current().conditions.expects(numbers.expression(items.has_next()), StopIteration):
+    if not current().conditions.expects(algebra.to_bool(numbers.expression(items.has_next())), StopIteration):
         raise StopIteration
     return items.advance()
 
