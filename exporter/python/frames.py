@@ -15,6 +15,8 @@ from exporter.ir.graph import Origin
 from shape_inference import torch_private
 
 _OUR_PACKAGES = ("exporter", "symbolic", "shape_inference")
+SOURCE_MAP = "__source_map__"
+"""Among the globals of generated code, the `Origin` that each of its lines stands for."""
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
 
 
@@ -109,11 +111,16 @@ def origin(stop: FrameType | None, module_paths: Mapping[int, str]) -> Origin:
             module = module_paths.get(id(frame.f_locals["self"])) if module is None else module
         elif line is None and (role := role_of(frame)) is not Role.PLUMBING:
             if role is Role.MODEL:
-                line = code.co_filename, frame.f_lineno
+                line = _place(frame, frame.f_lineno)
             else:
-                fallback = code.co_filename, frame.f_lineno
+                fallback = _place(frame, frame.f_lineno)
         frame = frame.f_back
     return Origin(module or "", *(line or fallback or ("", 0)))
+
+
+def _place(frame: FrameType, line: int) -> tuple[str, int]:
+    source_map = frame.f_globals.get(SOURCE_MAP)
+    return (frame.f_code.co_filename, line) if source_map is None else source_map[line - 1][1:]
 
 
 def traceback_of(error: BaseException) -> list[TracebackType]:
@@ -130,5 +137,5 @@ def origin_of_error(error: BaseException) -> Origin:
     for role in (Role.MODEL, Role.HELPER):
         for entry in traceback_of(error):
             if role_of(entry.tb_frame) is role:
-                return Origin("", entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+                return Origin("", *_place(entry.tb_frame, entry.tb_lineno))
     return Origin()

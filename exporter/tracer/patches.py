@@ -47,6 +47,7 @@ class Patches:
     def __init__(self) -> None:
         self._originals: dict[FunctionType, CodeType] = {}
         self._watched: list[type] = []
+        self._calls: dict[type, Function] = {}
 
     def install(self, function: FunctionType, code: CodeType) -> None:
         self._originals.setdefault(function, function.__code__)
@@ -73,7 +74,20 @@ class Patches:
         self._watched.append(metaclass)
         metaclass.__getattribute__ = acts_for_model(lambda cls, name: read(cls, name))  # type: ignore[method-assign, assignment]
 
+    def replace_call(self, kind: type, replacement: Function) -> None:
+        """Makes the instances of a compiled class, which has no code to swap, call `replacement` in a trace."""
+        self._calls[kind] = vars(kind)["__call__"]
+        original = kind.__call__
+
+        @acts_for_model
+        def call(*args: object, **kwargs: object) -> object:
+            return (replacement if _is_tracing() else original)(*args, **kwargs)
+
+        kind.__call__ = call  # type: ignore[method-assign]
+
     def undo(self) -> None:
+        for kind, call in self._calls.items():
+            kind.__call__ = call  # type: ignore[method-assign]
         for metaclass in self._watched:
             del metaclass.__getattribute__
         for function, code in self._originals.items():
