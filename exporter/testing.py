@@ -9,9 +9,9 @@ from exporter.api import options
 from exporter.api.export import export
 from exporter.api.program import Program
 from exporter.errors import ParityError
-from exporter.model.eval_mode import evaluating
+from exporter.model.eval_mode import in_mode
 from exporter.model.unwrap import Model
-from exporter.parity import Effort, verify
+from exporter.parity import Effort
 from exporter.runtime import check_providers
 
 
@@ -36,15 +36,8 @@ def assert_parity(
     __tracebackhide__ = True
     options.check_tolerance(tolerance)
     program = export(model, args, verify=False, providers=providers, **export_options)
-    with evaluating(program.model.root), program.staged() as draft:
-        program.parity = verify(
-            program.model,
-            draft.model,
-            [port.shape for port in program.inputs],
-            build=program.build,
-            providers=check_providers(providers),
-            effort=Effort.EMPTY if derive else Effort.GIVEN,
-            tolerance=tolerance,
-        )
+    with in_mode(program.model.root, program.mode), program.staged() as draft:
+        effort = Effort.EMPTY if derive else Effort.GIVEN
+        program.parity = program.compare(draft.model, check_providers(providers), effort, tolerance)
     program.parity.raise_if_failed(program, ParityAssertionError)
     return program

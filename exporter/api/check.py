@@ -14,8 +14,8 @@ from exporter.api import options
 from exporter.api.example import with_example
 from exporter.api.program import Program
 from exporter.errors import UsageError, suggest
-from exporter.model.dynamic_axes import input_shapes
-from exporter.model.eval_mode import evaluating
+from exporter.model.dynamic_axes import flat_model, input_shapes
+from exporter.model.eval_mode import Mode, in_mode
 from exporter.model.flat_model import FlatModel, Request
 from exporter.model.unwrap import Model, unwrap
 from exporter.parity import Effort, ParityReport, verify
@@ -61,7 +61,8 @@ def check(
     options.check_tolerance(tolerance)
     if progress:
         progress("verifying")
-    with evaluating(unwrap(model)[1]), contextlib.ExitStack() as stack:
+    mode = f.mode if isinstance(f, Program) else Mode.EVAL
+    with in_mode(unwrap(model)[1], mode), contextlib.ExitStack() as stack:
         if isinstance(f, Program):
             file, build = stack.enter_context(f.staged()).model, f.build
         else:
@@ -71,7 +72,7 @@ def check(
         except RunError as error:
             raise UsageError(f"{file if isinstance(file, Path) else 'The file'} cannot be checked. {error}") from None
         request = with_example(Request(model, args, kwargs, input_names, None, None, examples))
-        flat = FlatModel(request, state)
+        flat = flat_model(request, dynamic_shapes, state)
         flat.input_names = match_inputs(flat.input_names, [each.name for each in session.inputs])
         if dynamic_axes is None and dynamic_shapes is None:
             dynamic_axes = declared_axes(session, flat)

@@ -18,15 +18,15 @@ from exporter.errors import ExportWarning, UnsupportedError, internal_errors
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
 from exporter.lowering import Lowered, holds_non_finite, lower, needs_rank
-from exporter.model.dynamic_axes import input_shapes
-from exporter.model.eval_mode import evaluating
-from exporter.model.flat_model import FlatModel, Request
+from exporter.model.dynamic_axes import flat_model, input_shapes
+from exporter.model.eval_mode import in_mode
+from exporter.model.flat_model import Request
+from exporter.model.loose_ports import declare_loose_inputs
 from exporter.model.output_axes import name_output_axes
 from exporter.model.signature import name_list
 from exporter.model.unwrap import Model, unwrap
 from exporter.onnx_file import saving
 from exporter.parity import Build
-from exporter.parity import verify as compare
 from exporter.runtime import check_providers, is_available
 from exporter.targets.target import Target
 from exporter.tracer import Input, trace
@@ -63,7 +63,8 @@ def export(
     """Exports a model to ONNX and checks the result against it. Takes the arguments of `torch.onnx.export`.
 
     Args:
-        model: A module, a bound method or a function. It is run in eval mode and left as it was.
+        model: A module, a bound method or a function. It is run in eval mode unless `training` says otherwise, and
+            left as it was.
         args: Example arguments. If there are none, they are worked out from the model where that is possible.
         f: A path or a binary file object. It is written only once the export has succeeded.
         kwargs: Example keyword arguments.
@@ -93,15 +94,18 @@ def export(
         InternalError: The exporter has a bug.
     """
     root = unwrap(model)[1]
-    notes = options.check_torch_options(torch_options, inspect.signature(export).parameters, root)
+    notes = options.check_torch_options(torch_options, inspect.signature(export).parameters)
+    mode = options.choose_mode(torch_options.get("training"))
     consumer = targets.find(target)
     opsets = options.choose_opsets(opset_version, consumer, notes)
     providers = choose_providers(providers, consumer, verify, notes)
     saving.check_destination(f, external_data, data_suffix)
     stages = Stages(progress)
-    with evaluating(root):
+    with in_mode(root, mode):
         request = with_example(Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples))
-        flat = FlatModel(request, state, feed_weights=not export_params or bool(keep_initializers_as_inputs))
+        flat = flat_model(
+            request, dynamic_shapes, state, feed_weights=not export_params or bool(keep_initializers_as_inputs)
+        )
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
@@ -116,9 +120,10 @@ def export(
         if strict:
             require_no_checks(build.graph)
         name_output_axes(lowered.proto, output_axes, [result.shape for result in build.graph.block.results])
+        declare_loose_inputs(lowered.proto, flat)
         if export_params:
             lowered.weights |= flat.fed_weights()
-        program = Program(flat, build, lowered, names)
+        program = Program(flat, build, lowered, names, mode)
         program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
         if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")
@@ -191,7 +196,6 @@ def deliver(
             draft = stack.enter_context(place)
         if providers:
             with stages("verifying"):
-                shapes = [port.shape for port in program.inputs]
-                program.parity = compare(program.model, draft.model, shapes, build=program.build, providers=providers)
+                program.parity = program.compare(draft.model, providers)
             program.parity.raise_if_failed(program)
         return draft.commit()

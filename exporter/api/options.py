@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-import torch
-
 from exporter.errors import UnsupportedError, UsageError, suggest
+from exporter.model.eval_mode import Mode
 from exporter.targets.target import Target
 
 OLDEST_OPSET = 7
@@ -36,7 +35,7 @@ REFUSED = {
 MODES = {"operator_export_type", "training"}
 
 
-def check_torch_options(options: Mapping[str, object], ours: Iterable[str], root: torch.nn.Module) -> list[str]:
+def check_torch_options(options: Mapping[str, object], ours: Iterable[str]) -> list[str]:
     """Notes on the options that are accepted although they asked for more."""
     notes = []
     known = {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *MODES}
@@ -46,13 +45,20 @@ def check_torch_options(options: Mapping[str, object], ours: Iterable[str], root
             notes.append(f"{name}=True writes nothing here: {REPLACED[name]}.")
         elif name in REFUSED and value:
             raise UnsupportedError(f"{name} is not supported. {REFUSED[name]}")
-        elif name == "training" and (mode in ("TRAINING", True) or (mode == "PRESERVE" and root.training)):
-            raise UnsupportedError("training is not supported: models are exported in eval mode. Leave it out.")
         elif name == "operator_export_type" and mode == "ONNX_ATEN":
             raise UnsupportedError("operator_export_type=ONNX_ATEN is not supported. Leave it out.")
         elif name not in known:
             raise UsageError(f"export() has no option {name!r}. {suggest(name, [*ours, *sorted(known)])}")
     return notes
+
+
+def choose_mode(training: object) -> Mode:
+    """From a `torch.onnx.TrainingMode`, or from the bool that older scripts pass."""
+    if isinstance(training, bool | None):
+        return Mode.TRAINING if training else Mode.EVAL
+    if (name := getattr(training, "name", None)) not in Mode.__members__:
+        raise UsageError(f"training must be a member of torch.onnx.TrainingMode, not {training!r}.")
+    return Mode(name)
 
 
 def choose_opsets(version: int | None, target: Target, notes: list[str]) -> list[int]:

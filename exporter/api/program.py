@@ -5,24 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
-import torch
 
 from exporter.api.fingerprints import Fingerprints
 from exporter.errors import UsageError
+from exporter.ir.operators import tensors_of
 from exporter.lowering import Lowered
 from exporter.model import trees
 from exporter.model.dynamic_axes import sizes_of
-from exporter.model.eval_mode import evaluating
+from exporter.model.eval_mode import Mode, in_mode
 from exporter.model.flat_model import FlatModel
+from exporter.model.loose_ports import file_ports
 from exporter.model.signature import Port
 from exporter.onnx_file import protobuf_stream, saving
-from exporter.parity import Build, NodeError, ParityReport, measure_nodes
+from exporter.parity import Build, Effort, NodeError, ParityReport, measure_nodes, verify
 from exporter.runtime import Session, check_providers
+from exporter.runtime.interface import Feed
 from symbolic.complex_pairs import from_stored
 
 
@@ -32,7 +34,8 @@ class Program:
     It shares the model's weights rather than copying them.
     """
 
-    def __init__(self, model: FlatModel, build: Build, lowered: Lowered, output_names: list[str]) -> None:
+    def __init__(self, model: FlatModel, build: Build, lowered: Lowered, output_names: list[str], mode: Mode) -> None:
+        self.mode = mode
         self.build = build
         self.ir = build.graph
         self.opset = build.opset
@@ -41,7 +44,8 @@ class Program:
         """The model without its large initializers, which are `weights`."""
         self.weights = lowered.weights
         block = self.ir.block
-        self.inputs = [Port(name, each.dtype, each.shape) for name, each in zip(model.input_names, block.params)]
+        self._flat_inputs = [Port(name, each.dtype, each.shape) for name, each in zip(model.input_names, block.params)]
+        self.inputs = file_ports(self._flat_inputs, model)
         self.outputs = [Port(name, each.dtype, each.shape) for name, each in zip(output_names, block.results)]
         self.notes: list[str] = []
         self.seconds: dict[str, float] = {}
@@ -61,7 +65,7 @@ class Program:
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         feeds = self.feeds(*args, **kwargs)
-        device = next((tensor.device for tensor in feeds.values()), None)
+        device = next((tensor.device for tensor in tensors_of(list(feeds.values()))), None)
         stored = zip(self.session().run(feeds), self.outputs)
         tensors = [from_stored(tensor, port.dtype).to(device) for tensor, port in stored]
         count = len(tensors) - len(self.state)
@@ -70,15 +74,15 @@ class Program:
         assert self.model.result is not None
         return trees.unflatten(self.model.result, leaves)
 
-    def feeds(self, *args: object, **kwargs: object) -> dict[str, torch.Tensor]:
+    def feeds(self, *args: object, **kwargs: object) -> dict[str, Feed]:
         """The file's inputs, by name, for a call with these arguments."""
         tensors = self.model.tensors(args, kwargs, list(self.state.values()))
-        names = [port.name for port in self.inputs]
-        for port, tensor in zip(self.inputs, tensors):
+        names = [port.name for port in self._flat_inputs]
+        for port, tensor in zip(self._flat_inputs, tensors):
             if tensor.dtype != port.dtype:
                 raise UsageError(f"`{port.name}` must be {port.dtype}, as in the example, not {tensor.dtype}.")
-        sizes_of(names, [port.shape for port in self.inputs], tensors)
-        return dict(zip(names, tensors))
+        sizes_of(names, [port.shape for port in self._flat_inputs], tensors)
+        return self.model.feeds(tensors)
 
     def session(self, provider: str | None = None) -> Session:
         """The model, loaded on this provider or else on `self.provider`."""
@@ -118,6 +122,19 @@ class Program:
         with self._weights_as_exported(), saving.staged(self.proto, self.weights, None) as draft:
             yield draft
 
+    def compare(
+        self,
+        file: Path | bytes,
+        providers: Sequence[str],
+        effort: Effort = Effort.QUICK,
+        tolerance: float | None = None,
+    ) -> ParityReport:
+        """Verifies a draft of the file against the model, which must be in the mode of the export."""
+        shapes = [port.shape for port in self._flat_inputs]
+        return verify(
+            self.model, file, shapes, build=self.build, providers=providers, effort=effort, tolerance=tolerance
+        )
+
     def optimize(self) -> None:
         """Does nothing, as the export has already optimised the graph; scripts for torch.onnx call it."""
 
@@ -138,7 +155,7 @@ class Program:
     def _weights_as_exported(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self.fingerprints.first_changed() is not None:
-                stack.enter_context(evaluating(self.model.root))  # a model may hold other weights in train mode
+                stack.enter_context(in_mode(self.model.root, self.mode))  # it may hold other weights in another mode
                 if (name := self.fingerprints.first_changed()) is not None:
                     raise UsageError(f"`{name}` has changed since the export, and the program shares it. Export again.")
             yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import inspect
 import math
@@ -14,7 +15,8 @@ from torch.export import Dim
 
 from exporter.errors import UsageError, suggest
 from exporter.model import trees
-from exporter.model.flat_model import FlatModel
+from exporter.model.flat_model import FlatModel, Request
+from exporter.model.loose_inputs import SequenceInput, part_at
 from shape_inference import Expr, Shape, Size, Symbol, evaluate
 
 
@@ -38,6 +40,17 @@ class DerivedDim(Protocol):
     fn: Callable[[Size], Size]
 
 
+def flat_model(
+    request: Request, dynamic_shapes: object, state: Sequence[str] | None, feed_weights: bool = False
+) -> FlatModel:
+    """The flat model, in which the Python ints that `dynamic_shapes` declares dynamic are inputs."""
+    varying: list[trees.Path] = []
+    if dynamic_shapes is not None:
+        with contextlib.suppress(UsageError):  # the model with all its examples reports it, if it is an error there
+            varying = varying_numbers(FlatModel(request._replace(examples=None), state, feed_weights), dynamic_shapes)
+    return FlatModel(request, state, feed_weights, varying)
+
+
 def input_shapes(
     model: FlatModel, dynamic_axes: object, dynamic_shapes: object, notes: list[str]
 ) -> tuple[list[Shape | None], dict[str, object]]:
@@ -53,7 +66,13 @@ def input_shapes(
         nested = nested_specs(model, dynamic_shapes)
         for index, path in enumerate(model.signature.paths):
             specs[index] = nested[path] or specs[index]
-    declared = [by_axis(*each) for each in zip(specs, model.input_names, model.examples[0])]
+    loose = {name: each for name, _, each in model.loose_inputs()}
+    numbers = [name for name, path in zip(model.input_names, model.signature.paths) if path in model.signature.varying]
+    declared = [
+        by_axis(None if name in numbers else spec, name, loose[name].example if name in loose else example)
+        for spec, name, example in zip(specs, model.input_names, model.examples[0])
+    ]
+    loosen(declared, model)
     for index, name in enumerate(model.input_names):
         declared[index] = widen(declared[index], name, [example[index] for example in model.examples])
     shapes = Axes(notes).resolve(model.input_names, declared, model.examples[0])
@@ -66,6 +85,32 @@ def input_shapes(
     if note := next(frozen_sizes(model.signature.tree, (), dynamic), None):
         notes.append(note)
     return shapes, others
+
+
+def loosen(declared: list[Declared], model: FlatModel) -> None:
+    """An optional or a sequence may be empty, so no other input can read a size from it: its axes are its own."""
+    for name, companion, loose in model.loose_inputs():
+        place = model.input_names.index(name)
+        if isinstance(axes := declared[place], Rank) or len({each[place].dim() for each in model.examples}) > 1:
+            raise UsageError(f"The {loose.kind} input `{name}` must have one rank.")
+        if isinstance(loose, SequenceInput):
+            loose.ragged |= axes.keys()
+            declared[place] = {0: f"{name}_length", **{axis + 1: f"{name}_dim{axis}" for axis in loose.ragged}}
+            declared[model.input_names.index(companion)] = {0: f"{name}_length"}
+        else:
+            declared[place] = dict.fromkeys(axes, "")
+
+
+def varying_numbers(model: FlatModel, dynamic_shapes: object) -> list[trees.Path]:
+    """The places of the Python ints for which `dynamic_shapes` has a Dim."""
+    arguments = model.signature.by_name(*model.given)
+    specs = nested_specs(model, dynamic_shapes).items()
+    return [path for path, spec in specs if is_varying_number(part_at(arguments, path), spec)]
+
+
+def is_varying_number(value: object, spec: object) -> bool:
+    is_dynamic = isinstance(spec, Dim) or (isinstance(spec, _HINT) and spec.type != Dim.STATIC.type)
+    return type(value) is int and is_dynamic
 
 
 def frozen_sizes(tree: trees.Tree, path: trees.Path, dynamic: dict[trees.Path, set[int]]) -> Iterator[str]:
@@ -117,7 +162,9 @@ def nested_specs(model: FlatModel, spec: object) -> dict[trees.Path, object]:
         for name, path in zip(model.input_names, signature.paths)
         if name in spec and name not in signature.order
     }
-    return dict(spread(signature.tree, spec, ())) | by_input
+    arguments = signature.by_name(*model.given)
+    numbers = {path for path in signature.paths if type(part_at(arguments, path)) is int}
+    return dict(spread(signature.tree, spec, (), numbers)) | by_input
 
 
 def is_list_of_specs(spec: object, count: int) -> bool:
@@ -132,23 +179,29 @@ def is_for_one_tensor(spec: Iterable[object]) -> bool:
     return bool(entries) and not any(isinstance(entry, Mapping | list | tuple | Rank) for entry in entries)
 
 
-def spread(tree: trees.Tree, spec: object, path: trees.Path) -> Iterator[tuple[trees.Path, object]]:
+def spread(
+    tree: trees.Tree, spec: object, path: trees.Path, numbers: set[trees.Path]
+) -> Iterator[tuple[trees.Path, object]]:
     """A tensor's entry that stands in the place of a container holds for all the tensors in it."""
     where = "dynamic_shapes" + "".join(f"[{key!r}]" for key in path)
     places = list(trees.paths(tree, path))
-    if isinstance(tree, trees.Constant) and tree.value is not None and spec:
-        raise UsageError(f"{where} is for {tree}, which is fixed in the file. Pass it as a tensor to let it vary.")
-    if not isinstance(tree, trees.Branch) or not isinstance(spec, Mapping | list | tuple) or is_for_one_tensor(spec):
+    holds_for_all = isinstance(spec, Mapping | list | tuple) and is_for_one_tensor(spec) and set(places) - numbers
+    if isinstance(tree, trees.Constant):
+        if is_varying_number(tree.value, spec):
+            yield path, spec
+        elif tree.value is not None and spec and spec != Dim.STATIC:
+            raise UsageError(f"{where} is for {tree}, which is fixed in the file. Pass it as a tensor to let it vary.")
+    elif not isinstance(tree, trees.Branch) or not isinstance(spec, Mapping | list | tuple) or holds_for_all:
         yield from ((place, spec) for place in places)
     elif isinstance(spec, Mapping):
         if unknown := [key for key in spec if key not in tree.children]:
             raise UsageError(f"{where} has {unknown[0]!r}, which is no input. {suggest(unknown[0], tree.children)}")
         for key, child in tree.children.items():
-            yield from spread(child, spec.get(key), (*path, key))
+            yield from spread(child, spec.get(key), (*path, key), numbers)
     elif not issubclass(tree.kind, dict | list | tuple) and len(entries := list(tensor_specs(spec))) == len(places):
         yield from zip(places, entries)
     elif len(spec) == len(tree.children):
-        yield from spread(tree, dict(zip(tree.children, spec)), path)
+        yield from spread(tree, dict(zip(tree.children, spec)), path, numbers)
     else:
         raise UsageError(f"{where} has {len(spec)} entries, which does not fit {tree}.")
 

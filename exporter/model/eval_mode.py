@@ -1,8 +1,9 @@
-"""Holding a model in eval mode for the length of an export."""
+"""Holding a model in eval mode, or in another that was asked for, for the length of an export."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import gc
 import threading
 from collections.abc import Iterator
@@ -15,12 +16,25 @@ from exporter.python.preserve import Backup, uninterrupted
 _turns = threading.RLock()
 
 
+class Mode(enum.Enum):
+    """The members of `torch.onnx.TrainingMode`. With PRESERVE each module stays as it is."""
+
+    EVAL = "EVAL"
+    PRESERVE = "PRESERVE"
+    TRAINING = "TRAINING"
+
+
+def evaluating(root: nn.Module) -> contextlib.AbstractContextManager[None]:
+    return in_mode(root, Mode.EVAL)
+
+
 @contextlib.contextmanager
-def evaluating(root: nn.Module) -> Iterator[None]:
-    """Eval mode for a while. Threads take turns, as they may share modules."""
+def in_mode(root: nn.Module, mode: Mode) -> Iterator[None]:
+    """This mode for a while. Threads take turns, as they may share modules."""
     with _turns, _without_full_collections(), contextlib.ExitStack() as undo:
+        training = mode is Mode.TRAINING
         was_training = {module: module.training for module in root.modules()}
-        if any(was_training.values()):
+        if mode is not Mode.PRESERVE and (not training) in was_training.values():
             watch: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
             if any(map(_overrides_modes, was_training)):
                 # LoRA layers add an update to their weights and subtract it again, which leaves rounding errors.
@@ -30,8 +44,8 @@ def evaluating(root: nn.Module) -> Iterator[None]:
             undo.callback(_restore_modes, was_training, watch)
             with watch:
                 for top in root.children() if isinstance(root, UsedModules) else [root]:
-                    if any(module.training for module in top.modules()):
-                        top.eval()
+                    if any(module.training != training for module in top.modules()):
+                        (top.train if training else top.eval)()
         yield
 
 

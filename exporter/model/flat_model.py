@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,11 +12,13 @@ import torch
 
 from exporter.errors import ExportError, UnsupportedError, UsageError
 from exporter.model import trees
+from exporter.model.loose_inputs import Loose
 from exporter.model.signature import Signature, assign_names, name_list, output_name
 from exporter.model.state_inputs import State
 from exporter.model.unwrap import Model, unwrap
 from exporter.python.preserve import Observer, preserved
 from exporter.python.snapshot import Snapshot
+from exporter.runtime.interface import Feed
 
 Context = contextlib.AbstractContextManager[object]
 
@@ -47,19 +49,31 @@ class EagerRun(NamedTuple):
 class FlatModel:
     """A model with flat inputs and outputs: the tensors among its arguments or results, and then the state.
 
-    With `feed_weights`, the parameters and buffers are inputs too, after all others.
+    With `feed_weights`, the parameters and buffers are inputs too, after all others. `varying` are the places of the
+    Python numbers among the arguments that are inputs.
     """
 
-    def __init__(self, request: Request, state: Sequence[str] | None = None, feed_weights: bool = False) -> None:
+    def __init__(
+        self,
+        request: Request,
+        state: Sequence[str] | None = None,
+        feed_weights: bool = False,
+        varying: Collection[trees.Path] = (),
+    ) -> None:
         self.function, self.root = unwrap(request.model)
         self.state = State(self.root, name_list(state, "state"))
         self.state.initial = [each.clone() for each in self.state.initial]  # the model may go on streaming
         self.weights = State.of_weights(self.root, but=self.state) if feed_weights else State(self.root, [])
         names = name_list(request.input_names, "input_names")
         extra = [*self.state.names, *self.weights.names]
-        self.signature = Signature(self.function, request.args, request.kwargs, names, spare=len(extra))
+        self.signature = Signature(
+            self.function, request.args, request.kwargs, names, len(extra), request.examples or (), varying
+        )
         self.default_names = [*map(trees.dotted, self.signature.paths), *extra]
         self.input_names = assign_names(names, self.default_names, "input_names")
+        count = len(self.signature.paths)
+        companions = [f"{self._name_of(path)}:{loose.companion}" for path, loose in self.signature.loose.items()]
+        self.input_names[count:count] = self.default_names[count:count] = companions
         self.given = self.signature.split(request.args, request.kwargs)
         self.examples = [self.tensors(*self.given, self.state.initial)]
         for number, example in enumerate(request.examples or ()):
@@ -67,6 +81,8 @@ class FlatModel:
                 self.examples.append(self.tensors(*self.signature.split(example, None), self.state.initial))
             except UsageError as error:
                 raise UsageError(f"examples[{number}] is not built like the first example. {error}") from None
+        if self.signature.loose:  # what the traced example lacks would have to be made up
+            self.examples.sort(key=lambda tensors: sum(not each.any() for each in tensors[count:][: len(companions)]))
         self.result: trees.Tree | None = None
         """The structure of the result, once it has been traced."""
         self.numbers: list[bool] = []
@@ -83,6 +99,22 @@ class FlatModel:
         """All that a run can change: the model, and objects among the arguments that are passed on as they are."""
         return Snapshot(self.given, self.function)
 
+    def _name_of(self, path: trees.Path) -> str:
+        return self.input_names[self.signature.paths.index(path)]
+
+    def loose_inputs(self) -> list[tuple[str, str, Loose]]:
+        """Each optional and sequence, after the names of its values and of their companion."""
+        companions = self.input_names[len(self.signature.paths) :]
+        return [
+            (self._name_of(path), name, loose) for (path, loose), name in zip(self.signature.loose.items(), companions)
+        ]
+
+    def feeds(self, tensors: Sequence[torch.Tensor]) -> dict[str, Feed]:
+        """The inputs by name as the file takes them: a sequence as a list, and nothing for an absent optional."""
+        named = dict(zip(self.input_names, tensors))
+        decoded = {name: loose.decode(named[name], named.pop(other)) for name, other, loose in self.loose_inputs()}
+        return {name: feed for name, feed in (named | decoded).items() if feed is not None}
+
     def fed_weights(self) -> dict[str, torch.Tensor]:
         """The weights that are inputs, by the names of those."""
         return dict(zip(self.input_names[len(self.input_names) - len(self.weights.names) :], self.weights.initial))
@@ -96,7 +128,7 @@ class FlatModel:
         self, tensors: Sequence[torch.Tensor], around_call: Context
     ) -> tuple[dict[trees.Path, object], trees.Tree, list[object]]:
         """The leaves of the result, its structure, and the leaves of the next state."""
-        first = len(self.signature.paths)
+        first = len(self.signature.paths) + len(self.signature.loose)
         last = first + len(self.state.names)
         args, kwargs = self.signature.arguments(tensors[:first])
         with self.state.set_to(tensors[first:last]), self.weights.set_to(tensors[last:]):

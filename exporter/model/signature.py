@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from exporter.errors import UsageError
 from exporter.model import trees
 from exporter.model.fixed import Fixed
+from exporter.model.loose_inputs import Loose, find_loose, part_at, with_part
 from exporter.model.trees import Path
 from shape_inference import Shape, TensorType
 
@@ -24,9 +25,12 @@ class Port(NamedTuple):
     name: str
     dtype: torch.dtype
     shape: Shape | None
+    kind: str = "tensor"
+    """Or "optional" or "sequence", of tensors of this type."""
 
     def __str__(self) -> str:
-        return f"{self.name}: {TensorType(self.dtype, self.shape)}"
+        prefix = "" if self.kind == "tensor" else f"{self.kind} of "
+        return f"{self.name}: {prefix}{TensorType(self.dtype, self.shape)}"
 
 
 class Signature:
@@ -39,22 +43,44 @@ class Signature:
         kwargs: Mapping[str, object] | None,
         names: list[str],
         spare: int,
+        others: Sequence[object] = (),
+        varying: Collection[Path] = (),
     ) -> None:
-        """`names` are the user's for the inputs, of which the last `spare` may be for others than the arguments."""
+        """`names` are the user's for the inputs, of which the last `spare` may be for others than the arguments.
+
+        `others` are further examples, and `varying` the places of Python numbers that the file is to take.
+        """
         self.parameters = parameters_of(function)
         args, kwargs = self.split(args, kwargs)
-        self.positional = len(args)
+        self.positional, self.varying = len(args), set(varying)
         arguments = self.by_name(args, kwargs)
-        if all(key in names for key, value in kwargs.items() if trees.flatten(value)[0]):
+        self.loose = self._find_loose([arguments, *(self.by_name(*self.split(each, None)) for each in others)])
+        kwargs |= {str(path[0]): None for path in self.loose if path[0] not in arguments}
+        arguments, _ = self._encoded(self.by_name(args, kwargs))
+        if all(key in names for key in kwargs if trees.flatten(arguments[key])[0]):
             self.order = [*list(arguments)[: len(args)], *in_order(kwargs, names)]
         else:
             self.order = list(arguments)
         arguments = {key: arguments[key] for key in self.order}
-        leaves, self.tree = trees.flatten(arguments)
+        leaves, self.tree = trees.flatten(arguments, also=self.varying)
         if len(names) > len(leaves) + spare:  # the names can only be meant for Python numbers too
             leaves, self.tree = trees.flatten(arguments, numbers=True)
         self.paths = list(leaves)
         self._fixed = {path: Fixed.of(value) for path, value in trees.constants(self.tree)}
+
+    def _find_loose(self, examples: list[dict[str, object]]) -> dict[Path, Loose]:
+        """An argument that an example leaves out counts as None, if that is its default."""
+        unset = dict.fromkeys(name for name, each in self.parameters.parameters.items() if each.default is None)
+        return dict(find_loose([unset | example for example in examples])) if len(examples) > 1 else {}
+
+    def _encoded(self, arguments: dict[str, object]) -> tuple[dict[str, object], list[torch.Tensor]]:
+        """The arguments with a tensor for each optional and sequence, and the companions of those."""
+        companions = []
+        for path, loose in self.loose.items():
+            values, companion = loose.encode(part_at(arguments, path), trees.dotted(path))
+            arguments = cast(dict[str, object], with_part(arguments, path, values))
+            companions.append(companion)
+        return arguments, companions
 
     def __str__(self) -> str:
         return f"the model's parameters ({', '.join(self.parameters.parameters)})"
@@ -98,18 +124,23 @@ class Signature:
         """The file's inputs for a call, which must be built like the example. Arguments without any may be left out."""
         assert isinstance(self.tree, trees.Branch)
         fed = {path[0] for path in self.paths}
-        fixed = {key: trees.unflatten(child, ()) for key, child in self.tree.children.items() if key not in fed}
-        leaves, tree = trees.flatten(fixed | self.by_name(args, kwargs), also=set(self.paths))
+        fixed = {str(key): trees.unflatten(child, ()) for key, child in self.tree.children.items() if key not in fed}
+        arguments, companions = self._encoded(fixed | self.by_name(args, kwargs))
+        leaves, tree = trees.flatten(arguments, also=set(self.paths))
         if tree != self.tree:
             raise other_arguments(*trees.first_difference(self.tree, tree))
         for path, value in trees.constants(tree):
             if Fixed.of(value) != self._fixed[path]:
                 raise other_arguments(path, self._fixed[path], Fixed.of(value))
-        return [as_tensor(leaves[path], trees.dotted(path)) for path in self.paths]
+        return [as_tensor(leaves[path], trees.dotted(path)) for path in self.paths] + companions
 
     def arguments(self, tensors: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
         """The positional and the keyword arguments of a call with these tensors."""
-        items = list(cast(dict[str, object], trees.unflatten(self.tree, tensors)).items())
+        leaves = dict(zip(self.paths, cast(Sequence[torch.Tensor], tensors)))
+        given: dict[Path, object] = {**leaves, **{path: leaves[path].item() for path in self.varying}}
+        for (path, loose), companion in zip(self.loose.items(), tensors[len(self.paths) :]):
+            given[path] = loose.decode(leaves[path], cast(torch.Tensor, companion))
+        items = list(cast(dict[str, object], trees.unflatten(self.tree, given.values())).items())
         return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
 
 

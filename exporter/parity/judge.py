@@ -6,8 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-import torch
-
 from exporter.ir.graph import Control
 from exporter.parity.compare import compare_all, compare_tiny
 from exporter.parity.diagnose import Diagnosis
@@ -17,6 +15,7 @@ from exporter.parity.locate import Build
 from exporter.parity.reference import Answer, Reference, Setting, Tensors, without_fast_path
 from exporter.parity.report import Difference, Fault, Trial, Verdict
 from exporter.runtime import RunError, RunTimeout
+from exporter.runtime.interface import Feeds
 
 _FAST_PATH = "compared without nn.TransformerEncoder's fast path, which gives zeros at padded positions"
 _SEEDED = Fault(
@@ -65,12 +64,12 @@ class Judge:
 
     def trial(self, case: Case, answer: Answer, provider: str) -> tuple[Trial, Fault | None]:
         finding = self._find(case, answer, provider)
-        shapes = {name: tuple(tensor.shape) for name, tensor in self.feeds(case).items()}
+        shapes = {name: tuple(tensor.shape) for name, tensor in zip(self.reference.model.input_names, case.tensors)}
         trial = Trial(case.label, provider, shapes, finding.verdict, finding.detail, list(finding.differences))
         return trial, finding.fault
 
-    def feeds(self, case: Case) -> dict[str, torch.Tensor]:
-        return dict(zip(self.reference.model.input_names, case.tensors))
+    def feeds(self, case: Case) -> Feeds:
+        return self.reference.model.feeds(case.tensors)
 
     def _find(self, case: Case, answer: Answer, provider: str) -> Finding:
         try:

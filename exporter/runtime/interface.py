@@ -10,7 +10,9 @@ import torch
 
 from exporter.errors import ExportError
 
-Feeds = Mapping[str, torch.Tensor]
+Feed = torch.Tensor | Sequence[torch.Tensor]
+"""A tensor, or the tensors of a sequence."""
+Feeds = Mapping[str, Feed]
 
 
 class RunError(ExportError):

@@ -26,7 +26,7 @@ from exporter.onnx_file import metadata
 from exporter.onnx_file.bfloat16 import compute_bfloat16_in_float32
 from exporter.onnx_file.checks import is_check_name
 from exporter.onnx_file.mapping import with_mapped_weights
-from exporter.runtime.interface import Feeds, RunError, ValueInfo
+from exporter.runtime.interface import Feed, Feeds, RunError, ValueInfo
 from symbolic import ONNX_TYPES, TORCH_TYPES
 
 if TYPE_CHECKING:
@@ -163,14 +163,16 @@ class OrtModel:
         self.device = device
         self.inputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_inputs()]
         self.outputs = [ValueInfo(each.name, each.shape) for each in self.ort.get_outputs()]
-        self._returns_sequences = any(each.type.startswith("seq") for each in self.ort.get_outputs())
         self._halved = set(json.loads(self.ort.get_modelmeta().custom_metadata_map.get(metadata.HALVED_CACHE, "[]")))
+        self._has_sequences = any(
+            each.type.startswith("seq") for each in (*self.ort.get_inputs(), *self.ort.get_outputs())
+        )
         self._run_options = _quiet_run_options()
 
     def run(self, feeds: Feeds) -> list[torch.Tensor]:
         values = self.as_values(feeds)
         try:
-            if self._returns_sequences:
+            if self._has_sequences:
                 results = self.ort.run(None, values, self._run_options)
                 arrays = [array for each in results for array in (each if isinstance(each, list) else [each])]
                 return [torch.from_numpy(array) for array in arrays]
@@ -181,7 +183,8 @@ class OrtModel:
 
     def as_values(self, feeds: Feeds) -> dict[str, ort.OrtValue]:
         """A cache that only the file holds in float16 is taken and given in float32, as the model does."""
-        return {name: _to_ort(tensor.half() if name in self._halved else tensor) for name, tensor in feeds.items()}
+        halved = {name: x.half() for name, x in feeds.items() if name in self._halved and isinstance(x, torch.Tensor)}
+        return {name: _to_ort(feed) for name, feed in {**feeds, **halved}.items()}
 
     def stop(self) -> None:
         in_use, self._run_options = self._run_options, _quiet_run_options()
@@ -236,9 +239,11 @@ def _quiet_run_options() -> ort.RunOptions:
     return options
 
 
-def _to_ort(tensor: torch.Tensor) -> ort.OrtValue:
+def _to_ort(tensor: Feed) -> ort.OrtValue | list[np.ndarray]:
     import onnxruntime as ort
 
+    if not isinstance(tensor, torch.Tensor):
+        return [each.numpy() for each in tensor]
     bits = np.from_dlpack(tensor.view(_INTEGERS_BY_SIZE[tensor.element_size()]))
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, ONNX_TYPES[tensor.dtype])
 

@@ -123,7 +123,9 @@ class OpenVinoModel:
             name = next((name for name in port.get_names() if name in feeds), None)
             if name is None:
                 raise RunError(f"OpenVINO failed: the input {port.get_any_name()!r} is missing.")
-            request.set_input_tensor(index, _to_openvino(feeds[name]))
+            if not isinstance(feed := feeds[name], torch.Tensor):
+                raise RunError(f"OpenVINO takes no sequence, and {name!r} is one.")
+            request.set_input_tensor(index, _to_openvino(feed))
 
     def stop(self) -> None:
         self._request.cancel()

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from exporter.errors import UsageError, suggest
-from exporter.runtime.interface import Feeds, LoadedModel, Runtime, RunTimeout
+from exporter.runtime.interface import Feed, Feeds, LoadedModel, Runtime, RunTimeout
 from exporter.runtime.onnx_runtime import CpuRuntime, CudaRuntime
 from exporter.runtime.openvino_runtime import OpenVinoRuntime
 from symbolic.complex_pairs import as_stored
@@ -109,4 +110,10 @@ class Session:
 
     def _as_file_inputs(self, feeds: Feeds) -> Feeds:
         names = [each.name for each in self.inputs if each.name in feeds]
-        return {name: as_stored(feeds[name].detach().cpu()).resolve_neg().contiguous() for name in names}
+        return {name: _as_file_input(feeds[name]) for name in names}
+
+
+def _as_file_input(feed: Feed) -> Feed:
+    if not isinstance(feed, torch.Tensor):
+        return [cast(torch.Tensor, _as_file_input(each)) for each in feed]
+    return as_stored(feed.detach().cpu()).resolve_neg().contiguous()

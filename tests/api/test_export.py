@@ -164,7 +164,7 @@ def test_weights_as_inputs(x, option, stored):
         ({"examples": torch.ones(2, 20)}, UsageError, "must be a list"),
         ({"examples": [(torch.ones(2, 20), 1.0)]}, UsageError, r"examples\[0\] is not built like"),
         ({"kwargs": {"x": torch.ones(2, 20)}}, UsageError, "both by position and by keyword"),
-        ({"training": torch.onnx.TrainingMode.TRAINING}, UnsupportedError, "training"),
+        ({"training": "yes"}, UsageError, "training"),
         ({"export_modules_as_functions": True}, UnsupportedError, "export_modules_as_functions"),
         ({"custom_translation_table": {1: 2}}, UnsupportedError, "custom_translation_table"),
     ],

@@ -116,6 +116,6 @@ def test_a_size_that_an_object_keeps_as_a_number_gets_a_note():
     assert [note[:24] for note in notes] == ["`x.second` is fixed at 5"]
 
 
-def test_a_number_cannot_be_dynamic():
+def test_a_float_cannot_be_dynamic():
     with pytest.raises(UsageError, match="Pass it as a tensor"):
-        shapes(two, (X, 3), dims=(None, Dim.DYNAMIC))
+        shapes(two, (X, 3.0), dims=(None, Dim.DYNAMIC))

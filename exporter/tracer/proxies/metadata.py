@@ -16,7 +16,7 @@ from exporter.tracer.core.slots import DENSE, Slot, layout_of
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import read, to_slot
 from exporter.tracer.proxies.tensor import method
-from shape_inference import Shape, Size, Truth, algebra, layouts, strides
+from shape_inference import Shape, Size, Truth, algebra, layouts, strides, torch_private
 from shape_inference.strides import Layout
 from shape_inference.torch_private import OpOverload
 
@@ -142,6 +142,16 @@ def _refuse_memory(ctx: Context, x: torch.Tensor, **_: object) -> NoReturn:
         f"{ctx.origin} reads a tensor's memory directly, which cannot be traced. "
         "Write that step with PyTorch operators, or register it as a torch.library op with a symbolic function."
     )
+
+
+@method("data_ptr")
+def _address(ctx: Context, x: torch.Tensor) -> int:
+    """A view of one of the model's own tensors may tell where it lies, as that tensor does. Libraries key by it."""
+    real = read(ctx, x).real
+    own = (tensor for tensor in ctx.session.snapshot.tensors if tensor.layout == torch.strided)
+    if not any(torch_private.shares_storage(real, tensor) for tensor in own):
+        _refuse_memory(ctx, x)
+    return real.data_ptr()
 
 
 def _pinned(ask: Callable[[Context, torch.Tensor], Any]) -> Callable[[Context, torch.Tensor], object]:
