@@ -77,8 +77,8 @@ def _reshape(x: Tensor, target: Tensor, allowzero: int = 0) -> Tensor:
     return x.reshape([x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(target.tolist())])
 
 
-def _unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    return functools.reduce(torch.unsqueeze, sorted(axis % (x.dim() + len(axes)) for axis in axes.tolist()), x)
+def _unsqueeze(x: Tensor, axes: Tensor | list[int]) -> Tensor:
+    return functools.reduce(torch.unsqueeze, sorted(int(axis) % (x.dim() + len(axes)) for axis in axes), x)
 
 
 def _gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
@@ -127,7 +127,7 @@ _MEANINGS: dict[str, Callable[..., Tensor]] = _ELEMENTWISE | {
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Slice": _slice,
-    "Squeeze": lambda x, axes: x.squeeze(axes.tolist()),
+    "Squeeze": lambda x, axes: x.squeeze(list(map(int, axes))),
     "Transpose": lambda x, perm: x.permute(perm),
     "Unsqueeze": _unsqueeze,
 }

@@ -26,8 +26,9 @@ def _part(g: Builder, z: Value, index: int) -> Value:
     joined = z.wire.node
     if joined and joined.op == "Concat" and joined.attributes["axis"] == -1 and len(joined.inputs) == 2:
         wire, last = joined.inputs[index], g.numbers([-1]).wire
-        if wire and wire.node and wire.node.op == "Unsqueeze" and wire.node.inputs[1] is last and wire.node.inputs[0]:
-            return Value(wire.node.inputs[0], z.dtype)
+        node = wire and wire.node
+        if node and node.op == "Unsqueeze" and node.inputs[1:] == [last] and node.inputs[0]:
+            return Value(node.inputs[0], z.dtype)
     return g.Gather(z, index, axis=-1)
 
 

@@ -14,7 +14,7 @@ from symbolic.builder import Builder
 from symbolic.dialect import replaceable
 from symbolic.ops.movement import broadcast_to, expand_as, permute
 from symbolic.registry import symbolic
-from symbolic.schemas import needs_opset
+from symbolic.scatter_rounds import scatter_in_rounds
 from symbolic.values import Operand, Value
 
 _REDUCTIONS = {"sum": "add", "add": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
@@ -102,8 +102,6 @@ def index_put(g: Builder, x: Value, indices: Sequence[Value | None], values: Val
 def _scattered(g: Builder, x: Value, axis: int, index: Value, source: Value, reduction: str | None) -> Value:
     if reduction is None:
         return g.ScatterElements(x, index, source, axis=axis)
-    if reduction in ("max", "min") and g.opset < 18:
-        raise needs_opset(f"a scatter that keeps the {reduction}imum", 18)
     x, source = (g.cast(each, _ACCUMULATORS.get(x.dtype, x.dtype)) for each in (x, source))
     return reducing_scatter(g, x, axis, index, source, reduction)
 
@@ -111,6 +109,8 @@ def _scattered(g: Builder, x: Value, axis: int, index: Value, source: Value, red
 @replaceable
 def reducing_scatter(g: Builder, x: Value, axis: int, index: Value, source: Value, reduction: str) -> Value:
     """A scatter that combines what it writes with what is there, by "add", "mul", "max" or "min"."""
+    if reduction in ("max", "min") and g.opset < 18:
+        return scatter_in_rounds(g, x, axis, index, source, reduction)
     return g.ScatterElements(x, index, source, axis=axis, reduction=reduction)
 
 

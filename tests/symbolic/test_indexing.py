@@ -5,7 +5,6 @@ import torch
 from torch import nan, tensor
 from torch.nn import functional as F
 
-import exporter
 from tests.support.ops import check
 
 INDEX = (tensor([2, 0, 1]), "k")
@@ -99,9 +98,8 @@ def test_reductions(reduce, dtype):
     check(function, x.to(dtype), source.to(dtype))
 
 
-def test_the_maximum_needs_opset_18():
-    with pytest.raises(exporter.ExportError, match="opset_version=18"):
-        check(lambda x: x.scatter_reduce(0, tensor([0, 0]), x, "amax"), "2", opset_version=17)
+def test_the_maximum_before_opset_18():
+    check(lambda x: x.scatter_reduce(0, tensor([0, 0]), x, "amax"), "2", opset_version=17)
 
 
 def test_many_additions_to_one_element_all_count():
