@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from exporter.python import frames
 from exporter.python.holders import ABSENT
-from exporter.python.iterators import advanced_with
-from exporter.python.snapshot import Snapshot
 from exporter.tracer.control_flow.counters import Count
+from exporter.tracer.control_flow.early_exit import taken_unnoticed
 from exporter.tracer.control_flow.loops import Loop
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core.context import Context, active
@@ -92,15 +90,16 @@ def for_loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Nam
                 return _roll_over(ctx, site, rows.copy(), body, cells, ending)
             items = map(rows.item, range(ctx.conditions.pin(rows.size, ctx.plan.unrolled_loops[site])))
     guarded_rounds = 0
-    for position, item in enumerate(items):
+    taken = items
+    if ctx is not None:
+        taken = taken_unnoticed(ctx, (site, "round"), items, lambda: _is_undecided(ending[0] == NEXT))
+    for position, item in enumerate(taken):
         may_have_ended = _is_undecided(ending[0] == NEXT)
         if ctx is not None and site not in ctx.plan.unrolled_loops:
             ends_unevenly = may_have_ended or (site, "round") in ctx.plan.inlined_regions
             if ends_unevenly and (rest := _rest_of_count(items, position, item)) is not None:
                 return _roll_over(ctx, site, rest, body, cells, ending)
-        if ctx is not None and may_have_ended:
-            if not guarded_rounds:
-                _require_private(ctx, site, items)
+        if may_have_ended:
             guarded_rounds += 1
         if guarded_rounds > _MOST_GUARDED_ROUNDS and not _as_in_example(site, ending[0] == NEXT):
             break
@@ -122,17 +121,6 @@ def _rest_of_count(items: object, position: int, item: int) -> SymbolicList | No
         items.value = item
         return SymbolicList(None, lambda _: next(items))
     return None
-
-
-def _require_private(ctx: Context, site: Site, items: object) -> None:
-    """Items are taken on after the loop may have ended, which nothing else that holds the iterator must notice."""
-    sources = advanced_with(items).values()
-    if sources:
-        variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
-        reachable = Snapshot(*variables, within=ctx.session.snapshot)
-        if any(source in reachable for source in sources):
-            ctx.plan.inlined_regions.add((site, "round"))
-            ctx.retracer.now("a loop that may end early shares its iterator")
 
 
 def _roll_over(

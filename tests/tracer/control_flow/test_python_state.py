@@ -90,6 +90,20 @@ def iterator_after_a_break(x):
     return x * next(scales, 9)
 
 
+def effects_after_a_break(x):
+    y = x * 1
+
+    def steps():
+        for step in range(3):
+            y.add_(1)
+            yield step
+
+    for step in steps():
+        if x.sum() > step:
+            break
+    return y
+
+
 def counter_after_a_break(x):
     steps = itertools.count(1)
     for step in steps:
@@ -101,7 +115,7 @@ def counter_after_a_break(x):
 @pytest.mark.parametrize(
     "function",
     [array_in_branch, generator_in_branch, seeded_in_branch, slots_in_branch, tag_in_branch, iterator_after_a_break,
-     counter_after_a_break],
+     effects_after_a_break, counter_after_a_break],
 )  # fmt: skip
 def test_state_does_not_leak_between_sides(function):
     assert_right(function, ones(2), -ones(3))
@@ -116,7 +130,8 @@ def test_an_iterator_that_is_not_advanced_does_not_stop_a_merge():
                 x = x - scale
         return x
 
-    assert count(assert_right(gated, ones(2), ones(2) * 30), Control.IF) == 9
+    conditions = assert_right(gated, ones(2), ones(2) * 30).ir.conditions
+    assert [each.outcome for each in conditions] == ["branch"] * 9
 
 
 def test_a_counter_and_a_cycle_are_carried_by_a_loop():
