@@ -182,6 +182,12 @@ def hidden_from_dynamo(function: Function) -> Function:
     return function
 
 
+def is_packed_weights(item: object) -> bool:
+    """Whether this holds the weights of one of `torch.ao`'s quantised layers."""
+    homes = ("__torch__.torch.classes.quantized.", "__torch__.torch.classes.rnn.")
+    return isinstance(item, torch.ScriptObject) and item._type().qualified_name().startswith(homes)  # type: ignore[attr-defined]
+
+
 def is_same_generator(first: torch.Generator, second: torch.Generator) -> bool:
     """The dispatcher may hand a generator over in a new Python object."""
     return bool(first._cdata == second._cdata)  # type: ignore[attr-defined]

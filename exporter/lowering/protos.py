@@ -9,6 +9,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from shape_inference import Expr
+from symbolic.nibbles import Nibbles
 from symbolic.values import ONNX_TYPES, OnnxNode, Subgraph, Value, Wire
 
 _LARGEST_INLINE = 1024
@@ -158,8 +159,8 @@ def _onnx_type(dtype: torch.dtype) -> int:
 
 
 def _fill_tensor(proto: onnx.TensorProto, tensor: torch.Tensor) -> None:
-    proto.data_type = _onnx_type(tensor.dtype)
-    proto.dims.extend(tensor.shape)
+    proto.data_type = Nibbles.data_type if isinstance(tensor, Nibbles) else _onnx_type(tensor.dtype)
+    proto.dims.extend(tensor.dims if isinstance(tensor, Nibbles) else tensor.shape)
     if tensor.numel():
         dense = tensor.cpu().resolve_neg().reshape(-1).clone(memory_format=torch.contiguous_format)
         proto.raw_data = dense.view(torch.uint8).numpy().tobytes()

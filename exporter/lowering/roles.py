@@ -29,7 +29,10 @@ LINEAR = _names(
     "upsample_trilinear3d upsample_bicubic2d tanh sin erf linalg_vector_norm"
 )
 """Finite for finite operands, with an error of about the operands' own."""
-FLAT = _names("sigmoid hardsigmoid softplus log_sigmoid softmax _softmax log_softmax _log_softmax logsumexp cos")
+FLAT = _names(
+    "sigmoid hardsigmoid softplus log_sigmoid softmax _softmax log_softmax _log_softmax logsumexp cos "
+    "quantize dequantize dynamic_grid"
+)
 """Finite for finite operands, and not changed in any digit by an error of 1e-7 in a small one."""
 STEPPED = _names(
     "floor ceil round trunc sign topk sort max min kthvalue adaptive_max_pool1d adaptive_max_pool2d "

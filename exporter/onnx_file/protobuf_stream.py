@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from shape_inference import TensorType
 from symbolic import ONNX_TYPES
 from symbolic.complex_pairs import stored_type
+from symbolic.nibbles import Nibbles
 
 PROTOBUF_LIMIT = 2**31 - 1
 ALIGNMENT = 2**16  # the coarsest granularity at which an operating system maps files
@@ -42,6 +43,8 @@ def fields_but(name: str, message: Message) -> dict[str, Any]:
 
 
 def header(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
+    if isinstance(tensor, Nibbles):
+        return onnx.TensorProto(name=name, dims=tensor.dims, data_type=tensor.data_type)
     dtype, dims = stored_type(TensorType(tensor.dtype, tuple(tensor.shape)))
     return onnx.TensorProto(name=name, dims=cast(tuple[int, ...], dims), data_type=ONNX_TYPES[dtype])
 

@@ -6,11 +6,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
-from exporter.ir.graph import Graph
+from exporter.ir.graph import Control, Graph
 from exporter.model.flat_model import Context
 from exporter.parity.compare import GROSS, compare, compare_all, compare_tiny
 from exporter.parity.draws import fresh_seed
 from exporter.parity.locate import Build, follow, measure_nodes, replay
+from exporter.parity.quantized import LevelInquiry, is_quantized, rounds_inside
 from exporter.parity.reference import Reference, Setting, Tensors
 from exporter.parity.report import Difference, Fault, NodeError
 from exporter.parity.rounding import COARSE, FINE, SLACK, Shake, Shaken, Widened, explains
@@ -20,6 +21,7 @@ SHAKES = 4
 FEWEST_REDRAWS, MOST_REDRAWS = 8, 64
 SPREAD_SLACK = 30
 """How many times further from PyTorch's result a random file may be than PyTorch's other results are."""
+_NESTING = (Control.IF.value, Control.LOOP.value)
 UNREPEATABLE = Fault(
     "model",
     "The model does not repeat itself: two runs on one input differ. It depends on a clock, a counter, or random "
@@ -65,6 +67,12 @@ class Diagnosis:
 
     def _rounding_excuse(self, wrong: dict[int, Difference], got: Tensors, derived: bool) -> str | None:
         worst = max(wrong.values(), key=lambda each: each.error)
+        if self.build and is_quantized(self.build.graph):
+            levels = self._levels(self.build.graph)
+            if not levels.is_faithful or self._has_faulty_node(self.build.graph):
+                return None
+            if levels.is_within_a_level(got):
+                return f"{worst}, since {levels.reason}"
         as_much = f"{worst}, but rounding moves PyTorch's own result as much"
         if self._shaking_explains(wrong, got, FINE):
             return None if worst.error > GROSS and self.has_gross_fault() else as_much
@@ -81,6 +89,21 @@ class Diagnosis:
         if derived or worst.error <= GROSS:
             return f"{worst}, although each operator is within the tolerance"
         return None
+
+    def _levels(self, graph: Graph) -> LevelInquiry:
+        return LevelInquiry(graph, self.tensors, self.settings, self._rerun, self.tolerance)
+
+    def _has_faulty_node(self, graph: Graph) -> bool:
+        """A branch or a loop that rounds to levels is no one operator, so those in it are measured one by one."""
+        nested = {node.origin for node in graph.block.nodes if rounds_inside(node)}
+        if self.nodes_in_file is None or any(
+            each.origin not in nested or each.op not in _NESTING for each in _faults(self.nodes_in_file)
+        ):
+            return True
+        return bool(nested and _faults(self.nodes))
+
+    def _is_faithful(self, graph: Graph) -> bool:
+        return self._agrees(self._replay(graph)) or (is_quantized(graph) and self._levels(graph).is_faithful)
 
     def repeats(self) -> bool:
         """Whether the model has given the same result each time, one more time included."""
@@ -121,8 +144,8 @@ class Diagnosis:
         """The first stage at which the results go wrong. `runs` says that the file gave results at all."""
         if runs and not self.repeats():
             return UNREPEATABLE
-        if self.build and not self._agrees(self._replay(self.build.graph)):
-            if not self._agrees(self._replay(self.build.traced)):
+        if self.build and not self._is_faithful(self.build.graph):
+            if not self._is_faithful(self.build.traced):
                 return self._capture_fault(self.build.traced)
             return Fault("passes", "The graph is right until it is optimised. Export with optimize=False.")
         if faults := _faults(self.nodes) or _faults(self.nodes_in_file or []):

@@ -22,8 +22,10 @@ Feeds = Mapping[str, torch.Tensor]
 class LoadedFile:
     """Can load and run the file in another thread, while this one runs the model. `stack` ends what it starts."""
 
-    def __init__(self, source: Path | bytes, stack: contextlib.ExitStack, sessions: Sequence[Session] = ()) -> None:
-        self.source = source
+    def __init__(
+        self, source: Path | bytes, stack: contextlib.ExitStack, sessions: Sequence[Session] = (), brief: bool = True
+    ) -> None:
+        self.source, self._brief = source, brief
         self._stack = stack
         self._sessions = {session.provider: session for session in sessions}
         self._loading: dict[str, Future[Session]] = {}
@@ -35,12 +37,15 @@ class LoadedFile:
     def session(self, provider: str) -> Session:
         if provider not in self._sessions:
             loading = self._loading.get(provider)
-            self._sessions[provider] = loading.result() if loading else Session(self.source, provider, brief=True)
+            self._sessions[provider] = loading.result() if loading else self._load(provider)
         return self._sessions[provider]
 
     def start_loading(self, provider: str) -> None:
         if provider not in self._sessions:
-            self._loading[provider] = self._thread.submit(Session, self.source, provider, brief=True)
+            self._loading[provider] = self._thread.submit(self._load, provider)
+
+    def _load(self, provider: str) -> Session:
+        return Session(self.source, provider, brief=self._brief)
 
     @contextlib.contextmanager
     def running_ahead(self, feeds: Feeds, provider: str) -> Iterator[None]:

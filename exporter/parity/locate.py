@@ -19,6 +19,7 @@ from exporter.lowering import Lowered, lower, lower_node
 from exporter.onnx_file.saving import staged
 from exporter.parity import functions
 from exporter.parity.compare import compare, compare_all
+from exporter.parity.levels import Rounding
 from exporter.parity.reference import Setting, Tensors
 from exporter.parity.report import Difference, NodeError
 from exporter.parity.rounding import FINE, Shake, explains
@@ -161,6 +162,8 @@ def assess(node: Node, args: Args, want: Tensors, got: Tensors) -> NodeError:
     if not isinstance(op, Control) and not any(each.problem for each in wrong):
         if is_draw(op, args):
             return NodeError(name, node.origin, None, "draws random numbers", "random")
+        if (rounding := Rounding.of(op, args)) is not None and rounding.allows(got[0], near=2**-10):
+            return NodeError(name, node.origin, None, "rounds a midpoint to the other level", "unstable")
         if is_tie(op, args, want, got):
             return NodeError(name, node.origin, None, "orders equal values differently", "tie")
         if is_other_basis(op, want, got):

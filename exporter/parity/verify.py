@@ -20,6 +20,7 @@ from exporter.parity.diagnose import UNREPEATABLE
 from exporter.parity.judge import Case, Judge
 from exporter.parity.loaded_file import LoadedFile, has_spare_cores
 from exporter.parity.locate import Build
+from exporter.parity.quantized import is_quantized
 from exporter.parity.reference import (
     NO_ANSWER,
     Answer,
@@ -60,7 +61,10 @@ def verify(
 ) -> ParityReport:
     """Stops at the first mismatch. `sessions` are those that the caller has already opened on the file."""
     with internal_errors("verifying"), python_random_kept(), full_precision(), contextlib.ExitStack() as stack:
-        judge = Judge(Reference(model), LoadedFile(file, stack, sessions), build, tolerance)
+        brief = build is None or not is_quantized(
+            build.graph
+        )  # a brief session takes other kernels for integer weights
+        judge = Judge(Reference(model), LoadedFile(file, stack, sessions, brief), build, tolerance)
         verification = Verification(judge, shapes, providers, effort)
         for trials in verification.trials():
             verification.report.trials += trials

@@ -11,7 +11,7 @@ from exporter.ir.graph import Arg, Value, leaves, map_args
 from exporter.ir.operators import invoke, tensors_of
 from exporter.passes.deferred import Deferred, derived
 from exporter.passes.matching import has_type_of
-from exporter.passes.rewriter import ANY, Rewriter, aten, rule
+from exporter.passes.rewriter import ANY, Rewriter, rule
 from shape_inference.torch_private import OpOverload
 
 _ALLOWANCE = 1024
@@ -29,7 +29,6 @@ _CHANNEL_AXES = {
     "conv_transpose3d.input": 1,
 }
 """For each kind of layer, the axis of its weight that runs over the output's channels."""
-_QUANTIZERS = (aten.fake_quantize_per_tensor_affine, aten.fake_quantize_per_channel_affine)
 
 
 @rule(ANY)
@@ -59,7 +58,7 @@ def fold_constants(r: Rewriter, out: Value) -> Value | None:
 def _is_foldable(op: OpOverload) -> bool:
     """Runtimes look for quantisation, and someone who registered an operator wants to find it in the file."""
     is_random = torch.Tag.nondeterministic_seeded in op.tags
-    return op.namespace == "aten" and not is_random and op.overloadpacket not in _QUANTIZERS
+    return op.namespace == "aten" and not is_random
 
 
 def _bytes(x: Value) -> int:

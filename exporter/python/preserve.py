@@ -55,7 +55,7 @@ class Backup:
                     storage.resize_(copy.nbytes())
                 storage.copy_(copy)
             for tensor, data in self._tensors:
-                if tensor.dtype != data.dtype or not tensor.is_set_to(data):
+                if tensor.is_quantized or tensor.dtype != data.dtype or not tensor.is_set_to(data):
                     tensor.data = data
 
 

@@ -18,6 +18,7 @@ import numpy
 import torch
 
 from exporter.python import compiled_state, frames, holders, objects
+from shape_inference import torch_private
 
 Step = Callable[[Any], Iterable[object]]
 
@@ -89,6 +90,8 @@ def _compiled_step(kind: type) -> Step | None:
 def _unknown(item: object) -> list[object]:
     if any(item is each for each in compiled_state.GLOBAL_GENERATORS):
         return [compiled_state.GlobalGenerator(item)]
+    if torch_private.is_packed_weights(item):  # no layer changes them, and to look is to unpack them
+        return []
     if compiled_state.recipe(item) is not None:
         return [compiled_state.Pickled(item)]
     return [compiled_state.Opaque(item)] if gc.is_tracked(item) else []

@@ -9,7 +9,7 @@ import torch
 from exporter.passes import merging
 from symbolic.dialect import Dialect
 from symbolic.kernels import Kernels
-from symbolic.workarounds import empty, nan, optimisers, precision
+from symbolic.workarounds import empty, nan, optimisers, precision, quantized
 
 _BLOCK_MOVES = "Col2Im DepthToSpace SpaceToDepth"
 _REDUCTIONS = (
@@ -73,6 +73,9 @@ _SEEN_IN_1_32 = (
     optimisers.products_over_nothing,
     optimisers.products_with_vectors,
     optimisers.float16_products,
+    quantized.saturating_convolutions,
+    quantized.saturating_layers,
+    quantized.quantized_products,
 )
 _SEEN_IN_1_23 = (
     nan.in_masked_rows,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from exporter.ir.operators import in_schema_order
 from exporter.tracer.core.context import Context, active, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch import indexing, routing, torch_functions  # noqa: F401  (`indexing` adds its methods)
+from exporter.tracer.dispatch.substitutes import FINDERS
 from exporter.tracer.proxies.metadata import QUERIES
 from exporter.tracer.proxies.sequences import SymbolicList, Unmaterialized
 from shape_inference import torch_private
@@ -54,11 +56,14 @@ class _FunctionMode(TorchFunctionMode):
         self._handlers = torch_functions.handlers()
 
     @acts_for_model
-    def __torch_function__(self, func: Callable[..., object], _: object, args: Any = (), kwargs: Any = None) -> object:
+    def __torch_function__(self, func: Callable[..., object], types: Any, args: Any = (), kwargs: Any = None) -> object:
         ctx, kwargs = self._ctx, kwargs or {}
         if torch_private.any_autocast_enabled() or ctx.autocast:
             ctx.autocast = next(filter(torch.is_autocast_enabled, ("cpu", "cuda")), None)
         try:
+            for find in FINDERS:
+                if (substitute := find(func, types)) is not None:
+                    return ctx.interception.resume(functools.partial(substitute, func, *args, **kwargs))
             if (handler := self._handlers.get(func)) is not None:
                 result = handle(handler, *args, **kwargs)
                 if result is not NotImplemented:

@@ -55,7 +55,9 @@ def test_a_long_chain_on_a_weight_meets_no_recursion_limit():
 
 
 def test_quantisation_of_a_weight_stays_in_the_file():
-    program = check(lambda x: x @ torch.fake_quantize_per_tensor_affine(WEIGHT, 0.1, 0, -128, 127), "b, 96")
+    program = check(
+        lambda x: x @ torch.fake_quantize_per_tensor_affine(WEIGHT, 0.1, 0, -128, 127), "b, 96", verdicts=["rounding"]
+    )
     assert ops(program)["DequantizeLinear"] == 1
 
 

@@ -27,6 +27,7 @@ from shape_inference.registry import Rule
 from shape_inference.torch_private import OpOverload
 from symbolic import registry
 from symbolic.complex_pairs import COMPLEX_PRIMITIVES
+from symbolic.ops.quantization import UNFOLDED
 
 aten = torch.ops.aten
 
@@ -259,7 +260,11 @@ def _record(ctx: Context, op: OpOverload, args: Args, links: bool = True) -> Any
     if needs_parts and (result := _by_complex_decomposition(ctx, op, args, links)) is not NotImplemented:
         return result
     call, about = Call(ctx, op, args), traits(op)
-    if call.is_constant and (call.is_small() or registry.find_symbolic(op) is None or needs_parts):
+    if (
+        call.is_constant
+        and op not in UNFOLDED
+        and (call.is_small() or registry.find_symbolic(op) is None or needs_parts)
+    ):
         result = call.as_constants()
     elif not call.reals():
         raise UnsupportedError(f"{op} at {ctx.origin} gives no tensor, and cannot be exported.")

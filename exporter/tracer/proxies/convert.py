@@ -51,9 +51,14 @@ def proxy_of(ctx: Context, tensor: torch.Tensor) -> TracedTensor:
 def _capture(ctx: Context, tensor: torch.Tensor) -> Slot:
     real = tensor.slot.content.real if isinstance(tensor, TracedTensor) else tensor
     name = ctx.session.tensor_names.get(id(tensor), "")
-    if real.is_meta or real.is_quantized or real.is_nested or real.layout != torch.strided:
+    if real.is_quantized:
         raise UnsupportedError(
-            f"{name or 'A tensor'} at {ctx.origin} is sparse, nested, quantised or on the meta device. "
+            f"{name or 'A tensor'} is quantised, and cannot be a result of the model"
+            f"{f' or be used at {ctx.origin}' if ctx.origin.file else ''}. Call dequantize() on it first."
+        )
+    if real.is_meta or real.is_nested or real.layout != torch.strided:
+        raise UnsupportedError(
+            f"{name or 'A tensor'} at {ctx.origin} is sparse, nested or on the meta device. "
             "Load the weights into ordinary dense tensors before the export."
         )
     real = real.detach().resolve_conj()
