@@ -103,7 +103,20 @@ def identity_operands(frame: FrameType, offset: int) -> list[object]:
     """The operands of the `is` that is about to run."""
     steps, at = _around(frame, offset)
     right = _start_of_path(steps, at)
+    if right == at:
+        return _operands_by_place(frame, steps, at)
     return [_value(frame, steps[right:at]), _value(frame, steps[_start_of_path(steps, right) : right])]
+
+
+def _operands_by_place(frame: FrameType, steps: Sequence[dis.Instruction], at: int) -> list[object]:
+    """The right operand is computed. The left one may still be a plain name, which starts where the test does."""
+    place = steps[at].positions
+    for index in reversed(range(at)):
+        own = steps[index].positions
+        if place and own and (own.lineno, own.col_offset) == (place.lineno, place.col_offset):
+            is_whole = place.col_offset is not None and steps[index].opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+            return [UNKNOWN, _value(frame, [steps[index]]) if is_whole else UNKNOWN]
+    return [UNKNOWN, UNKNOWN]
 
 
 def _start_of_path(steps: Sequence[dis.Instruction], end: int) -> int:

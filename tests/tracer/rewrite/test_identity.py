@@ -102,6 +102,9 @@ def test_tests_of_plain_objects_cost_no_trace():
             is_long = x.shape[0] > 3
             if self.config.cache is False and flag is True and type(self.layer) is nn.Linear:
                 x = x + isinstance(type(self), type)
+            method = Model.forward
+            if method is not type(self).forward:
+                return x
             return x * is_long + is_plain(x)
 
     assert assert_right(Model(), ones(4), ones(2)).ir.retraces == []
