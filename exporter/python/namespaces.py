@@ -124,7 +124,7 @@ def _is_models(namespace: dict[str, Any]) -> bool:
     return frames.role_of_module(str(namespace.get("__name__")), str(namespace.get("__file__"))) is frames.Role.MODEL
 
 
-@functools.lru_cache(maxsize=1024)
+@objects.once_per_class
 def _model_bases(kind: type) -> list[type]:
     """The classes among the bases that are the user's or a library's, rather than Python's or PyTorch's."""
     found = []

@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import threading
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import torch
+
+Fact = TypeVar("Fact")
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, types.CodeType}
@@ -18,7 +21,11 @@ _IMMUTABLE_TYPE = 1 << 8
 """The flag of most types that are written in C, and of no class that is written in Python."""
 
 
-@functools.lru_cache(maxsize=1024)
+def once_per_class(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@once_per_class
 def compiled_base(kind: type) -> type | None:
     """The nearest base class that is written in C and has fields of its own."""
     for base in kind.__mro__:
@@ -28,7 +35,7 @@ def compiled_base(kind: type) -> type | None:
     return None
 
 
-@functools.lru_cache(maxsize=1024)
+@once_per_class
 def slots(kind: type) -> dict[str, types.MemberDescriptorType]:
     """The `__slots__` of a class and all its bases, by the names that they have from outside."""
     return {

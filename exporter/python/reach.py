@@ -27,19 +27,20 @@ _OF_THE_PROCESS = frozenset(
     "_frozen_importlib _frozen_importlib_external typing inspect pathlib re _abc os".split()
 )
 """The objects of these packages belong to the process rather than to the model."""
-_WRAPPERS = (
+_WRAPPERS: tuple[type, ...] = (
     *(types.MethodType, types.MethodWrapperType, types.MappingProxyType, functools.partial, slice, frozenset),
     *(staticmethod, classmethod, property, type({}.keys()), type({}.values()), type({}.items())),
 )
 """Compiled objects that never change what they refer to."""
 _INERT = (
     *(types.FrameType, types.TracebackType, BaseException, types.SimpleNamespace, threading.local, numpy.generic),
+    types.ClassMethodDescriptorType,
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType, types.GetSetDescriptorType),
 )
 """Compiled objects with no state of the model's besides their attributes."""
 
 
-@functools.lru_cache(maxsize=1024)
+@objects.once_per_class
 def steps(kind: type) -> tuple[Step, ...]:
     """The functions that give the holders of such an object's state, and the other objects that it refers to."""
     if frames.is_our_module(kind.__module__):

@@ -52,7 +52,7 @@ class Snapshot:
 
     def __init__(self, *roots: object, within: Snapshot | None = None) -> None:
         outer = None if within is None else within._tracker
-        self._tracker = Tracker(outer)
+        self._tracker: Tracker = Tracker(outer)
         with _unobserved():
             if outer is not None:
                 outer.mark()

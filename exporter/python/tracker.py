@@ -126,7 +126,7 @@ class Tracker:
     def held(self, holder: Holder) -> Any:
         """What the holder held when it was last looked at."""
         latest = self.latest.get(id(holder))
-        return holders.contents(type(holder)()) if latest is None else latest[1]  # type: ignore[call-arg]
+        return holders.contents(type(holder)()) if latest is None else latest[1]
 
     def accept(self, changes: Changes) -> None:
         """Takes these for what the holders hold, without an entry in the log."""

@@ -97,7 +97,8 @@ class _Tables:
 
     def drop(self, ids: Collection[int]) -> None:
         kept = [id(holder) not in ids for holder in self._holders]
-        for column in (self._holders, self._tables, self._versions, self._sizes):
+        columns: list[list[Any]] = [self._holders, self._tables, self._versions, self._sizes]
+        for column in columns:
             column[:] = itertools.compress(column, kept)
 
 

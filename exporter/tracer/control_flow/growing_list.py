@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 
@@ -141,7 +141,7 @@ def _real_items(ctx: Context, column: Slot, count: int) -> list[torch.Tensor]:
 
 def grown_lists(before: Snapshot, changes: Changes) -> list[tuple[Sequence[object], object]]:
     """Each list or tuple that has grown at one end, in place or by being replaced, and a new item of it."""
-    candidates = []
+    candidates: list[tuple[Sequence[object], Sequence[object], Sequence[object]]] = []
     for holder, new in changes.values():
         old = before.before(holder)
         if not isinstance(new, dict | list):
@@ -151,8 +151,8 @@ def grown_lists(before: Snapshot, changes: Changes) -> list[tuple[Sequence[objec
         else:
             pairs = [(old[key], new[key]) for key in new if key in old] if isinstance(new, dict) else zip(old, new)
             for a, b in pairs:
-                if type(a) is type(b) and type(a) in (list, tuple) and len(b) > len(a):
-                    candidates.append((a, a, b))
+                if type(a) is type(b) and type(a) in (list, tuple) and len(longer := cast(list[object], b)) > len(a):
+                    candidates.append((a, a, longer))
     found: list[tuple[Sequence[object], object]] = []
     for grown, old, new in candidates:
         if all(map(operator.is_, old, new)):

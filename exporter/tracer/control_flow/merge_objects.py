@@ -18,7 +18,14 @@ from exporter.tracer.proxies.sequences import SymbolicList
 
 Combine = Callable[[Any, Any], object]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
-_TRANSPARENT = (None, list, dict, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace)
+_TRANSPARENT: tuple[type | None, ...] = (
+    None,
+    list,
+    dict,
+    collections.OrderedDict,
+    collections.defaultdict,
+    types.SimpleNamespace,
+)
 """The compiled base classes of objects whose items and attributes are all there is to them."""
 
 
