@@ -15,6 +15,7 @@ from exporter.api.caveats import caveats, require_no_checks
 from exporter.api.example import with_example
 from exporter.api.program import Program
 from exporter.errors import ExportWarning, UnsupportedError, internal_errors
+from exporter.hooks import ExportHooks
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
 from exporter.lowering import Lowered, holds_non_finite, lower, needs_rank
@@ -100,6 +101,7 @@ def export(
     opsets = options.choose_opsets(opset_version, consumer, notes)
     providers = choose_providers(providers, consumer, verify, notes)
     saving.check_destination(f, external_data, data_suffix)
+    hooks = ExportHooks(opsets[0], torch_options.get("custom_opsets"), torch_options.get("custom_translation_table"))
     stages = Stages(progress)
     with in_mode(root, mode):
         request = with_example(Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples))
@@ -110,8 +112,9 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
+            call = hooks.honoured(flat.traced)
             traced = trace(
-                flat.traced, inputs, flat.function, flat.snapshot, needs_rank=lambda node: needs_rank(node, opsets[-1])
+                call, inputs, flat.function, flat.snapshot, needs_rank=lambda node: needs_rank(node, opsets[-1])
             )
         verify_if_enabled(traced.block, "tracing")
         traced.has_non_finite_example = any(map(holds_non_finite, flat.examples))
@@ -121,9 +124,10 @@ def export(
             require_no_checks(build.graph)
         name_output_axes(lowered.proto, output_axes, [result.shape for result in build.graph.block.results])
         declare_loose_inputs(lowered.proto, flat)
+        hooks.state_versions(lowered.proto)
         if export_params:
             lowered.weights |= flat.fed_weights()
-        program = Program(flat, build, lowered, names, mode)
+        program = Program(flat, build, lowered, names, hooks, mode)
         program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
         if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")

@@ -14,7 +14,6 @@ OLDEST_OPSET = 7
 WITHOUT_EFFECT = {
     "artifacts_dir",
     "autograd_inlining",
-    "custom_opsets",
     "do_constant_folding",
     "dynamo",
     "enable_onnx_checker",
@@ -28,17 +27,17 @@ REPLACED = {
     "report": "print(program) gives a summary, and the command line's --report a page",
 }
 REFUSED = {
-    "custom_translation_table": "Register the operator with exporter.symbolic_function instead.",
     "export_modules_as_functions": "Nodes are named by their module instead.",
     "use_external_data_format": "Use external_data=True.",
 }
+HOOKS = {"custom_opsets", "custom_translation_table"}
 MODES = {"operator_export_type", "training"}
 
 
 def check_torch_options(options: Mapping[str, object], ours: Iterable[str]) -> list[str]:
     """Notes on the options that are accepted although they asked for more."""
     notes = []
-    known = {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *MODES}
+    known = {*WITHOUT_EFFECT, *REPLACED, *REFUSED, *HOOKS, *MODES}
     for name, value in options.items():
         mode = getattr(value, "name", value)
         if name in REPLACED and value:

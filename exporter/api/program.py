@@ -13,6 +13,7 @@ import onnx
 
 from exporter.api.fingerprints import Fingerprints
 from exporter.errors import UsageError
+from exporter.hooks import ExportHooks
 from exporter.ir.operators import tensors_of
 from exporter.lowering import Lowered
 from exporter.model import trees
@@ -22,7 +23,7 @@ from exporter.model.flat_model import FlatModel
 from exporter.model.loose_ports import file_ports
 from exporter.model.signature import Port
 from exporter.onnx_file import protobuf_stream, saving
-from exporter.parity import Build, Effort, NodeError, ParityReport, measure_nodes, verify
+from exporter.parity import Build, Effort, NodeError, ParityReport, measure_nodes
 from exporter.runtime import Session, check_providers
 from exporter.runtime.interface import Feed
 from symbolic.complex_pairs import from_stored
@@ -34,8 +35,10 @@ class Program:
     It shares the model's weights rather than copying them.
     """
 
-    def __init__(self, model: FlatModel, build: Build, lowered: Lowered, output_names: list[str], mode: Mode) -> None:
-        self.mode = mode
+    def __init__(
+        self, model: FlatModel, build: Build, lowered: Lowered, output_names: list[str], hooks: ExportHooks, mode: Mode
+    ) -> None:
+        self.hooks, self.mode = hooks, mode
         self.build = build
         self.ir = build.graph
         self.opset = build.opset
@@ -131,7 +134,7 @@ class Program:
     ) -> ParityReport:
         """Verifies a draft of the file against the model, which must be in the mode of the export."""
         shapes = [port.shape for port in self._flat_inputs]
-        return verify(
+        return self.hooks.verify(
             self.model, file, shapes, build=self.build, providers=providers, effort=effort, tolerance=tolerance
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,8 +15,7 @@ import torch
 from exporter.onnx_file import saving
 from exporter.parity.draws import fix_draws
 from exporter.runtime import Run, Session
-
-Feeds = Mapping[str, torch.Tensor]
+from exporter.runtime.interface import Feeds
 
 
 class LoadedFile:

@@ -166,7 +166,7 @@ def test_weights_as_inputs(x, option, stored):
         ({"kwargs": {"x": torch.ones(2, 20)}}, UsageError, "both by position and by keyword"),
         ({"training": "yes"}, UsageError, "training"),
         ({"export_modules_as_functions": True}, UnsupportedError, "export_modules_as_functions"),
-        ({"custom_translation_table": {1: 2}}, UnsupportedError, "custom_translation_table"),
+        ({"custom_translation_table": {1: 2}}, UsageError, "custom_translation_table"),
     ],
 )
 def test_bad_options_are_named(x, options, error, message):

@@ -85,7 +85,7 @@ def test_a_wrong_pass_is_named(monkeypatch):
 
 def test_what_tracing_cannot_see_is_a_fault_of_the_capture():
     def sly(x):
-        return x + (1 if torch.compiler.is_exporting() else 2)
+        return x + (2 if "Traced" in object.__repr__(x) else 1)
 
     fault = fault_of(sly, torch.randn(4))
     assert (fault.stage, fault.origin.line) == ("capture", sly.__code__.co_firstlineno + 1)
