@@ -173,7 +173,7 @@ def uncompiled() -> Any:
 
 def before_compile(module: torch.nn.Module) -> torch.nn.Module | None:
     """The module that `torch.compile` wrapped to make this one, if it did."""
-    return module._modules.get("_orig_mod")
+    return dict(module._modules.items()).get("_orig_mod")  # a TorchScript module's table has no `get`
 
 
 def hidden_from_dynamo(function: Function) -> Function:
@@ -264,3 +264,68 @@ def onnxscript_recorder(opset: object) -> tuple[Any, Callable[..., object]]:
 def legacy_sizes(value: Any) -> list[int] | None:
     """The sizes of a TorchScript value, with one negative number for each that is dynamic."""
     return value.type().symbolic_sizes()
+
+
+def compiled_module(module: torch.jit.ScriptModule) -> torch.ScriptModule:
+    """The C++ object that holds a TorchScript module's attributes and methods."""
+    return module._c  # type: ignore[return-value]
+
+
+def wrap_script_module(compiled: torch.ScriptModule) -> torch.jit.ScriptModule:
+    return torch.jit._recursive.wrap_cpp_module(compiled)
+
+
+def script_type(compiled: Any) -> str:
+    return compiled._type().annotation_str
+
+
+def script_methods(compiled: Any) -> dict[str, torch.ScriptMethod]:
+    return {name: compiled._get_method(name) for name in compiled._method_names()}
+
+
+def script_attributes(module: torch.jit.ScriptModule) -> dict[str, object]:
+    """A TorchScript module's weights and other attributes, without submodules and what PyTorch cannot give Python."""
+    compiled: Any = compiled_module(module)
+    attributes = {}
+    for name in _C.ConcreteModuleType.from_jit_type(compiled._type()).get_attributes():
+        with contextlib.suppress(RuntimeError):  # an object of a class that was never imported
+            attributes[name] = compiled.getattr(name)
+    return attributes
+
+
+def script_module_dict(module: torch.jit.ScriptModule) -> dict[str, object]:
+    """A `__dict__` with which a TorchScript module keeps its attributes as any other module does."""
+    inner = vars(module).get("_actual_script_module", module)
+    parameters, buffers, modules = (dict(table.items()) for table in tables(inner))
+    attributes = {name: x for name, x in script_attributes(inner).items() if name not in parameters | buffers}
+    own = {**vars(torch.nn.Module()), "training": False, **vars(inner), **vars(module), **attributes}
+    own |= {"_parameters": parameters, "_buffers": buffers, "_modules": modules, "_initializing": True}
+    return {name: item for name, item in own.items() if name not in ("_c", "_concrete_type", "_actual_script_module")}
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def inline_script_calls(graph: torch.Graph) -> None:
+    _C._jit_pass_inline(graph)
+    _C._jit_pass_inline_fork_wait(graph)
+    _C._jit_pass_inline(graph)
+
+
+def script_operator(node: torch.Node) -> OpOverload | None:
+    """The operator that a node of TorchScript calls, if it has a schema."""
+    if node.schema() == "(no schema)":
+        return None
+    name, _, overload = node.schema().partition("(")[0].partition(".")
+    namespace, _, name = name.partition("::")
+    overload = overload.removesuffix("hacked_twin").rstrip("_") if "hacked_twin" in overload else overload
+    try:
+        return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+    except AttributeError:
+        return None
+
+
+def is_dispatched(op: OpOverload) -> bool:
+    """False for the operators that only TorchScript has."""
+    return bool(_C._dispatch_has_kernel(op.name()))

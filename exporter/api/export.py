@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from exporter import targets
+from exporter import targets, torchscript
 from exporter.api import options
 from exporter.api.caveats import caveats, require_no_checks
 from exporter.api.example import with_example
@@ -75,7 +75,7 @@ def export(
         dynamic_shapes: The same, mirroring the arguments, with names, `torch.export.Dim` or `ANY_RANK`.
         examples: More inputs, each like `args`. All are checked, and axes that differ become dynamic.
         state: Attributes that carry data from call to call. Each becomes an input and an output.
-        opset_version: From 17 to 24. The default is 20, and 23 for the targets of ONNX Runtime.
+        opset_version: From 11 to 24. The default is 20, and 23 for the targets of ONNX Runtime.
         target: The consumer: "portable", "onnxruntime-cpu", "onnxruntime-cuda", "openvino" or "tensorrt".
         optimize: Whether to fold, share and fuse operators.
         export_params: If false, the weights are inputs of the file and are not stored in it.
@@ -98,7 +98,7 @@ def export(
     notes = options.check_torch_options(torch_options, inspect.signature(export).parameters)
     mode = options.choose_mode(torch_options.get("training"))
     consumer = targets.find(target)
-    opsets = options.choose_opsets(opset_version, consumer, notes)
+    opsets = options.choose_opsets(opset_version, consumer)
     providers = choose_providers(providers, consumer, verify, notes)
     saving.check_destination(f, external_data, data_suffix)
     hooks = ExportHooks(opsets[0], torch_options.get("custom_opsets"), torch_options.get("custom_translation_table"))
@@ -110,7 +110,7 @@ def export(
         )
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
-        with stages("tracing"):
+        with stages("tracing"), torchscript.as_python(flat.root):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             call = hooks.honoured(flat.traced)
             traced = trace(
@@ -120,6 +120,7 @@ def export(
         traced.has_non_finite_example = any(map(holds_non_finite, flat.examples))
         names = flat.output_names(given_names)
         build, lowered = translate(traced, names, opsets, consumer, optimize, stages)
+        notes += options.opset_notes(opset_version, build.opset)
         if strict:
             require_no_checks(build.graph)
         name_output_axes(lowered.proto, output_axes, [result.shape for result in build.graph.block.results])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from exporter.errors import UnsupportedError, UsageError, suggest
 from exporter.model.eval_mode import Mode
+from exporter.opsets import rules_opset
 from exporter.targets.target import Target
 
 OLDEST_OPSET = 7
@@ -60,17 +61,22 @@ def choose_mode(training: object) -> Mode:
     return Mode(name)
 
 
-def choose_opsets(version: int | None, target: Target, notes: list[str]) -> list[int]:
+def choose_opsets(version: int | None, target: Target) -> list[int]:
     """Those to try, in order."""
     first, last = target.opsets[0], target.opsets[-1]
     if version is None:
         return list(target.default_opsets)
     if version in range(OLDEST_OPSET, first):  # as torch.onnx.export does with one that it cannot write
-        notes.append(f"opset_version={version} is older than any that can be written; the file has opset {first}.")
-        return [first]
+        return list(range(first, rules_opset(first) + 1))
     if version not in target.opsets:
         raise UsageError(f"opset_version must be a number from {first} to {last}, not {version!r}.")
     return [int(version)]
+
+
+def opset_notes(version: int | None, written: int) -> list[str]:
+    if version in (None, written):
+        return []
+    return [f"opset_version={version} is older than any that can be written; the file has opset {written}."]
 
 
 def check_tolerance(tolerance: object) -> None:

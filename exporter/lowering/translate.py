@@ -13,6 +13,7 @@ from exporter.ir.graph import Binding, Block, Control, Node, Value, leaves, map_
 from exporter.ir.liveness import has_check
 from exporter.lowering.exposure import Analysis
 from exporter.onnx_file.checks import ALL_PASSED, check_name
+from exporter.opsets import rules_opset
 from shape_inference import Expr, RankNeeded, Shape, TensorType
 from shape_inference.torch_private import OpOverload
 from symbolic import calls, checks
@@ -29,7 +30,9 @@ def placeholder(value: Value) -> symbolic.Value:
 def needs_rank(node: Node, opset: int) -> bool:
     """Whether the operator's symbolic function insists on a rank that is unknown."""
     args = map_args(node.args, lambda leaf: leaf.type if isinstance(leaf, Value) else leaf)
-    return calls.needs_rank(cast(OpOverload, node.op), args, [output.type for output in node.outputs], opset)
+    return calls.needs_rank(
+        cast(OpOverload, node.op), args, [output.type for output in node.outputs], rules_opset(opset)
+    )
 
 
 def _expected_types(node: Node) -> list[TensorType]:

@@ -33,7 +33,7 @@ def in_mode(root: nn.Module, mode: Mode) -> Iterator[None]:
     """This mode for a while. Threads take turns, as they may share modules."""
     with _turns, _without_full_collections(), contextlib.ExitStack() as undo:
         training = mode is Mode.TRAINING
-        was_training = {module: module.training for module in root.modules()}
+        was_training = {module: module.training for module in root.modules() if _has_mode(module)}
         if mode is not Mode.PRESERVE and (not training) in was_training.values():
             watch: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
             if any(map(_overrides_modes, was_training)):
@@ -44,9 +44,14 @@ def in_mode(root: nn.Module, mode: Mode) -> Iterator[None]:
             undo.callback(_restore_modes, was_training, watch)
             with watch:
                 for top in root.children() if isinstance(root, UsedModules) else [root]:
-                    if any(module.training != training for module in top.modules()):
+                    if any(was_training.get(module, training) != training for module in top.modules()):
                         (top.train if training else top.eval)()
         yield
+
+
+def _has_mode(module: nn.Module) -> bool:
+    """A frozen TorchScript module has none."""
+    return hasattr(module, "training")
 
 
 def _overrides_modes(module: nn.Module) -> bool:

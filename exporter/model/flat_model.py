@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 
+from exporter import torchscript
 from exporter.errors import ExportError, UnsupportedError, UsageError
 from exporter.model import trees
 from exporter.model.loose_inputs import Loose
@@ -169,7 +170,7 @@ class FlatModel:
         self, copies: Sequence[torch.Tensor], contexts: Sequence[Context], observe: Observer | None = None
     ) -> EagerRun:
         """Like `eager`, for inputs that the model may overwrite."""
-        with preserved(self.snapshot, observe=observe) as watch, torch.no_grad():
+        with torchscript.unchanged(self.root), preserved(self.snapshot, observe=observe) as watch, torch.no_grad():
             with contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)

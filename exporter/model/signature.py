@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 import torch
 
+from exporter import torchscript
 from exporter.errors import UsageError
 from exporter.model import trees
 from exporter.model.fixed import Fixed
@@ -154,7 +155,7 @@ def other_arguments(path: Path, expected: object, found: object) -> UsageError:
 
 def parameters_of(function: Callable[..., object]) -> inspect.Signature:
     try:
-        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+        return torchscript.signature_of(function.forward if isinstance(function, torch.nn.Module) else function)
     except (TypeError, ValueError):  # built-in functions
         return inspect.signature(lambda *args, **kwargs: None)
 

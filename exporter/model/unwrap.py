@@ -7,7 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from exporter.errors import UnsupportedError, UsageError
+from exporter import torchscript
+from exporter.errors import UsageError
 from exporter.python.snapshot import Snapshot
 from shape_inference import torch_private
 
@@ -17,11 +18,10 @@ Model = Function | torch.export.ExportedProgram
 
 def unwrap(model: object) -> tuple[Function, nn.Module]:
     """What to call, without compilation or parallel wrappers, and the module that holds its weights."""
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise UnsupportedError(
-            f"{type(model).__name__} is TorchScript, whose code cannot be followed. "
-            "Export the Python module that it was scripted or traced from."
-        )
+    if isinstance(model, torch.ScriptMethod):
+        return unwrap(torchscript.with_owner(model))
+    if isinstance(model, torch.jit.ScriptModule):
+        torchscript.require_forward(model)
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
     if isinstance(model, nn.Module):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from exporter import torchscript
 from exporter.errors import UsageError
 from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Component
 from exporter.sources.libraries import PASS_INPUTS
@@ -52,7 +53,7 @@ def from_first_layer(model: nn.Module) -> Component:
 
 
 def _parameters(model: nn.Module) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(model.forward).parameters
+    parameters = torchscript.signature_of(model.forward).parameters
     return {name: each for name, each in parameters.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from exporter import torchscript
 from exporter.errors import UsageError, suggest
 from exporter.sources.arrays import load_arrays
 from exporter.sources.bundle import Component, DynamicAxes
@@ -55,7 +56,7 @@ def bind_inputs(model: torch.nn.Module, inputs: Inputs, wrapped: torch.nn.Module
     `wrapped` is the model to which `model` hands its keywords.
     """
     names = list(inputs.examples[0])
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = torchscript.signature_of(model.forward).parameters.values()
     by_name = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     kinds = {p.kind for p in parameters}

@@ -1,4 +1,4 @@
-"""Whole models in a file: a pickled module or a `.pt2`. Loading either can run any code."""
+"""Whole models in a file: a pickled module, TorchScript or a `.pt2`. Loading each can run any code."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from exporter.errors import UsageError
 from exporter.sources.bundle import Bundle, Component, Request
 from exporter.sources.checkpoints import read_checkpoint
 from exporter.sources.code import search_first
+from exporter.torchscript import files as script_files
 
-_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl", ".safetensors")
+_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl", ".safetensors", ".jit", ".ts", ".torchscript")
 
 
 def is_saved_model(reference: str) -> bool:
@@ -29,6 +30,8 @@ def load_saved_model(path: Path, *, trust: bool) -> torch.nn.Module:
         search_first(Path.cwd(), path.resolve().parent)
     if path.suffix.lower() == ".pt2":
         return _load_exported_program(path, trust)
+    if script_files.is_script_file(path):
+        return script_files.load(path, trust=trust)
     saved = read_checkpoint(path, trust=trust)
     model = saved.get("model") if isinstance(saved, dict) else saved
     if not isinstance(model, torch.nn.Module):

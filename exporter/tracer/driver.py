@@ -206,11 +206,6 @@ class _Driver:
         what = f"{type(error).__name__} at {place.file}:{place.line}: {error}"
         if self._fails_eagerly():
             return (ModelIndexError if isinstance(error, IndexError) else ExportError)(f"The model raised {what}")
-        if any(isinstance(module, torch.jit.ScriptModule) for module in self.snapshot.modules()):
-            return UnsupportedError(
-                f"The model holds a TorchScript module, and tracing it failed ({error}). "
-                "Put the module that it was scripted from in its place."
-            )
         if failures.is_raised_by_us(error):
             return failures.as_internal_error(error)
         return UnsupportedError(f"The model runs in PyTorch, but while it was traced it raised {what}")

@@ -1,0 +1,3 @@
+import torch
+
+collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*"]
