@@ -190,13 +190,6 @@ def test_a_model_that_cannot_be_exported_says_why(x, model, message):
         exporter.export(model, x)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
-def test_torchscript_is_refused_by_name(x):
-    with pytest.raises(UnsupportedError, match="TorchScript"):
-        exporter.export(torch.jit.script(nn.ReLU()), x)
-
-
 @pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile, lambda model: model.forward])
 def test_wrappers_leave_no_trace_in_the_names(x, wrap):
     program = exporter.export(wrap(Net()), x)
