@@ -139,20 +139,20 @@ def _real_items(ctx: Context, column: Slot, count: int) -> list[torch.Tensor]:
     return [ctx.recorder.fitted(Value(value.dtype, tuple(sizes)), reals[0])] * count
 
 
+def _is_longer(new: Any, old: Any) -> bool:
+    return type(new) is type(old) and type(old) in (list, tuple) and len(new) > len(old)
+
+
 def grown_lists(before: Snapshot, changes: Changes) -> list[tuple[Sequence[object], object]]:
     """Each list or tuple that has grown at one end, in place or by being replaced, and a new item of it."""
     candidates: list[tuple[Sequence[object], Sequence[object], Sequence[object]]] = []
-    for holder, new in changes.values():
-        old = before.before(holder)
-        if not isinstance(new, dict | list):
-            continue
-        if type(holder) is list and len(new) > len(old):
-            candidates.append((holder, old, new))
-        else:
-            pairs = [(old[key], new[key]) for key in new if key in old] if isinstance(new, dict) else zip(old, new)
-            for a, b in pairs:
-                if type(a) is type(b) and type(a) in (list, tuple) and len(longer := cast(list[object], b)) > len(a):
-                    candidates.append((a, a, longer))
+    for holder, now in changes.values():
+        held = before.before(holder)
+        if type(holder) is list and isinstance(now, list) and len(now) > len(held):
+            candidates.append((holder, held, now))
+        elif isinstance(now, dict | list):
+            pairs = [(held[key], now[key]) for key in now if key in held] if isinstance(now, dict) else zip(held, now)
+            candidates += [(a, a, cast(Sequence[object], b)) for a, b in pairs if _is_longer(b, a)]
     found: list[tuple[Sequence[object], object]] = []
     for grown, old, new in candidates:
         if all(map(operator.is_, old, new)):
