@@ -265,6 +265,15 @@ class Builder:
         finally:
             self.nodes, self._emitted, self._vectors = outer
 
+    def afresh(self, build: Callable[[], Sequence[Value]]) -> Subgraph:
+        """Nodes to be put into a finished graph. They use no node emitted before, as that may come later there."""
+        outer = self._emitted, self._vectors
+        self._emitted, self._vectors = {}, {}
+        try:
+            return self.subgraph([], build)
+        finally:
+            self._emitted, self._vectors = outer
+
     def branch(
         self, condition: Operand, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
     ) -> list[Value]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, TypeVar, c
 
 from shape_inference.registry import Rule
 from symbolic.kernels import Kernels
+from symbolic.values import OnnxNode, Subgraph
 
 if TYPE_CHECKING:
     from symbolic.builder import Builder
@@ -48,6 +49,10 @@ class Dialect:
     """Symbolic functions that come before the general ones. See `registry.rule_table`."""
     names_inner_sizes: bool = True
     """Whether a size that varies has a name inside the graph, and not only on its inputs and outputs."""
+    rewrites: tuple[Callable[[Builder, Subgraph], None], ...] = ()
+    """Changes to the whole graph, in place, once every operator has been written."""
+    objections: tuple[Callable[[OnnxNode], str | None], ...] = ()
+    """Each says why the consumer cannot take a node that is left then, in words that follow the consumer's name."""
 
     @functools.cached_property
     def _spellings(self) -> dict[object, list[Callable[..., object]]]:

@@ -17,6 +17,7 @@ from exporter.ir.graph import Arg, Block, Graph, Node, RealArg, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
 from exporter.lowering.constants import fold_constants
 from exporter.lowering.exposure import Analysis
+from exporter.lowering.objections import refused
 from exporter.lowering.protos import Serializer
 from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
@@ -47,8 +48,12 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
         raise UnsupportedError(_describe(translator.refusals))
     serializer = Serializer(opset, dialect.names_inner_sizes)
     built = Subgraph(params, g.nodes, results)
+    for rewrite in dialect.rewrites:
+        rewrite(g, built)
     use_scan_outputs(built)
     fold_constants(built)
+    if refusals := refused(built, dialect, translator.sources):
+        raise UnsupportedError(_describe(refusals))
     proto = serializer.model(built, output_names)
     onnx.helper.set_model_props(proto, _metadata(graph) | {CONSUMER: dialect.kernels.consumer})
     return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))

@@ -159,7 +159,7 @@ def _to_openvino(tensor: torch.Tensor) -> ov.Tensor:
     if tensor.dtype != torch.bfloat16:
         return openvino.Tensor(tensor.numpy())
     result = openvino.Tensor(openvino.Type.bf16, list(tensor.shape))
-    result.bytes_data[:] = tensor.reshape(-1).view(torch.uint8).numpy()
+    result.data.view(np.int16)[...] = tensor.view(torch.int16).numpy()
     return result
 
 

@@ -98,8 +98,11 @@ def rms_norm(g: Builder, x: Value, sizes: Sequence[Size], weight: Value | None, 
     eps = torch.finfo(dtype).eps if eps is None else eps
     if g.opset >= 23 and _widest(x, weight) == x.dtype != torch.float64:
         return normalise(g, False, x, sizes, or_filled(g, weight, 1, sizes, x.dtype), None, eps)
+    is_fusable = x.dtype != torch.bfloat16  # on CUDA, ONNX Runtime would fuse it into a node that has no kernel
     x = g.cast(x, dtype)
-    mean_square = g.reduce("ReduceMean", g.Pow(x, 2.0), list(range(-len(sizes), 0)), keepdims=True)
+    mean_square = g.reduce(
+        "ReduceMean", g.Pow(x, 2.0) if is_fusable else g.Mul(x, x), list(range(-len(sizes), 0)), keepdims=True
+    )
     normalised = g.Div(x, g.Sqrt(g.Add(mean_square, eps)))
     return normalised if weight is None else g.Mul(normalised, g.cast(weight, dtype))
 

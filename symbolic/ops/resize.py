@@ -14,6 +14,7 @@ from shape_inference import Number, Size, Truth, algebra
 from shape_inference.rules import resize as shapes
 from shape_inference.windows import per_axis
 from symbolic.builder import Builder
+from symbolic.dialect import replaceable
 from symbolic.kernels import is_narrowed, working_dtype
 from symbolic.ops.movement import permute
 from symbolic.ops.pooling import trailing
@@ -136,12 +137,17 @@ def _places_by_axis(g: Builder, axis: _Axis, exact: bool, dtype: torch.dtype) ->
     return g.Add(g.cast(g.Sub(unrounded, 0.5), torch.float32), 0.5)
 
 
+@replaceable
+def has_operator(g: Builder, kernel: str, smooth: bool, align: bool) -> bool:
+    """Whether Resize interpolates in this way."""
+    return not smooth or (g.opset >= 18 and kernel != "lanczos" and not align)
+
+
 def _interpolate(
     kernel: str, smooth: bool, g: Builder, x: Value, sizes: Sequence[Size] | None, align: bool, *scales: Any
 ) -> Value:
     axes = _axes(x, sizes, scales)
-    is_native = not smooth or (g.opset >= 18 and kernel != "lanczos" and not align)
-    if is_native and x.dtype.is_floating_point and x.dtype != torch.float64:
+    if has_operator(g, kernel, smooth, align) and x.dtype.is_floating_point and x.dtype != torch.float64:
         modes = {"mode": kernel, "coordinate_transformation_mode": "align_corners" if align else "half_pixel"}
         resize = functools.partial(g.Resize, x, None, **modes, **(_ANTIALIAS if smooth else {}))
         if all(factors := [axis.exact_factor for axis in axes]) and not smooth:
