@@ -187,7 +187,7 @@ def hidden_from_dynamo(function: Function) -> Function:
 def is_packed_weights(item: object) -> bool:
     """Whether this holds the weights of one of `torch.ao`'s quantised layers."""
     homes = ("__torch__.torch.classes.quantized.", "__torch__.torch.classes.rnn.")
-    return isinstance(item, torch.ScriptObject) and item._type().qualified_name().startswith(homes)  # type: ignore[attr-defined]
+    return isinstance(item, torch.ScriptObject) and item._type().qualified_name().startswith(homes)
 
 
 def is_same_generator(first: torch.Generator, second: torch.Generator) -> bool:

@@ -51,6 +51,8 @@ def observed(
     per_channel: bool = False,
     symmetric: bool = False,
 ) -> Tensor:
+    if not all(map(tracing.is_constant, (observing, enabled, least, most))):
+        tracing.refuse("A fake quantiser whose range is an input of the file", "Store the weights in the file.")
     if observing.item():
         tracing.refuse("An observer that is on", "Call model.apply(torch.ao.quantization.disable_observer) first.")
     if not enabled.item():

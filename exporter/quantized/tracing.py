@@ -45,6 +45,10 @@ def constant(real: Tensor, name: str) -> Tensor:
     return handle(make)
 
 
+def is_constant(x: Tensor) -> bool:
+    return current().recorder.is_constant(handle(read, x).value)
+
+
 def is_result_of(op: OpOverload, x: Tensor) -> bool:
     node = handle(read, x).value.node
     return node is not None and node.op is op

@@ -22,8 +22,8 @@ class Target:
     """Its operators and dtypes, the workarounds for its faults, and its own op rules."""
     opsets: range = OPSETS
     """Those that the user may ask for."""
-    default_opsets: tuple[int, ...] = (20,)
-    """Otherwise the file gets the first of these at which the consumer has all of the model's operators."""
+    default_opsets: tuple[int, ...] = (20, 21)
+    """Otherwise the file gets the first of these at which the consumer has all of the model's operators and types."""
     prefers_next_opset: Callable[[Graph], bool] = lambda graph: False
     """Whether a graph, as optimised for one of those, would run better at the next."""
     fusions: tuple[Rule, ...] = passes.FUSIONS

@@ -38,6 +38,8 @@ def test_quantization_aware_training(version):
     if version:
         with pytest.raises(exporter.ExportError, match="disable_observer"):
             exporter.export(model, torch.randn(2, 3, 2, 2))
+        with pytest.raises(exporter.UnsupportedError, match="is an input of the file"):
+            exporter.export(model, torch.randn(2, 3, 2, 2), export_params=False)
     program = check_levels(model.apply(quantization.disable_observer), "b, 3, 2, 2")
     assert operators(program).count("DequantizeLinear") == 5
     assert fused(program)["QLinearConv"] >= 1
