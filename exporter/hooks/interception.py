@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -83,7 +84,8 @@ class Interceptor:
 
     def _flag(self, name: str, original: Callable[[], bool]) -> bool:
         """PyTorch's own code, which would look for the state of its exporters, is told nothing."""
-        if (frame := frames.innermost(None)) is None or frames.role_of(frame) is not frames.Role.MODEL:
+        own = (__file__, inspect.getfile(Patches))
+        if frames.is_torch(next(frame for frame in frames.callers(None) if frame.f_code.co_filename not in own)):
             return original()
         if active.context is None:
             self.uses[f"{name}()", frames.origin(None, {})] = None
@@ -147,8 +149,11 @@ def _written_by_users(registered: dict[str, Function]) -> dict[str, Function]:
     """
 
     def is_superseded(name: str, symbolic: Function) -> bool:
-        is_own = str(getattr(symbolic, "__module__", "")).partition(".")[0] == name.partition("::")[0]
-        return is_own and any(name == each.partition(".")[0] for each in registry.supported())
+        namespace, _, short = name.partition("::")
+        if str(getattr(symbolic, "__module__", "")).partition(".")[0] != namespace:
+            return False
+        op = getattr(getattr(getattr(torch.ops, namespace), short, None), "default", None)
+        return op is not None and bool(registry.find_symbolic(op) or registry.find_decomposition(op))
 
     return {name: symbolic for name, symbolic in registered.items() if not is_superseded(name, symbolic)}
 

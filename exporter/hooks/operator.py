@@ -15,6 +15,7 @@ from exporter.hooks.fragment import RESULT, Fragment, at_opset, opsets_of, type_
 from exporter.ir.graph import Node
 from exporter.ir.operators import VERBATIM
 from exporter.onnx_file.tensors import from_proto
+from exporter.opsets import OlderBuilder
 from shape_inference import Size, Unranked, shape_rule
 from shape_inference.registry import InferredShape
 from shape_inference.torch_private import OpOverload
@@ -73,12 +74,12 @@ def _shapes(operands: object, key: str, ranks: Sequence[int], sizes: Sequence[Si
 @symbolic.symbolic(HOOK, RANDOM_HOOK)
 def emit(g: symbolic.Builder, operands: Sequence[symbolic.Value], key: str) -> list[symbolic.Value]:
     """The fragment's nodes, exactly as the hook gave them."""
-    fragment = named(key)
+    fragment, opset = named(key), g.file_opset if isinstance(g, OlderBuilder) else g.opset
     try:
-        model = typed(at_opset(fragment.model, g.opset))
+        model = typed(at_opset(fragment.model, opset))
     except (RuntimeError, onnx.defs.SchemaError) as error:
         own = opsets_of(fragment.model)[""]
-        raise symbolic.Unsupported(f"{fragment.hook} gave nodes of opset {own} that {g.opset} lacks") from error
+        raise symbolic.Unsupported(f"{fragment.hook} gave nodes of opset {own} that {opset} lacks") from error
     values = {info.name: operand for info, operand in zip(model.graph.input, operands)}
     results = _emit_graph(g, model.graph, values)
     return [symbolic.Value(result.wire, wanted.dtype) for result, wanted in zip(results, g.expected)]
@@ -97,7 +98,9 @@ def _emit_graph(g: symbolic.Builder, graph: onnx.GraphProto, outer: dict[str, sy
         elif node.op_type == "Constant" and isinstance(tensor := attributes.get("value"), torch.Tensor):
             values[node.output[0]] = g.const(tensor)
         else:
-            for name, wire in zip(node.output, g.emit(node.op_type, inputs, attributes, len(node.output), node.domain)):
+            # The plain builder's method, as the node is already of the file's opset and must take no step down.
+            wires = symbolic.Builder.emit(g, node.op_type, inputs, attributes, len(node.output), node.domain)
+            for name, wire in zip(node.output, wires):
                 wire.is_optional = not name
                 values[name] = _value(wire, types.get(name, onnx.ValueInfoProto()))
     return [values[info.name] for info in graph.output]

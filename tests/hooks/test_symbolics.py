@@ -256,3 +256,18 @@ def test_a_symbolic_knows_nothing_of_the_one_before():
     halve = function(lambda x: x / 2, lambda g, x: g.op("Div", x, torch.tensor(2.0)))
     for x in (torch.tensor(1.0), randn(2, 3).half()):
         assert "Matches PyTorch" in str(exporter.export(lambda x: halve(x), x))
+
+
+def test_torchvision_keeps_our_export_of_its_operators_unless_the_user_registers_one():
+    nms = pytest.importorskip("torchvision.ops").nms
+    args = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]), torch.tensor([0.9, 0.8, 0.3])
+    assert "verbatim" not in str(exporter.export(lambda boxes, scores: nms(boxes, scores, 0.5), args).ir)
+    with registered("torchvision::nms", lambda g, boxes, scores, overlap: g.op("ArgMax", scores), 20):
+        program = exporter.export(lambda boxes, scores: nms(boxes, scores, 0.5), args, verify=False)
+    assert operators(program) == ["ArgMax"]
+
+
+def test_a_registered_symbolic_inside_torchscript():
+    scripted = torch.jit.script(nn.Sequential(nn.ReLU()))
+    with registered("aten::relu", lambda g, x: g.op("Abs", x), 20), pytest.warns(ExportWarning, match="aten::relu"):
+        assert operators(exporter.export(scripted, randn(9))) == ["Abs"]
