@@ -9,7 +9,7 @@ import torch
 from shape_inference import Size
 from symbolic.builder import Builder, Input, initial_state, side_result
 from symbolic.dialect import workaround
-from symbolic.ops import layers, recurrent
+from symbolic.ops import arithmetic, layers, recurrent
 from symbolic.ops.movement import slice_
 from symbolic.values import Value, Wire
 
@@ -97,6 +97,13 @@ def borrowed_results(plain: Callable[..., Value], g: Builder, x: Value, conditio
         return plain(g, x, condition, taken)
     one = g.cast(g.Reshape(condition if taken else g.Not(condition), (), shape=()), x.dtype)
     return g.Mul(x, one).shaped(x.shape)
+
+
+@workaround(arithmetic.binary)
+def branches_first(plain: Callable[..., Value], g: Builder, op: str, a: Value, b: Value) -> Value:
+    """OpenVINO computes operands in order, and has lost the first while it ran an If for the second."""
+    is_branch = b.wire.node is not None and b.wire.node.op == "If"
+    return plain(g, op, b, a) if is_branch and op in ("Add", "Mul") else plain(g, op, a, b)
 
 
 def _is_made_of_constants(wire: Wire, depth: int = 4) -> bool:

@@ -9,6 +9,7 @@ from symbolic.workarounds import importers
 WORKAROUNDS = (
     *onnxruntime.WORKAROUNDS,
     importers.borrowed_results,
+    importers.branches_first,
     importers.infinity_tests,
     importers.nan_tests,
     importers.norms_without_bias,
