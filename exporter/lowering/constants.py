@@ -92,6 +92,13 @@ def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
     return x
 
 
+def _reduced(
+    reduce: Callable[..., Tensor], x: Tensor, axes: Tensor | list[int] | None = None, keepdims: int = 1
+) -> Tensor:
+    chosen = list(range(x.dim())) if axes is None else [int(axis) for axis in axes]
+    return reduce(x, chosen, bool(keepdims)).to(x.dtype)
+
+
 _DTYPES = (torch.bool, torch.uint8, torch.int32, torch.int64, torch.float16, torch.float32, torch.float64)
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
@@ -124,6 +131,8 @@ _MEANINGS: dict[str, Callable[..., Tensor]] = _ELEMENTWISE | {
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "Gather": _gather,
     "Range": lambda *bounds: torch.tensor(range(*map(int, bounds)), dtype=bounds[0].dtype),
+    "ReduceMax": functools.partial(_reduced, torch.amax),
+    "ReduceSum": functools.partial(_reduced, torch.sum),
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Slice": _slice,

@@ -60,8 +60,7 @@ def _finite_bias(g: Builder, mask: Value) -> Value:
 
 def _visible_rows(g: Builder, mask: Value) -> Value:
     """1 for each row that sees a key, and 0 for the others. The last axis stays, with size 1."""
-    seen = reduce(g, "ReduceMax", g.cast(mask, torch.float32), -1, keepdim=True)
-    return seen if algebra.least(g.size(mask, -1)) > 0 else g.Relu(seen)
+    return g.Min(reduce(g, "ReduceSum", g.cast(mask, torch.float32), -1, keepdim=True), 1)
 
 
 def hidden_rows(g: Builder, bias: Value) -> Value:
