@@ -101,8 +101,13 @@ def as_python(root: nn.Module) -> Iterator[None]:
         undo.callback(patches.undo)
         translator.open(root, undo)
         patches.replace_call(torch.jit.ScriptFunction, translator.call_function)
-        patches.replace_call(torch.ScriptMethod, translator.call_method)
+        patches.replace_call(torch.ScriptMethod, translator.call_method, unless=_reads_packed_weights)
         yield
+
+
+def _reads_packed_weights(method: torch.ScriptMethod) -> bool:
+    """Such a method is C++, and has no graph."""
+    return torch_private.is_packed_weights(method.owner)
 
 
 class _Translator:

@@ -74,14 +74,14 @@ class Patches:
         self._watched.append(metaclass)
         metaclass.__getattribute__ = acts_for_model(lambda cls, name: read(cls, name))  # type: ignore[method-assign, assignment]
 
-    def replace_call(self, kind: type, replacement: Function) -> None:
+    def replace_call(self, kind: type, replacement: Function, unless: Callable[..., bool] = lambda _: False) -> None:
         """Makes the instances of a compiled class, which has no code to swap, call `replacement` in a trace."""
         self._calls[kind] = vars(kind)["__call__"]
         original = kind.__call__
 
         @acts_for_model
-        def call(*args: object, **kwargs: object) -> object:
-            return (replacement if _is_tracing() else original)(*args, **kwargs)
+        def call(instance: object, /, *args: object, **kwargs: object) -> object:
+            return (replacement if _is_tracing() and not unless(instance) else original)(instance, *args, **kwargs)
 
         kind.__call__ = call  # type: ignore[method-assign]
 
