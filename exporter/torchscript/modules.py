@@ -24,6 +24,10 @@ from exporter.tracer.core.interception import untraced
 from exporter.tracer.patches import Patches
 from shape_inference import torch_private
 
+_COMPILED_CLASSES = "__torch__.torch.classes."
+"""These are written in C++, as packed weights are, so their methods have no graph."""
+_call_natively = torch.ScriptMethod.__call__
+
 _SCRIPT = "<script>"
 """The attribute under which a module that has been opened holds its compiled form."""
 
@@ -147,6 +151,8 @@ class _Translator:
     @acts_for_model
     def call_method(self, method: torch.ScriptMethod, /, *args: object, **kwargs: object) -> object:
         """A method that the model holds by itself, or one of a module that is not among its submodules."""
+        if torch_private.script_type(method.raw_owner).startswith(_COMPILED_CLASSES):  # type: ignore[attr-defined]
+            return _call_natively(method, *args, **kwargs)
         if method.owner not in self._modules:
             untraced(self._open_unregistered, method)
         return self._enter(self._modules[method.owner], method.name, *args, **kwargs)
