@@ -12,6 +12,7 @@ import onnx
 import torch
 
 import symbolic
+from exporter import opsets
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Arg, Block, Graph, Node, RealArg, Value, map_args
 from exporter.ir.operators import invoke, tensors_of
@@ -40,7 +41,7 @@ class Lowered:
 
 def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: symbolic.Dialect) -> Lowered:
     """The model for a graph. One error lists all the operators that cannot be written."""
-    g = symbolic.Builder(opset, dialect)
+    g = opsets.builder_for(opset, dialect)
     translator = Translator(g, Analysis(graph))
     params = [placeholder(param) for param in graph.block.params]
     results = translator.graph(graph.block, params)
@@ -54,6 +55,9 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
     fold_constants(built)
     if refusals := refused(built, dialect, translator.sources):
         raise UnsupportedError(_describe(refusals))
+    if isinstance(g, opsets.OlderBuilder) and (reason := g.refusal_of_sequences(built)):
+        with_lists = [node for node in graph.block.walk() if node.blocks and any(x.is_list for x in node.outputs)]
+        raise UnsupportedError(_describe([(node, str(reason)) for node in with_lists]))
     proto = serializer.model(built, output_names)
     onnx.helper.set_model_props(proto, _metadata(graph) | {CONSUMER: dialect.kernels.consumer})
     return Lowered(proto, serializer.weights, list(dict.fromkeys(g.notes)))

@@ -88,7 +88,8 @@ class OlderBuilder(Builder):
 
     def _in_older_dtype(self, op: str, old: schemas.Signature, position: int, x: Value) -> Value:
         allowed = old.dtypes[old.input(position)]
-        if x.is_list or not allowed or x.dtype in allowed:
+        current = schemas.require(op, self.opset, ())
+        if x.is_list or x.dtype in allowed or x.dtype not in current.dtypes[current.input(position)]:
             return x
         what = f"{op} of {str(x.dtype).removeprefix('torch.')}"
         refusal = self.needs_later(op, what, lambda new: x.dtype in new.dtypes[new.input(position)])

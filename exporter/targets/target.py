@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from exporter import passes
 from exporter.ir.graph import Graph
+from exporter.opsets import OPSETS
 from exporter.passes.rewriter import Rule
 from symbolic.dialect import Dialect
-from symbolic.schemas import OPSETS
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

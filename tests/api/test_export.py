@@ -131,8 +131,8 @@ def test_a_usual_call_of_the_legacy_exporter(x):
 
 
 def test_an_opset_too_old_to_write_is_raised_with_a_warning(x):
-    with pytest.warns(ExportWarning, match="the file has opset 17"):
-        assert exporter.export(Net(), x, opset_version=11).proto.opset_import[0].version == 17
+    with pytest.warns(ExportWarning, match="the file has opset 11"):
+        assert exporter.export(Net(), x, opset_version=9).proto.opset_import[0].version == 11
 
 
 @pytest.mark.parametrize(
@@ -153,8 +153,8 @@ def test_weights_as_inputs(x, option, stored):
     ("options", "error", "message"),
     [
         ({"input_name": ["x"]}, UsageError, "Did you mean 'input_names'"),
-        ({"opset_version": 99}, UsageError, "from 17 to 24"),
-        ({"opset_version": "17"}, UsageError, "from 17 to 24"),
+        ({"opset_version": 99}, UsageError, "from 11 to 24"),
+        ({"opset_version": "17"}, UsageError, "from 11 to 24"),
         ({"target": "onnxruntime_cpu"}, UsageError, "Did you mean 'onnxruntime-cpu'"),
         ({"data_suffix": ""}, UsageError, "data_suffix"),
         ({"input_names": ["a", "b"]}, UsageError, "only 1"),
