@@ -65,7 +65,7 @@ def _visible_rows(g: Builder, mask: Value) -> Value:
 
 def hidden_rows(g: Builder, bias: Value) -> Value:
     """Whether each row of the bias hides every key. ReduceMax of -inf itself is finite in some runtimes."""
-    return g.Less(_visible_rows(g, g.Not(g.Less(bias, torch.finfo(bias.dtype).min))), 0.5)
+    return g.Less(_visible_rows(g, g.Not(g.Equal(bias, -math.inf))), 0.5)
 
 
 def as_bias(g: Builder, mask: Value) -> Value:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-
-import torch
 
 from shape_inference import Size
 from symbolic.builder import Builder, Input, initial_state, side_result
@@ -50,7 +49,7 @@ def nan_tests(plain: Callable[..., Value], g: Builder, x: Value, **keywords: obj
 @workaround("IsInf")
 def infinity_tests(plain: Callable[..., Value], g: Builder, x: Value, **keywords: object) -> Value:
     """OpenVINO finds no infinity in a tensor that is made from constants and sizes."""
-    return plain(g, x, **keywords) if keywords else g.Greater(g.Abs(x), torch.finfo(x.dtype).max)
+    return plain(g, x, **keywords) if keywords else g.Equal(g.Abs(x), math.inf)
 
 
 @workaround(recurrent.native_layer)

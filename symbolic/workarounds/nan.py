@@ -63,7 +63,7 @@ def in_top_k(
         return plain(g, x, k, axis, largest)
     is_nan = g.IsNaN(x)
     _, by_value = plain(g, g.Where(is_nan, math.inf, x), k, axis, largest)
-    kinds = g.Where(is_nan, 2, g.cast(g.Greater(x, torch.finfo(x.dtype).max), torch.float32))
+    kinds = g.Where(is_nan, 2, g.cast(g.Equal(x, math.inf), torch.float32))
     kind, by_kind = plain(g, kinds, k, axis, largest)
     indices = g.Where(g.Greater(kind, 0), by_kind, by_value)
     return g.GatherElements(x, indices, axis=axis), indices
@@ -75,7 +75,7 @@ def in_max_pools(plain: Callable[..., Value], g: Builder, x: Value, along: Seque
     result = plain(g, x, along)
     if not _is_exposed(g, x):
         return result
-    kinds = g.Where(g.IsNaN(x), 2, g.cast(g.Not(g.Less(x, torch.finfo(x.dtype).min)), torch.float32))
+    kinds = g.Where(g.IsNaN(x), 2, g.cast(g.Greater(x, -math.inf), torch.float32))
     kind = plain(g, kinds, along)
     return g.Where(g.Greater(kind, 1), math.nan, g.Where(g.Less(kind, 1), -math.inf, result))
 
