@@ -111,6 +111,7 @@ class Program:
 
     def save(self, f: saving.Destination, *, external_data: bool | None = None, data_suffix: str = ".data") -> None:
         """Writes the file. Refuses if the weights that the program shares with the model have changed."""
+        self._sessions.clear()  # Windows cannot replace a file that a session has mapped
         with contextlib.ExitStack() as stack:
             if "model_proto" in vars(self):
                 proto, weights = saving.split(self.model_proto)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import operator
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, NoReturn, Self, TypeGuard
 
 from exporter.errors import UnsupportedError
 from exporter.python.compiled_state import describe, recipe
@@ -27,6 +28,25 @@ def advanced_with(iterator: object) -> dict[int, object]:
             for part in gc.get_referents(item):
                 pending += part if type(part) is tuple else [part]
     return found
+
+
+def _is_rebuildable(item: object) -> TypeGuard[tuple[object, ...]]:
+    return type(item) is tuple or (issubclass(type(item), tuple) and hasattr(type(item), "_make"))
+
+
+def held_by(item: object, kinds: Container[type]) -> list[object]:
+    """The item if it is of one of these kinds, or those in it if it is a tuple."""
+    if _is_rebuildable(item):
+        return [found for part in item for found in held_by(part, kinds)]
+    return [item] if type(item) in kinds else []
+
+
+def substituted(item: object, replacements: Mapping[int, object]) -> object:
+    """The item's replacement, by id. A tuple that holds such an item is made anew."""
+    if not _is_rebuildable(item):
+        return replacements.get(id(item), item)
+    parts = [substituted(part, replacements) for part in item]
+    return item if all(map(operator.is_, parts, item)) else tuple.__new__(type(item), parts)
 
 
 class _CannotCopy(Exception):

@@ -13,8 +13,9 @@ from typing import TypeGuard
 import numpy
 import torch
 
-from exporter.ir.operators import in_schema_order, is_draw
+from exporter.ir.operators import in_schema_order, is_draw, signature
 from exporter.python.eager_mode import Args, EagerMode, Kwargs
+from exporter.python.mutation import declared_writes, undeclared_writes
 from exporter.python.snapshot import Snapshot
 from shape_inference import torch_private
 from shape_inference.torch_private import OpOverload
@@ -91,12 +92,8 @@ class Watch(EagerMode):
 @functools.cache
 def _effects(op: OpOverload) -> tuple[list[tuple[int, str]], bool]:
     """The position and name of each argument that an operator writes, and whether it may draw random numbers."""
-    undeclared = ("running_mean", "running_var", "running_min", "running_max")  # schemas do not mark these as written
-    written = [
-        (position, argument.name)
-        for position, argument in enumerate(torch_private.schema(op).arguments)
-        if argument.name in undeclared or (argument.alias_info and argument.alias_info.is_write)
-    ]
+    names = signature(op).names
+    written = [(position, names[position]) for position in (*declared_writes(op), *undeclared_writes(op))]
     return written, torch.Tag.nondeterministic_seeded in op.tags
 
 
@@ -122,7 +119,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def random_state_kept(drew: Callable[[], bool] = lambda: True) -> Iterator[None]:
+def random_state_kept(drew: Callable[[], bool]) -> Iterator[None]:
     """Both of `python_random_kept` and `torch_random_kept`."""
     with python_random_kept(), torch_random_kept(drew):
         yield

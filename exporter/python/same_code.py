@@ -8,7 +8,8 @@ import itertools
 from collections.abc import Container
 from types import CodeType
 
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+from exporter.python.bytecode import JUMPS
+
 _FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "PUSH_NULL")
 """With `LOAD_METHOD`, `PUSH_NULL` differs by whether the compiler saw that a name is an imported module."""
 _LAYOUT = ("JUMP", "RETURN", "RERAISE", "POP_TOP", "POP_EXCEPT")
@@ -52,7 +53,7 @@ def _listing(code: CodeType) -> list[object]:
     offsets = [step.offset for step in steps]
     listing = [_parameters(code)]
     for step in steps:
-        if step.opcode in _JUMPS:
+        if step.opcode in JUMPS:
             listing.append((step.opname, bisect.bisect_left(offsets, step.argval)))
         elif isinstance(step.argval, CodeType):
             listing.append(_listing(step.argval))
@@ -71,7 +72,7 @@ def _placed_listing(code: CodeType, skipped: Container[int]) -> list[object]:
             continue
         if isinstance(step.argval, CodeType):
             listing.append(_placed_listing(step.argval, skipped))
-        elif step.opcode in _JUMPS:
+        elif step.opcode in JUMPS:
             listing.append((step.opname.rpartition("_IF_")[2], line))
         elif step.opname not in ("RESUME", "MAKE_CELL", "COPY_FREE_VARS"):
             place = (line, column) if step.opname.startswith(("LOAD_FAST", "STORE_FAST")) else None

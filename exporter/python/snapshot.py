@@ -13,7 +13,7 @@ from exporter.errors import UnsupportedError
 from exporter.python import holders, stepping
 from exporter.python.compiled_state import GeneratorFrame, GlobalGenerator, Pickled
 from exporter.python.holders import Changes, Contents, Frozen, Holder, View
-from exporter.python.iterators import StandIn, advanced_with, is_builtin_iterator
+from exporter.python.iterators import StandIn, advanced_with, held_by, is_builtin_iterator, substituted
 from exporter.python.tracker import Tracker
 from shape_inference import torch_private
 
@@ -128,13 +128,16 @@ class Snapshot:
             self._tracker.start_again()
         originals, places = self._held_iterators()
         stand_ins = [StandIn(each, on_refusal) for each in originals]
+        by_original = {id(each.original): each for each in stand_ins}
+        items = {id(item): item for each in places for item in holders.values(self.before(each))}
+        swaps = [(old, new) for old in items.values() if (new := substituted(old, by_original)) is not old]
         try:
-            self._replace(places, {id(each.original): each for each in stand_ins})
+            self._replace(places, {id(old): new for old, new in swaps})
             self._watch_instead(stand_ins)
             yield
         finally:
             self.restore()
-            self._replace(places, {id(each): each.original for each in stand_ins})
+            self._replace(places, {id(new): old for old, new in swaps})
             self._tracker.drop(map(id, stand_ins))
 
     def _held_iterators(self) -> tuple[list[Iterator[object]], list[Holder]]:
@@ -144,8 +147,9 @@ class Snapshot:
         kinds = {kind for kind, item in one_of_each_kind.items() if is_builtin_iterator(item)}
         if not kinds:
             return [], []
-        places = self.holders_of({id(item) for item in seen if type(item) in kinds})
-        held = {id(item): item for each in places for item in holders.values(self.before(each)) if type(item) in kinds}
+        places = self.holders_of({id(item) for item in seen if held_by(item, kinds)})
+        items = (item for each in places for item in holders.values(self.before(each)))
+        held = {id(found): found for item in items for found in held_by(item, kinds)}
         users = collections.Counter(key for item in held.values() for key in advanced_with(item))
         apart: list[Any] = [item for item in held.values() if all(users[key] == 1 for key in advanced_with(item))]
         return apart, places

@@ -15,7 +15,7 @@ from exporter.ir.graph import Block, Graph, Node, Value, input_bindings
 from exporter.ir.liveness import without_repeats
 from exporter.python import frames
 from exporter.python.names import Names
-from exporter.python.preserve import preserved, random_state_kept
+from exporter.python.preserve import preserved, random_state_kept, uninterrupted
 from exporter.python.snapshot import Snapshot
 from exporter.tracer import state_check
 from exporter.tracer.aliasing import views
@@ -99,6 +99,7 @@ class _Driver:
                     if (graph := self._try_trace()) is not None:
                         if self.keeps_tensors:
                             self._look_for_carried_state()
+                        state_check.warn_unless_restored(self.snapshot)
                         return graph
                     patcher.rewrite_marked()
         finally:
@@ -177,10 +178,11 @@ class _Driver:
     def _restoring(self) -> Iterator[None]:
         state_check.require_restored(self.snapshot)
         try:
-            with random_state_kept():
+            with random_state_kept(lambda: self.session.has_drawn):
                 yield
         finally:
-            self.snapshot.restore()
+            with uninterrupted():
+                self.snapshot.restore()
 
     def _look_for_carried_state(self) -> None:
         with self._tracing(sys._getframe(), is_dry_run=True) as (ctx, params):

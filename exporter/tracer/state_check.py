@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy
 import torch
 
-from exporter.errors import UnsupportedError
+from exporter.errors import ExportWarning, UnsupportedError
 from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.interpret import run
 from exporter.ir.liveness import prune, reads
@@ -40,6 +41,16 @@ def require_restored(snapshot: Snapshot) -> None:
         raise UnsupportedError(
             f"The model changes {snapshot.stuck[0]} that outlives the call and cannot be put back, but the export has "
             "to run it again from the start. Make that object inside forward."
+        )
+
+
+def warn_unless_restored(snapshot: Snapshot) -> None:
+    if snapshot.stuck:
+        warnings.warn(
+            f"The model changes {snapshot.stuck[0]} that cannot be put back, so the export has left it as one call "
+            "would. Make that object inside forward.",
+            ExportWarning,
+            stacklevel=2,
         )
 
 
@@ -128,7 +139,7 @@ def refuse_carried_state(
 
     def evaluate(results: list[Value], inputs: list[torch.Tensor], held: list[torch.Tensor]) -> list[torch.Tensor]:
         block = Block([*params, *opaque], ctx.recorder.nodes, results, input_bindings(params))
-        with random_state_kept():
+        with random_state_kept(lambda: ctx.session.has_drawn):
             return run(Graph(prune(block)), [*inputs, *held])
 
     def outputs_with(held: list[torch.Tensor]) -> list[torch.Tensor]:

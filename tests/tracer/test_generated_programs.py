@@ -7,3 +7,9 @@ from tests.sweeps.programs import source, verdict
 def test_tensor_programs_agree_with_eager(seed):
     outcome, why = verdict(seed, "tensors")
     assert outcome in ("right", "checked"), f"{source(seed, 'tensors')}{outcome}: {why}"
+
+
+@pytest.mark.parametrize("seed", range(38))
+def test_python_programs_agree_with_eager(seed):
+    outcome, why = verdict(seed, "python")
+    assert outcome in ("right", "checked"), f"{source(seed, 'python')}{outcome}: {why}"

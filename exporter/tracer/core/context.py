@@ -43,6 +43,8 @@ class Session:
     snapshot: Snapshot
     """All that the model can reach, as it was before the export."""
     is_tracing: bool = True
+    has_drawn: bool = False
+    """Whether the model has drawn from PyTorch's generators or set them."""
     refusal: UnsupportedError | None = None
     """Raised in another thread, where it may have gone unheard."""
 

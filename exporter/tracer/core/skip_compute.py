@@ -45,6 +45,7 @@ class ComputeSkipper:
     def __init__(self, retracer: Retracer) -> None:
         self.has_skipped = False
         """Whether this trace holds any made-up values."""
+        self.has_ever_skipped = False
         self._retracer = retracer
         self._types: dict[Hashable, _ResultType] | None = {}
 
@@ -61,7 +62,7 @@ class ComputeSkipper:
             return invoke(op, op, args)
         key = (op, _described(args))
         if key in self._types:
-            self.has_skipped = True
+            self.has_skipped = self.has_ever_skipped = True
             return self._types[key].zeros()
         result = invoke(op, op, args)
         if type(result) is torch.Tensor and _is_replaceable(op, result, operands):

@@ -28,7 +28,7 @@ def _note_seeding(is_seeded: bool) -> None:
     ctx = current()
     if is_seeded or ctx.is_seeded:
         _leave_regions(ctx)
-    ctx.is_seeded = is_seeded
+    ctx.is_seeded, ctx.session.has_drawn = is_seeded, True
 
 
 def _manual_seed(original: Callable[[int], torch.Generator], seed: int) -> torch.Generator:
@@ -67,6 +67,7 @@ def as_constant(ctx: Context, op: OpOverload, args: Args) -> object:
     """The results of a seeded draw, and NotImplemented for any other call."""
     if not traits(op).is_random or not is_draw(op, args):
         return NotImplemented
+    ctx.session.has_drawn = True
     generator = next((arg for arg in args if isinstance(arg, torch.Generator)), None)
     if not ctx.is_seeded and (generator is None or torch_private.is_same_generator(generator, torch.default_generator)):
         return NotImplemented

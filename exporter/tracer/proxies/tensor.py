@@ -86,6 +86,10 @@ class TracedTensor(torch.Tensor):
         return format(self.item(), spec) if self.dim() == 0 else repr(self)
 
     def __repr__(self, **_: object) -> str:  # type: ignore[override]
+        if active.context is not None and active.context.session is self.session:
+            self.session.skipper.require_real_values("the model shows a tensor")
+        elif self.session.skipper.has_ever_skipped:
+            return "<a tensor from an export, whose values were not computed>"
         with torch_private.dispatch_off(), torch_private.torch_function_off():
             return repr(self.slot.content.real)
 
@@ -114,6 +118,8 @@ def _outside_trace(x: object) -> object:
             "The model hands tensors to another thread, where they cannot be traced. Do that work in the calling one."
         )
         raise x.session.refusal
+    if x.session.skipper.has_ever_skipped:
+        raise UnsupportedError("This tensor was made during an export, which did not compute it. Run the model for it.")
     return x.slot.content.real
 
 

@@ -16,6 +16,7 @@ import torch
 
 from exporter.python import frames
 from exporter.tracer.control_flow import cached_calls, counters, iteration
+from exporter.tracer.core import effects
 from exporter.tracer.core.context import active, current, handle
 from exporter.tracer.core.failures import acts_for_model, may_be_rejection
 from exporter.tracer.dispatch import torch_functions
@@ -69,6 +70,7 @@ def callee(function: Function) -> Function:
 @acts_for_model
 def _call_compiled(function: Function, /, *args: object, **kwargs: object) -> object:
     """Compiled code may insist on real numbers. Truth values are then explored, and failing that numbers pinned."""
+    effects.refuse_unaudited(function)
     for kinds in ((bool,), (int, float, str)):
         try:
             return function(*args, **kwargs)

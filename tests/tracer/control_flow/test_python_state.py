@@ -229,3 +229,20 @@ def test_a_cached_tensor_that_is_written_is_not_computed_again():
         return scratch(x.shape[0]) * 1
 
     assert torch.equal(unverified(twice, ones(3))(ones(3)), ones(3))
+
+
+def test_an_iterator_that_is_held_in_a_tuple_is_wound_back():
+    model = torch.nn.Identity()
+    model.parts = parts = (1, (itertools.count(5),))
+    model.register_forward_hook(lambda module, _, x: x * next(module.parts[1][0]) if x.sum() > 0 else x)
+    assert unverified(model, torch.ones(3))(torch.ones(2)).tolist() == [5, 5]
+    assert model.parts is parts
+    assert next(parts[1][0]) == 5
+
+
+def test_an_object_that_cannot_be_put_back_is_reported():
+    def forward(x, counter=itertools.count(5)):
+        return x * next(counter)
+
+    with pytest.warns(exporter.ExportWarning, match="itertools.count that cannot be put back"):
+        unverified(forward, torch.ones(3))

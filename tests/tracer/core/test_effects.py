@@ -79,3 +79,24 @@ def test_the_side_that_is_taken_acts_as_it_is_written():
 def test_a_model_that_exits_on_the_example_is_an_error():
     with pytest.raises(exporter.ExportError, match=r"ends the program at test_effects\.py"):
         unverified(on_negative(lambda: sys.exit(3)), -ones(3))
+
+
+def test_the_side_not_taken_cannot_write_to_a_file_that_is_open():
+    with open("log", "w") as log:
+
+        def forward(x):
+            if x.sum() < 0:
+                log.write("negative")
+            return x * 2
+
+        assert_stops(unverified(forward, ones(3)), -ones(3))
+    assert Path("log").read_text() == ""
+
+
+def test_the_side_not_taken_cannot_end_the_process():
+    def forward(x):
+        if x.sum() < 0:
+            os._exit(1)
+        return x * 2
+
+    assert_stops(unverified(forward, ones(3)), -ones(3))

@@ -86,7 +86,7 @@ def test_the_models_own_error_is_reported_as_that(function):
 
 def test_an_error_that_only_tracing_causes_is_not_called_the_models():
     def picky(x):
-        assert not torch.compiler.is_exporting()
+        assert not hasattr(x, "slot")
         return x
 
     with pytest.raises(exporter.UnsupportedError, match="runs in PyTorch, but while it was traced"):
