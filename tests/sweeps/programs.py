@@ -6,6 +6,7 @@ python -m tests.sweeps.programs --show SEED
 
 import argparse
 import collections
+import faulthandler
 import linecache
 import math
 import random
@@ -101,6 +102,7 @@ def main():
     warnings.simplefilter("ignore")
     counts = collections.Counter()
     for seed in options.show or range(options.first, options.first + options.count):
+        faulthandler.dump_traceback_later(300, exit=True)  # an export that does not end
         outcome, why = verdict(seed, options.grammar)
         counts[outcome] += 1
         if outcome != "right" or options.show:

@@ -81,7 +81,7 @@ class Catching:
 
 def _may_end_protocol(frame: FrameType, error: type[Exception]) -> bool:
     if issubclass(error, _ENDING_PROTOCOLS):
-        return frames.role_of(frame) is not Role.PLUMBING
+        return frames.role_of(frame) is not Role.PLUMBING or frame.f_code.co_name == "__next__"
     may_end_iteration = issubclass(error, IndexError) and frame.f_code.co_name == "__getitem__"
     return may_end_iteration and frames.role_of(frame) is Role.MODEL
 
