@@ -54,7 +54,7 @@ class Catching:
         key = (error, *unknown)
         if key not in self._plan.caught_errors and not self._retracer.is_dry_run:
             self._raise_probe(key, error)
-        return self._plan.caught_errors.get(key, False)
+        return self._plan.caught_errors.get(key, True)  # a dry run assumes nothing, or its loops might not end
 
     def _handling(self, frame: FrameType, error: type[Exception]) -> Handling:
         key = (id(frame.f_code), frame.f_lasti, error)

@@ -241,7 +241,9 @@ def test_an_iterator_that_is_held_in_a_tuple_is_wound_back():
 
 
 def test_an_object_that_cannot_be_put_back_is_reported():
-    def forward(x, counter=itertools.count(5)):
+    shared = itertools.count(5)
+
+    def forward(x, counter=shared):
         return x * next(counter)
 
     with pytest.warns(exporter.ExportWarning, match="itertools.count that cannot be put back"):
