@@ -59,7 +59,7 @@ def scaled_norms(x: torch.Tensor, gain: float) -> torch.Tensor:
 Tensor = TypeVar("Tensor")
 
 
-@pytest.mark.parametrize("opset", [17, 20])
+@pytest.mark.parametrize("opset", [15, 17, 20])
 @pytest.mark.parametrize("is_scripted", [False, True])
 def test_a_translation_gives_the_nodes(opset, is_scripted):
     onnxscript = pytest.importorskip("onnxscript")

@@ -35,9 +35,10 @@ def export(model=None, **options):
     return exporter.export(model or Net(), randn(2, 3), dynamic_axes={"x": {0: "n"}}, **options)
 
 
-def test_the_node_is_written_and_the_report_says_what_was_not_compared():
+@pytest.mark.parametrize("opset", [11, 20])
+def test_the_node_is_written_and_the_report_says_what_was_not_compared(opset):
     with pytest.warns(ExportWarning, match=r"cannot run the nodes from Plugin.symbolic at test_stand_ins.py:\d+"):
-        program = export(custom_opsets={"com.example": 3})
+        program = export(custom_opsets={"com.example": 3}, opset_version=opset)
     node = next(node for node in program.proto.graph.node if node.domain)
     attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     assert (node.domain, node.op_type, attributes) == ("com.example", "Plugin", {"mode": b"fast", "scales": [1, 2]})

@@ -271,3 +271,14 @@ def test_a_registered_symbolic_inside_torchscript():
     scripted = torch.jit.script(nn.Sequential(nn.ReLU()))
     with registered("aten::relu", lambda g, x: g.op("Abs", x), 20), pytest.warns(ExportWarning, match="aten::relu"):
         assert operators(exporter.export(scripted, randn(9))) == ["Abs"]
+
+
+@pytest.mark.parametrize("opset", [11, 12])
+def test_a_symbolic_written_for_an_old_opset_is_kept_as_it_is(opset):
+    def symbolic(g, x):
+        assert g.opset == opset
+        return g.op("Softmax", g.op("Unsqueeze", x, axes_i=[1]), axis_i=1)
+
+    flat_softmax = function(lambda x: x.flatten(1).softmax(1).view_as(x)[:, None], symbolic)
+    program = assert_parity(lambda x: flat_softmax(x), randn(2, 3, 4), dynamic_axes=ROWS, opset_version=opset)
+    assert operators(program) == ["Unsqueeze", "Softmax"] and program.proto.opset_import[0].version == opset
