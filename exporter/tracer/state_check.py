@@ -111,6 +111,13 @@ def _is_close(a: torch.Tensor, b: torch.Tensor, is_direct: bool) -> bool:
     return torch.allclose(a, b, rtol=0, atol=precision**0.5 * float(a.abs().max()))
 
 
+def _only_renormalises(after: Value, before: Value) -> bool:
+    """An embedding with `max_norm` adds 1e-7 to each norm, so a second call may move its short rows beyond rounding."""
+    while after.node is not None and after.node.op is torch.ops.aten.embedding_renorm.default:
+        after = after.node.operand(0)
+    return after is before
+
+
 def _unlike(example: torch.Tensor) -> torch.Tensor:
     """Another input. Integers may be indices, of which 0 is always valid."""
     if example.dtype == torch.bool:
@@ -151,8 +158,11 @@ def refuse_carried_state(
             return False
         others = [_unlike(example) for example in examples]
         try:
-            (again,) = evaluate([second.get(name, opaque[position])], examples, reals)
-            if not _is_close(reals[position], again, is_direct=True):
+            after = second.get(name, opaque[position])
+            (again,) = evaluate([after], examples, reals)
+            if not _only_renormalises(after, opaque[position]) and not _is_close(
+                reals[position], again, is_direct=True
+            ):
                 return False
             after_others = evaluate([content.value for _, _, content in first], others, reals)
             for inputs, own, foreign in ((examples, reals, after_others), (others, after_others, reals)):

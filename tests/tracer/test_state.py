@@ -220,7 +220,8 @@ def max_norm(m, x):
 def test_a_constraint_that_changes_nothing_the_second_time_is_no_state():
     check(Net(max_norm, weight=randn(3, 3)), "n, 3")
     check(Net(lambda m, x: x @ m.weight.clamp_(-0.1, 0.1), weight=randn(3, 3)), "n, 3")
-    exporter.export(nn.Embedding(5, 3, max_norm=0.5), (torch.tensor([1, 2]),))
+    for limit in (0.5, 0.05):
+        exporter.export(nn.Embedding(50, 5, max_norm=limit), (torch.arange(50),))
 
 
 @pytest.mark.parametrize(
