@@ -84,12 +84,14 @@ def patches(g: Builder, x: Value, along: Sequence[Window]) -> Value:
 def _by_product(
     g: Builder, x: Value, weight: Value, bias: Value | None, along: Sequence[Window], groups: Size
 ) -> Value:
-    """A convolution as the product of the weights with the patches."""
+    """A convolution as the product of the weights with the patches of all samples side by side."""
     batch, _, *places = slid(x.sizes, along)
     channels, depth = weight.sizes[0], algebra.prod(weight.sizes[1:])
-    columns = g.reshape(patches(g, x, along), [batch, groups, depth, algebra.prod(places)])
-    product = matmul(g, g.reshape(weight, [groups, channels // groups, depth]), columns)
-    result = g.reshape(product, [batch, channels, *places])
+    area = algebra.prod(places)
+    columns = permute(g, g.reshape(patches(g, x, along), [batch, groups * depth, area]), [1, 0, 2])
+    rows = g.reshape(weight, [groups, channels // groups, depth])
+    product = matmul(g, rows, g.reshape(columns, [groups, depth, batch * area]))
+    result = permute(g, g.reshape(product, [channels, batch, *places]), [1, 0, *range(2, x.rank)])
     return result if bias is None else g.Add(result, g.reshape(bias, [channels] + [1] * len(along)))
 
 
