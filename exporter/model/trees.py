@@ -16,6 +16,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.python import objects
+from exporter.tracer.proxies.sequences import SymbolicList
 
 Path: TypeAlias = tuple[Hashable, ...]
 Parts: TypeAlias = dict[Hashable, object]
@@ -94,7 +95,7 @@ def flatten(value: object, *, numbers: bool = False, also: Collection[Path] = ()
         entered.add(id(item))
         children = {key: visit(part, (*path, key), in_object) for key, part in parts.items()}
         entered.remove(id(item))
-        return Branch(type(item), children, build)
+        return Branch(type_of(item), children, build)
 
     return leaves, visit(value, (), False)
 
@@ -149,9 +150,14 @@ def is_result(item: object, in_object: bool) -> bool:
     return not in_object or not issubclass(type(item), int | float | np.generic)
 
 
+def type_of(item: object) -> type:
+    """For a list of the tracer's, the type that it stands for."""
+    return item.eager_type if isinstance(item, SymbolicList) else type(item)
+
+
 def open_up(item: object) -> tuple[Parts, Callable[[Parts], object]] | None:
     """The parts of a container and a function that makes one like it, or None if it is no container."""
-    kind: Any = type(item)
+    kind: Any = type_of(item)
     if isinstance(item, collections.deque):
         longest = item.maxlen
         return dict(enumerate(item)), lambda parts: kind(parts.values(), longest)

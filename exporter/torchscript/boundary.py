@@ -16,6 +16,7 @@ import torch
 from exporter.torchscript import numbers
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.sequences import SymbolicList
+from exporter.tracer.rewrite.symbolic_builtins import callee
 
 Compiled = torch.ScriptMethod | torch.jit.ScriptFunction
 
@@ -100,7 +101,9 @@ def converted(value: Any, declared: ScriptType) -> object:
         case "OptionalType":
             return converted(value, parts[0])
         case "ListType":
-            return value.copy() if isinstance(value, SymbolicList) else [converted(item, parts[0]) for item in value]
+            if isinstance(value, SymbolicList):
+                return callee(list)(value)
+            return [converted(item, parts[0]) for item in value]
         case "DictType":
             return {key: converted(item, parts[1]) for key, item in value.items()}
         case "TupleType":

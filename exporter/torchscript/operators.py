@@ -10,7 +10,7 @@ import builtins
 import functools
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
 import torch
@@ -207,16 +207,12 @@ def _nothing(*_: object) -> None:
     return None
 
 
-def _as_list(items: Sequence[object]) -> list[Any]:
-    return items if isinstance(items, list) else list(items)
-
-
 def _method(name: str) -> Function:
     return acts_for_model(lambda owner, *args: getattr(owner, name)(*args))
 
 
 def _listing(name: str) -> Function:
-    return acts_for_model(lambda owner, *args: _as_list(getattr(owner, name)(*args)))
+    return acts_for_model(lambda owner, *args: callee(list)(getattr(owner, name)(*args)))
 
 
 def _store(container: Any, key: object, value: object) -> object:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import exporter
 from exporter import UnsupportedError
 from exporter.model import trees
 
@@ -77,3 +78,12 @@ def test_a_cycle_ends():
 def test_an_array_is_not_mistaken_for_a_constant():
     with pytest.raises(UnsupportedError, match=r"`a\.0` is a NumPy array"):
         trees.flatten({"a": [np.ones(2)]})
+
+
+def test_a_returned_list_that_a_loop_fills_fixes_its_length():
+    def doubled_rows(x):
+        return [row * 2 for row in x]
+
+    with pytest.warns(exporter.ExportWarning, match="n == 3"):
+        program = exporter.export(doubled_rows, torch.ones(3, 2), dynamic_axes={"x": {0: "n"}})
+    assert [row.tolist() for row in program(torch.ones(3, 2))] == [[2, 2]] * 3

@@ -93,6 +93,11 @@ def containers(x: Tensor):
     return named, torch.cat(parts[::-1] + [x], 1), torch.ones(sizes + [1], dtype=x.dtype, device=x.device)
 
 
+def varying_list(x: Tensor):
+    rows = x.unbind()
+    return torch.stack(rows + [torch.ones(4)]), len(rows)
+
+
 def conversions(x: Tensor):
     whole = x.to(torch.int32)
     empty: list[int] = []
@@ -108,7 +113,7 @@ def named_result(x: Tensor):
     return Pair(x + 1, (x.size(0), x))
 
 
-@pytest.mark.parametrize("function", [size_arithmetic, containers, conversions, named_result])
+@pytest.mark.parametrize("function", [size_arithmetic, containers, varying_list, conversions, named_result])
 def test_numbers_and_containers_follow_torchscript(function):
     check(torch.jit.script(function), "n, 4")
 

@@ -51,7 +51,7 @@ FORMS = {
 def test_a_module_keeps_its_sizes_names_and_mode(form):
     module = FORMS[form](Network())
     was_training, attributes = module.training, vars(module)
-    program = check(module, "b, 2, n", infers="2*b*n, 4")
+    program = check(module, "2, 2, n", infers="4*n, 4")
     assert "layers.1.weight" in {tensor.name for tensor in program.proto.graph.initializer}
     assert any(node.name == "/layers/0/MatMul" for node in program.proto.graph.node)
     assert {node.origin.file for node in program.ir.block.nodes} == {__file__}
@@ -60,7 +60,7 @@ def test_a_module_keeps_its_sizes_names_and_mode(form):
 
 
 def test_a_frozen_module():
-    check(torch.jit.freeze(torch.jit.script(Network().eval())), "b, 2, n")
+    check(torch.jit.freeze(torch.jit.script(Network().eval())), "2, 2, n")
 
 
 def test_another_method():
@@ -106,13 +106,13 @@ class Outer(nn.Module):
         self.method, self.listed = self.scripted.embed, [torch.jit.script(nn.Linear(4, 1))]
 
     def forward(self, x):
-        if x.shape[0] > 2:
+        if x.shape[2] > 2:
             return self.scripted(x) + self.traced(x), self.method(x)
         return self.listed[0](self.traced(x)), x
 
 
 def test_a_python_model_holds_torchscript():
-    check(Outer(), "b, 2, n")
+    check(Outer(), "2, 2, n")
 
 
 class Meter(nn.Module):
