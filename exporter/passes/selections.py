@@ -44,7 +44,7 @@ def merged_selection(node: Node) -> list[Node] | None:
 
 
 def _selection(side: Block, is_taken: Truth) -> _Selection | None:
-    x, along, preparation = side.results[0], dict[int, Positions](), []
+    x, along, preparation = side.results[0], dict[int, Positions](), list[Node]()
     for node in reversed(side.nodes):
         if x in node.outputs:
             steps = _steps(node)
