@@ -19,6 +19,7 @@ from google.protobuf.message import DecodeError
 from exporter.onnx_file.checks import ALL_PASSED, check_name, is_check_name
 from exporter.onnx_file.mapping import with_mapped_weights
 from exporter.runtime.interface import Feeds, RunError, ValueInfo
+from exporter.runtime.onnx_runtime import CpuRuntime
 
 if TYPE_CHECKING:
     import openvino as ov
@@ -86,6 +87,7 @@ class OpenVinoModel:
         self.inputs = [_info(each) for each in proto.graph.input if each.name not in stored]
         self.outputs = [_info(each) for each in proto.graph.output]
         self._model = _core().read_model(source if isinstance(source, bytes) else source.resolve())
+        self._source = source
         self._checks = _checks_of(self._model)
         results = [result.input_value(0) for result in self._model.get_results()]
         self._request = self._request_for([*results, *(outcome for _, outcome in self._checks)])
@@ -99,6 +101,7 @@ class OpenVinoModel:
             results = self._results(self._request, feeds)
         except RuntimeError as error:
             self._blame_a_check(feeds)
+            self._blame_an_inner_check(feeds)
             raise RunError(f"OpenVINO failed: {_tidy(error)}") from None
         for (message, _), outcome in zip(self._checks, results[len(self.outputs) :]):
             _require(message, outcome)
@@ -112,6 +115,17 @@ class OpenVinoModel:
             except RuntimeError:
                 return
             _require(message, result)
+
+    def _blame_an_inner_check(self, feeds: Feeds) -> None:
+        """One in a branch or a loop cannot be run alone. ONNX Runtime stops there, so it is asked, if installed."""
+        other = CpuRuntime()
+        if not self._checks or other.why_unavailable():
+            return
+        try:
+            other.load(self._source, optimize=True, brief=True).run(feeds)
+        except RunError as error:
+            if error.failed_check:
+                raise
 
     def _results(self, request: ov.InferRequest, feeds: Feeds) -> list[torch.Tensor]:
         self._feed(request, feeds)

@@ -80,6 +80,21 @@ def test_a_failed_check_is_reported_as_one(function, message):
 
 
 @needs_openvino
+def test_an_error_behind_a_check_in_a_loop_is_put_down_to_that_check(tmp_path):
+    def model(x, y):
+        total = torch.zeros_like(y)
+        for row in x:
+            total = total + (y + row[: row[0].long()] if row[0] == 2 else outside(y))
+        return total
+
+    axes = {"x": [0], "y": [0]}
+    inputs = (torch.full((3, 4), 2.0), torch.ones(2))
+    program = exporter.export(model, inputs, tmp_path / "model.onnx", dynamic_axes=axes, target="openvino")
+    with pytest.raises(exporter.ExportError, match="check failed: test_openvino"):
+        program(torch.full((3, 4), 3.0), torch.ones(2))
+
+
+@needs_openvino
 @pytest.mark.parametrize(
     "name", ["stacked", "concatenated_after_a_first", "in_front", "of_different_lengths", "some_rounds"]
 )
