@@ -23,7 +23,7 @@ def assert_parity(
     model: Model,
     args: object = None,
     *,
-    providers: Sequence[str] = ("cpu",),
+    providers: Sequence[str] | None = None,
     tolerance: float | None = None,
     derive: bool = True,
     **export_options: Any,
@@ -38,6 +38,6 @@ def assert_parity(
     program = export(model, args, verify=False, providers=providers, **export_options)
     with in_mode(program.model.root, program.mode), program.staged() as draft:
         effort = Effort.EMPTY if derive else Effort.GIVEN
-        program.parity = program.compare(draft.model, check_providers(providers), effort, tolerance)
+        program.parity = program.compare(draft.model, check_providers(providers or program.provider), effort, tolerance)
     program.parity.raise_if_failed(program, ParityAssertionError)
     return program

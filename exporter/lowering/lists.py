@@ -56,7 +56,7 @@ def lists_as_tensors(g: Builder, graph: Subgraph) -> None:
             for place, port in enumerate(ports):
                 if layout := layouts.get(port.wire):
                     ports[place] = Value(port.wire, port.dtype, layout.shape(Symbol("length")))
-    for wire in layouts:
+    for wire in filter(None, layouts):
         wire.declared = None
     for each in graphs:
         for loop in [node for node in each.nodes if node.op == "Loop" and runs_every_round(node)]:

@@ -16,7 +16,7 @@ from typing import cast
 
 import torch
 
-from exporter.ir.graph import Block, Control, Graph, Node, Value, map_args
+from exporter.ir.graph import Binding, Block, Control, Graph, Node, Value, map_args
 from exporter.ir.liveness import prune, reads
 from exporter.ir.operators import in_schema_order
 from exporter.ir.verify import verify_if_enabled
@@ -116,8 +116,8 @@ class _Copier:
             _Copier(self.copies, self.facts.given(condition, truth), self.depth + 1).block(whole)
             for truth in (True, False)
         )
-        binds = tuple((symbol, len(values) + place, "item") for place, symbol in enumerate(numbers))
-        return Node(Control.IF, (condition,), self.fresh(whole.results), origin, binds, sides)
+        binds: list[Binding] = [(symbol, place, "item") for place, symbol in enumerate(numbers, len(values))]
+        return Node(Control.IF, (condition,), self.fresh(whole.results), origin, tuple(binds), sides)
 
 
 def _squeezed(node: Node, facts: Facts) -> list[Node]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -84,8 +84,8 @@ def maxima_of_slices(g: Builder, x: Value, along: Sequence[Window]) -> Value:
     if any(padding):
         x = g.Pad(x, padding, -math.inf)
     for axis, window in enumerate(along, 2):
-        last = window.span - 1
-        bounds = [(start, start - last or INT64_MAX) for start in range(0, last + 1, int(window.dilation))]
+        last = cast(int, window.span) - 1  # MaxPool takes no other windows
+        bounds = [(start, start - last or INT64_MAX) for start in range(0, last + 1, cast(int, window.dilation))]
         x = functools.reduce(g.Max, (g.Slice(x, [start], [end], [axis], [window.stride]) for start, end in bounds))
     return x
 
