@@ -104,6 +104,7 @@ def patched() -> Iterator[Patches]:
                 patches.replace(question, lambda: True)
             # Before torch 2.10, TransformerEncoder reads its mask to choose a fast path, which a trace never takes.
             patches.replace(torch.backends.mha.get_fastpath_enabled, lambda: False)
+            patches.replace(torch.backends.opt_einsum.get_opt_einsum, _InWrittenOrder)
             for operator, plain_python in higher_order.REPLACEMENTS.items():
                 patches.replace(operator, plain_python)
             for function, watcher in seeded_draws.WATCHERS.items():
@@ -114,6 +115,14 @@ def patched() -> Iterator[Patches]:
             yield patches
         finally:
             patches.undo()
+
+
+class _InWrittenOrder:
+    """Stands for opt_einsum, which needs plain sizes to plan the order of an einsum's products."""
+
+    def contract_path(self, _: str, *operands: object, **__: object) -> tuple[list[tuple[int, int]]]:
+        """Each product goes to the end of the list of operands."""
+        return ([(0, 1), *((0, last) for last in range(len(operands) - 2, 0, -1))],)
 
 
 @functools.cache

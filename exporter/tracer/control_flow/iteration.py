@@ -122,7 +122,14 @@ def _better(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[obje
     beats = new[-1] < old[-1] if name == "min" else new[-1] > old[-1]
     if type(beats) is bool:
         return new if beats else old
+    if len(old) == 1 and int in kinds and any(map(_is_tensor_int, (*old, *new))):
+        # Bounds such as `max(box[0], 0)` act alike as either, and as two types each would double the paths after it.
+        old, new = ((x if _is_tensor_int(x) else torch.scalar_tensor(x, dtype=torch.int64),) for x in (*old, *new))
     return statement((current().line, name), lambda: new if beats else old, (), True)
+
+
+def _is_tensor_int(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and x.dtype == torch.int64 and x.dim() == 0
 
 
 def mapped(function: Callable[[Any], object], *parts: Iterable[object]) -> list[Any]:

@@ -38,6 +38,13 @@ class Catching:
         handling_frames = (frame for frame in frames.callers(self._root_frame) if frame.f_code.co_exceptiontable)
         return any(self._handling(frame, error) is not Handling.PASSES for frame in handling_frames for error in errors)
 
+    def is_caught_blindly(self, error: type[Exception]) -> bool:
+        """Whether the first handler that may take this error may take any other too, and so is not meant for it."""
+        for frame in frames.callers(self._root_frame):
+            if frame.f_code.co_exceptiontable and self._handling(frame, error) is not Handling.PASSES:
+                return self._handling(frame, Exception) is not Handling.PASSES
+        return False
+
     def is_caught(self, error: type[Exception], start: FrameType | None = None) -> bool:
         """Whether the model could go on after this error, if it were raised here or in `start`."""
         unknown: list[Hashable] = []

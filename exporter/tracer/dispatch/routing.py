@@ -52,6 +52,10 @@ class Router:
         return _record(self._ctx, op, args, links=False)
 
 
+_CUDNN_LAYERS = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+_AUTOCAST_TO_FLOAT16 = (torch.float32, torch.bfloat16)
+
+
 def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     """Traces a call that has come through PyTorch's dispatcher, and gives what the model is to get."""
     if op is aten.lift_fresh.default:
@@ -171,7 +175,23 @@ def _under_autocast(ctx: Context, op: OpOverload, args: Args) -> object:
     floats = [operand for operand in operands if operand.value.dtype.is_floating_point]
     if len(floats) < 2 or torch_private.is_autocast_aware(op, ctx.autocast):
         return NotImplemented
+    if ctx.autocast == "cuda" and op.overloadpacket in _CUDNN_LAYERS and torch.backends.cudnn.enabled:
+        return _in_float16(ctx, op, args, floats)
     return _by_kernel(ctx, op, args)
+
+
+def _in_float16(ctx: Context, op: OpOverload, args: Args, floats: list[Slot]) -> object:
+    """cuDNN's recurrent layers are autocast whole, and their kernel reads the weights' memory."""
+    if not any(operand.value.dtype in _AUTOCAST_TO_FLOAT16 for operand in floats):
+        return NotImplemented
+
+    def halved(arg: object) -> object:
+        if isinstance(arg, list | tuple):
+            return list(map(halved, arg))
+        return arg.half() if isinstance(arg, torch.Tensor) and arg.dtype in _AUTOCAST_TO_FLOAT16 else arg
+
+    given = to_model(ctx, args)
+    return _explored(ctx, op, lambda: ctx.interception.resume(lambda: op(*map(halved, given))))
 
 
 def _by_kernel(ctx: Context, op: OpOverload, args: Args) -> object:

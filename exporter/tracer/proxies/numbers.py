@@ -190,7 +190,9 @@ class _Methods:
     def __hash__(self) -> int:
         x = self.node.current()
         if isinstance(x, Expr) and x.kind is not bool and (line := current().line) not in current().plan.plain_lines:
-            raise Unhashable(line)
+            if not current().catching.is_caught_blindly(TypeError):
+                raise Unhashable(line)
+            return hash(current().conditions.pin(x, "a dict, set or cache needs a plain number", try_rewriting=True))
         return hash(pin(x, "a dict, set or cache"))
 
     @acts_for_model

@@ -111,6 +111,8 @@ def tuples_are_not_changed(x):
         lambda x: x + max(range(len(x)), key=lambda i: x[i, 0].item()),
         lambda x: x + min(x[3:, 0].tolist(), default=7.0),
         lambda x: max(x.sum(), x[0, 0]) / max(x.abs().max(), 2.0),
+        lambda x: x[max(x[0, 0].long(), 0) : min(x[0, 1].long() + 3, len(x))],
+        lambda x: torch.einsum("bi,bi,bj->b", x, x, x),
         lambda x: torch.stack(list(map(torch.relu, x))),
         lambda x: x + all(x[:, 0] > -1) + 2 * any((x[:, 0] > 1).tolist()),
         lambda x: x + (4 in range(1, len(x), 3)) + range(2, len(x)).stop,
