@@ -76,8 +76,8 @@ class Liveness:
                 return _read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
             case ast.For() | ast.While():
                 return self._loop(node, live, exits)
-            case ast.With():
-                return _read(*node.items) | self._block(node.body, live, exits)
+            case ast.With():  # it may swallow an error, and so end anywhere
+                return _read(*node.items) | self._block(node.body, live, exits._replace(always=exits.always | live))
             case ast.Try() | ast.TryStar() | ast.Match():
                 everything = exits._replace(always=exits.always | live | _read(node))
                 parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
