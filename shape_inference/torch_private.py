@@ -268,7 +268,7 @@ def legacy_sizes(value: Any) -> list[int] | None:
 
 def compiled_module(module: torch.jit.ScriptModule) -> torch.ScriptModule:
     """The C++ object that holds a TorchScript module's attributes and methods."""
-    return module._c  # type: ignore[return-value]
+    return module._c
 
 
 def wrap_script_module(compiled: torch.ScriptModule) -> torch.jit.ScriptModule:

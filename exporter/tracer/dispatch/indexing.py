@@ -6,7 +6,7 @@ import contextlib
 import operator
 from collections.abc import Iterator
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy
 import torch
@@ -47,7 +47,7 @@ def _parts(ctx: Context, index: Any, device: torch.device) -> list[Part]:
     return [_part(ctx, part, device) for part in given]
 
 
-def _is_unranked_mask_of(ctx: Context, x: Slot, index: object) -> bool:
+def _is_unranked_mask_of(ctx: Context, x: Slot, index: object) -> TypeGuard[torch.Tensor]:
     """`x[x > 0]` picks single elements whatever the rank is."""
     if not isinstance(index, torch.Tensor):
         return False
