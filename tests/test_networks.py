@@ -1,4 +1,4 @@
-import queue
+import logging.handlers
 import threading
 
 import onnx
@@ -38,7 +38,7 @@ def test_a_slice_of_the_architecture_sweep(name):
 
 
 def test_another_thread_runs_as_usual_during_an_export():
-    seen = queue.SimpleQueue()
+    seen = logging.handlers.BufferingHandler(100)  # no state of the model's, so it is not put back
 
     def halve(x):
         while x.sum() > 1:
@@ -47,7 +47,7 @@ def test_another_thread_runs_as_usual_during_an_export():
 
     def bystander():
         x = torch.ones(4, requires_grad=True)
-        seen.put((torch.compiler.is_compiling(), halve(x).requires_grad, halve(x).tolist()))
+        seen.buffer.append((torch.compiler.is_compiling(), halve(x).requires_grad, halve(x).tolist()))
 
     def model(x):
         thread = threading.Thread(target=bystander)
@@ -56,5 +56,5 @@ def test_another_thread_runs_as_usual_during_an_export():
         return halve(x)
 
     exporter.export(model, (torch.ones(3),), verify=False)
-    assert seen.qsize() > 1
-    assert all(seen.get() == (False, True, [0.25] * 4) for _ in range(seen.qsize()))
+    assert len(seen.buffer) > 1
+    assert all(each == (False, True, [0.25] * 4) for each in seen.buffer)

@@ -27,7 +27,7 @@ def unused_draw_first(x):
 
 def test_what_tracing_got_wrong_does_not_hide_behind_noise():
     def sly(x):
-        return x * (2 if torch.compiler.is_exporting() else 2.01) + torch.randn_like(x)
+        return x * (2 if hasattr(x, "slot") else 2.01) + torch.randn_like(x)
 
     with pytest.raises(ParityError) as caught:
         exporter.export(sly, torch.randn(4, 3))
