@@ -100,7 +100,9 @@ def tensors_of(result: object) -> list[torch.Tensor]:
     return []
 
 
-def infer_shapes(op: OpOverload, args: tuple[Arg, ...]) -> list[InferredShape] | None:
+def infer_shapes(
+    op: OpOverload, args: tuple[Arg, ...], without_rank: list[InferredShape] | None = None
+) -> list[InferredShape] | None:
     """The shape of each output by the operator's shape rule, or None if there is no rule or it cannot tell."""
     rule = find_rule(op)
     if rule is None:
@@ -108,7 +110,7 @@ def infer_shapes(op: OpOverload, args: tuple[Arg, ...]) -> list[InferredShape] |
     try:
         shapes = rule.function(*map_args(args[: rule.arity], rule_argument))
     except RankNeeded:
-        return None
+        return without_rank
     return shapes if shapes is None or isinstance(shapes, list) else [shapes]
 
 

@@ -261,6 +261,8 @@ def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
     if ctx.catching.is_probing:
         raise error
     if isinstance(error, Unhashable) and error.line not in plan.plain_lines:
+        if ctx.catching.has_handler([TypeError]) and not ctx.catching.is_caught_blindly(TypeError):
+            return
         plan.plain_lines.add(error.line)
         retracer.now("a size is used as a key", frames.origin_of_error(error))
     if failures.may_be_rejection(error):

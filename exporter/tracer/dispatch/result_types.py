@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from exporter.ir.graph import Arg, Value, leaves, map_args
-from exporter.ir.operators import rule_argument
+from exporter.ir.graph import Arg, Value, leaves
+from exporter.ir.operators import infer_shapes
 from exporter.tracer.core.recorder import LooseShape, Recorder, ResultType
-from shape_inference import AtMost, RankNeeded, Unranked
-from shape_inference.registry import find_rule
+from shape_inference import AtMost, Unranked
 from shape_inference.torch_private import OpOverload
 
 
@@ -20,23 +19,12 @@ class ShapeRuleWarning(UserWarning):
 
 
 def infer(recorder: Recorder, op: OpOverload, args: tuple[Arg, ...], reals: list[torch.Tensor]) -> list[ResultType]:
-    shapes = _by_rule(op, args, len(reals)) or _without_rule(op, args, reals)
+    shapes = infer_shapes(op, args, [Unranked()] * len(reals)) or _without_rule(op, args, reals)
     if len(shapes) != len(reals) or not all(_agrees(recorder, *pair) for pair in zip(shapes, reals)):
         found = [tuple(real.shape) for real in reals]
         warnings.warn(f"the shape rule of {op} gives {shapes}, but PyTorch {found}", ShapeRuleWarning, 2)
         shapes = [(None,) * real.dim() for real in reals]
     return [(real.dtype, shape) for real, shape in zip(reals, shapes)]
-
-
-def _by_rule(op: OpOverload, args: tuple[Arg, ...], count: int) -> list[LooseShape] | None:
-    rule = find_rule(op)
-    if rule is None:
-        return None
-    try:
-        shapes = rule.function(*map_args(args[: rule.arity], rule_argument))
-    except RankNeeded:
-        return [Unranked()] * count
-    return shapes if shapes is None or isinstance(shapes, list) else [shapes]
 
 
 def _without_rule(op: OpOverload, args: tuple[Arg, ...], reals: list[torch.Tensor]) -> list[LooseShape]:

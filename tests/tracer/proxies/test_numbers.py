@@ -12,6 +12,7 @@ from torch import ones, randn, tensor
 
 import exporter
 from exporter.ir import Control
+from tests.support.eager import assert_right
 from tests.support.ops import check, count
 
 NUMBERS = [
@@ -96,3 +97,8 @@ def test_a_tensor_passed_to_numpy_is_refused_with_its_line():
 def test_a_random_number_is_not_frozen():
     program = exporter.export(lambda x: x * torch.rand(1).tolist()[0], (ones(1),))
     assert count(program, "rand") == 1
+
+
+def test_a_cache_that_falls_back_on_computing_pins_nothing_though_it_branches():
+    patches = assert_right(lambda x: einops.rearrange(x, "(h p) w -> h (w p)", p=2), torch.ones(4, 3), torch.ones(8, 3))
+    assert "pinned" not in [condition.outcome for condition in patches.ir.conditions]
