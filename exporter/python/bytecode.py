@@ -67,12 +67,16 @@ def about_to_raise(frame: FrameType) -> type[Exception] | None:
     return _raised_at(frame, _ahead(frame)[0].offset)
 
 
-def raising_answer(frame: FrameType) -> tuple[bool, type[Exception]] | None:
-    """The answer to this frame's truth test, if any, after which it does nothing but raise; and what it raises."""
+def raising_answer(frame: FrameType, is_ordering: bool) -> tuple[bool, type[Exception]] | None:
+    """The answer to this frame's truth test, if any, after which it does nothing but raise; and what it raises.
+
+    From Python 3.13 a comparison tests its own result. `is_ordering` tells that from an `==` of two tuples' items.
+    """
     first, *rest = _ahead(frame)
     # Tuples are compared item by item, and the first "not equal" settles the whole.
     in_comparison = first.opname == "COMPARE_OP" and first.argval in ("==", "!=")
-    jump, *rest = rest if in_comparison or first.opname == "TO_BOOL" else [first, *rest]
+    is_own_result = is_ordering and first.opname == "COMPARE_OP" and not in_comparison
+    jump, *rest = rest if in_comparison or is_own_result or first.opname == "TO_BOOL" else [first, *rest]
     if not jump.opname.startswith("POP_JUMP") or not jump.opname.endswith(("TRUE", "FALSE")):
         return None
     jumps_on = jump.opname.endswith("TRUE")

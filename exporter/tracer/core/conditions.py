@@ -65,7 +65,7 @@ class Conditions:
             self._skipper.require_real_values("the model reads a tensor's values")
         return self._recorder.number(x)
 
-    def decide(self, condition: Truth, asker: FrameType | None = None) -> bool:
+    def decide(self, condition: Truth, asker: FrameType | None = None, is_ordering: bool = False) -> bool:
         """The answer on this path. The innermost region later replays itself with the other."""
         recorder, region = self._recorder, self.regions[-1]
         known = recorder.facts.settle(condition)
@@ -73,7 +73,7 @@ class Conditions:
             return known
         assert isinstance(condition, Expr)
         natural = bool(self.example(condition))
-        raising = None if asker is None else bytecode.raising_answer(asker)
+        raising = None if asker is None else bytecode.raising_answer(asker, is_ordering)
         if raising is not None and not self._catching.is_caught(raising[1]):
             return not self.require(algebra.negate(condition)) if raising[0] else self.require(condition)
         if not region.is_operator:

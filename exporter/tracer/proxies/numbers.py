@@ -174,12 +174,13 @@ class _Methods:
 
     node: Any
     eager_type: type
+    _is_ordering = False
 
     def __bool__(self) -> bool:
         truth = algebra.to_bool(self.node.current())
         if not isinstance(truth, Expr):
             return truth
-        return stepping.paused(current().conditions.decide, truth, sys._getframe(1))
+        return stepping.paused(current().conditions.decide, truth, sys._getframe(1), self._is_ordering)
 
     def __int__(self) -> int:
         return int(pin(arithmetic.rounded("trunc", self.node.current()), "this call"))
@@ -264,7 +265,10 @@ def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object]
             is_decomposition = sys._getframe(1).f_globals.get("__name__", "").startswith("symbolic.")
             if is_decomposition or name.startswith("sym_"):  # these have 64 bits and raise nothing, as C++ does
                 return wrap((ARITHMETIC.get(name) or COMPARISONS[name])(expression(a), expression(b)))
-            return stepping.paused(calculate, name, a, b)
+            result = stepping.paused(calculate, name, a, b)
+            if name in ("lt", "le", "gt", "ge") and isinstance(result, _Methods):
+                result._is_ordering = True
+            return result
         if name == "mul" and type(other) is list and len(other) == 1 and isinstance(self.node.current(), Expr):
             return current().iteration.repeat(other[0], self.node.current())
         if isinstance(other, complex):

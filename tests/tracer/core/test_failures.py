@@ -8,9 +8,9 @@ import torch
 from torch import ones
 
 import exporter
+from exporter.ir import operators
 from exporter.tracer.control_flow import loops, merge
 from exporter.tracer.core import recorder
-from exporter.tracer.dispatch import result_types
 
 BUGS = {
     "AttributeError": operator.attrgetter("missing"),
@@ -47,8 +47,8 @@ def forgiving(x):
         (loops.Loop, "_emit", looping),
         (loops.Loop, "_real_results", looping),
         (merge._Merge, "_emit_if", branching),
-        (result_types, "find_rule", branching),
-        (result_types, "find_rule", forgiving),
+        (operators, "find_rule", branching),
+        (operators, "find_rule", forgiving),
         (recorder, "_stem", branching),
     ],
 )
@@ -61,7 +61,7 @@ def test_a_bug_in_the_tracer_is_an_internal_error(monkeypatch, owner, name, func
 def test_a_bug_on_the_side_not_taken_does_not_become_a_check(monkeypatch):
     only_for_the_taken_side = {torch.ops.aten.sum.default: None, torch.ops.aten.gt.Scalar: None}
     only_for_the_taken_side[torch.ops.aten.sin.default] = None
-    monkeypatch.setattr(result_types, "find_rule", only_for_the_taken_side.__getitem__)
+    monkeypatch.setattr(operators, "find_rule", only_for_the_taken_side.__getitem__)
     with pytest.raises(exporter.InternalError, match=r"KeyError.*aten.cos"):
         export(branching)
 
