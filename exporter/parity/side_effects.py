@@ -12,7 +12,7 @@ from types import FrameType
 import torch
 
 from exporter.python import frames
-from exporter.python.effects import WRITES_A_FILE, effect_of, is_importing
+from exporter.python.effects import EVENTS, WRITES_A_FILE, effect_of, is_importing
 from exporter.tracer.patches import Patches
 
 
@@ -67,7 +67,7 @@ def _announced_save(save: Callable[..., object], *args: object, **kwargs: object
 @functools.cache
 def _add_audit_hook() -> None:
     def audit(event: str, args: tuple[object, ...]) -> None:
-        if _listener.tell and (effect := effect_of(event, args)):
+        if event in EVENTS and _listener.tell and (effect := effect_of(event, args)):
             _listener.tell(effect)
 
     sys.addaudithook(audit)

@@ -20,6 +20,8 @@ _EVENTS = {
     "waits for a person": "builtins.breakpoint builtins.input pdb.Pdb",
 }
 _EFFECTS = {event: effect for effect, events in _EVENTS.items() for event in events.split()}
+EVENTS = frozenset({"open", *_EFFECTS})
+"""Any other is harmless. Python raises one for each `id()`, so a hook has to pass over them fast."""
 
 
 def effect_of(event: str, args: tuple[object, ...]) -> str | None:

@@ -46,7 +46,8 @@ class Tracker:
         self._rewritten: list[Holder] = []
         self._shared: set[int] = set()
         """The holders that only classes and modules lead to."""
-        self._imported = set(sys.modules) if outer is None else set()
+        self._imported: set[str] = set()
+        """The modules that there were when the first such holder was found."""
 
     def add(self, roots: Iterable[object]) -> None:
         """Watches all that the roots reach."""
@@ -56,6 +57,8 @@ class Tracker:
     def _follow_code(self, found: list[object]) -> None:
         """Classes and globals are older than any mark, whenever the code that names them turns up."""
         named = self._namespaces.of_held(found) + self._namespaces.of_functions(found)
+        if named and not self._imported:
+            self._imported = set(sys.modules)
         while named:
             first = len(self.seen)
             named = self._namespaces.of_functions(self._walk(named[::-1], 0))

@@ -12,7 +12,7 @@ from typing import NoReturn, TextIO
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python.effects import effect_of, is_importing
+from exporter.python.effects import EVENTS, effect_of, is_importing
 from exporter.tracer.core.context import active, current
 
 
@@ -28,7 +28,7 @@ def refuse(effect: str) -> NoReturn:
 
 def audit(event: str, args: tuple[object, ...]) -> None:
     """An audit hook. Python calls it for the rest of the process, so it returns at once for anything else."""
-    if (effect := effect_of(event, args)) and must_not_act():
+    if event in EVENTS and (effect := effect_of(event, args)) and must_not_act():
         refuse(effect)
 
 

@@ -60,6 +60,8 @@ def _requires(*packets: object) -> Callable[[Requirement], None]:
 def explore(ctx: Context, op: OpOverload, args: Args) -> None:
     """Decides each requirement that some input may break, and raises PyTorch's error on the side that does."""
     requirement, catching = _requirement_of(op), ctx.catching
+    if requirement is _broadcastable and len({arg.value.shape or id(arg) for arg in args if type(arg) is Slot}) < 2:
+        return
     if requirement is None or ctx.conditions.regions[-1].is_operator or not catching.has_handler(_ERRORS):
         return
     needs_rank = any(type(arg) is Slot and arg.value.shape is None for arg in torch_private.tree_flatten(args)[0])
