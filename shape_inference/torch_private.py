@@ -258,7 +258,7 @@ def onnxscript_recorder(opset: object) -> tuple[Any, Callable[..., object]]:
     """An ONNX Script evaluator that collects `nodes` and `functions`, and a maker of its inputs."""
     from torch.onnx._internal.exporter import _building, _tensors
 
-    return _building.OpRecorder(opset, {}), functools.partial(_tensors.SymbolicTensor, opset)  # type: ignore[arg-type, abstract]
+    return _building.OpRecorder(opset, {}), functools.partial(_tensors.SymbolicTensor, opset)  # type: ignore[arg-type, abstract, unused-ignore]
 
 
 def legacy_sizes(value: Any) -> list[int] | None:

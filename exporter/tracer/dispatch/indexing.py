@@ -47,7 +47,7 @@ def _parts(ctx: Context, index: Any, device: torch.device) -> list[Part]:
     return [_part(ctx, part, device) for part in given]
 
 
-def _is_unranked_mask_of(ctx: Context, x: Slot, index: object) -> TypeGuard[torch.Tensor]:
+def _is_unranked_mask_of(index: object, ctx: Context, x: Slot) -> TypeGuard[torch.Tensor]:
     """`x[x > 0]` picks single elements whatever the rank is."""
     if not isinstance(index, torch.Tensor):
         return False
@@ -153,7 +153,7 @@ def _naming_axes(ctx: Context, x: Slot, parts: list[Part]) -> Iterator[None]:
 @method("__getitem__")
 def get_item(ctx: Context, tensor: torch.Tensor, index: object) -> torch.Tensor:
     x = to_slot(ctx, tensor)
-    if _is_unranked_mask_of(ctx, x, index):
+    if _is_unranked_mask_of(index, ctx, x):
         return to_tensor(ctx, ctx.ops.call(aten.masked_select.default, x, to_slot(ctx, index)))
     parts = _parts(ctx, index, x.content.real.device)
     with _naming_axes(ctx, x, parts):
@@ -169,7 +169,7 @@ def set_item(ctx: Context, tensor: torch.Tensor, index: Any, new: torch.Tensor |
     x = to_slot(ctx, tensor)
     dtype, device = x.value.dtype, x.content.real.device
     source = to_slot(ctx, new) if isinstance(new, torch.Tensor) else from_data(ctx, new, dtype, device)
-    if _is_unranked_mask_of(ctx, x, index):
+    if _is_unranked_mask_of(index, ctx, x):
         mask = to_slot(ctx, index)
         values = ctx.ops.call(aten.expand_as.default, source, ctx.ops.call(aten.masked_select.default, x, mask))
         return ctx.memory.write(x, ctx.ops.call(aten.masked_scatter.default, x, mask, values))

@@ -19,7 +19,8 @@ class ShapeRuleWarning(UserWarning):
 
 
 def infer(recorder: Recorder, op: OpOverload, args: tuple[Arg, ...], reals: list[torch.Tensor]) -> list[ResultType]:
-    shapes = infer_shapes(op, args, [Unranked()] * len(reals)) or _without_rule(op, args, reals)
+    by_rule = infer_shapes(op, args, [Unranked()] * len(reals))
+    shapes: list[LooseShape] = list(by_rule or _without_rule(op, args, reals))
     if len(shapes) != len(reals) or not all(_agrees(recorder, *pair) for pair in zip(shapes, reals)):
         found = [tuple(real.shape) for real in reals]
         warnings.warn(f"the shape rule of {op} gives {shapes}, but PyTorch {found}", ShapeRuleWarning, 2)
