@@ -93,6 +93,8 @@ _SEEN_IN_1_23 = (
     optimisers.float64_gates,
     optimisers.float64_products,
     optimisers.padded_max_pools,
+    quantized.empty_softmaxes,
+    quantized.uneven_zero_points,
 )
 WORKAROUNDS = _SEEN_IN_1_32 + _SEEN_IN_1_23
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from shape_inference import algebra
 from symbolic.builder import Builder
 from symbolic.dialect import workaround
 from symbolic.ops.quantization import linear_node
@@ -107,6 +108,26 @@ def saturating_convolutions(
     """QLinearConv saturates with int8 weights."""
     weight = _weight(w.wire)
     return plain(g, x, w if weight is None else _dequantized(g, x, w, weight), *rest, **keywords)
+
+
+def _unfused(g: Builder, x: Value) -> Value:
+    """`x`, from nodes that no optimiser looks through for a DequantizeLinear."""
+    return g.Neg(g.Neg(x))
+
+
+@workaround("Conv")
+def uneven_zero_points(plain: Plain, g: Builder, x: Value, w: Value, *rest: Value | None, **keywords: object) -> Value:
+    """QLinearConv is made even for filters whose zero points differ, and then refuses them."""
+    zero = (_inputs(w.wire, "DequantizeLinear") or [None])[-1]
+    is_uneven = zero is not None and zero.constant is not None and zero.constant.unique().numel() > 1
+    return plain(g, x, _unfused(g, w) if is_uneven else w, *rest, **keywords)
+
+
+@workaround("Softmax")
+def empty_softmaxes(plain: Plain, g: Builder, x: Value, **keywords: object) -> Value:
+    """QLinearSoftmax gives no result for an empty tensor."""
+    may_be_empty = x.shape is None or algebra.least(algebra.prod(x.shape)) == 0
+    return plain(g, _unfused(g, x) if may_be_empty and _inputs(x.wire, "DequantizeLinear") else x, **keywords)
 
 
 @workaround("Gemm")

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from exporter import targets
 from exporter.ir.interpret import run
+from exporter.runtime import is_available
 from tests.support.graphs import noise
 from tests.support.ops import check
 from tests.support.opsets import NEWEST_OPSET
@@ -62,6 +63,7 @@ STEPS = [
     lambda x, y, seed: torch.cat([x[..., seed:], y[..., :seed]], -1),
     lambda x, y, seed: x.sin() if x.shape[0] > seed else y * GAIN,
 ]
+TARGETS = [name for name in targets.names() if name != "openvino" or is_available("openvino")]
 BACK = st.sampled_from([1, 1, 1, 2, 3])
 
 
@@ -69,7 +71,7 @@ BACK = st.sampled_from([1, 1, 1, 2, 3])
 @given(
     steps=st.lists(st.tuples(st.sampled_from(STEPS), BACK, BACK, st.integers(0, 3)), min_size=3, max_size=9),
     also_returned=BACK,
-    target=st.sampled_from(targets.names()),
+    target=st.sampled_from(TARGETS),
     opset=st.sampled_from([17, 20, 23, NEWEST_OPSET]),
 )
 def test_the_optimised_graph_and_its_file_agree_with_pytorch(steps, also_returned, target, opset):

@@ -31,7 +31,7 @@ def test_scale_that_is_an_input():
 
 @pytest.mark.parametrize("version", [0, 1], ids=["plain", "fused"])
 def test_quantization_aware_training(version):
-    model = stubbed(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 100, 1))
+    model = stubbed(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3, 1, 1), nn.Conv2d(4, 100, 1))
     model.qconfig = quantization.get_default_qat_qconfig(version=version)
     model = quantization.prepare_qat(quantization.fuse_modules_qat(model, [["1", "2", "3"]]))
     model(torch.randn(32, 3, 2, 2))
@@ -41,8 +41,9 @@ def test_quantization_aware_training(version):
         with pytest.raises(exporter.UnsupportedError, match="is an input of the file"):
             exporter.export(model, torch.randn(2, 3, 2, 2), export_params=False)
     program = check_levels(model.apply(quantization.disable_observer), "b, 3, 2, 2")
-    assert operators(program).count("DequantizeLinear") == 5
-    assert fused(program)["QLinearConv"] >= 1
+    assert operators(program).count("DequantizeLinear") == 7
+    # The fused observer gives a filter whose weights have one sign another zero point, which QLinearConv refuses.
+    assert fused(program)["QLinearConv"] == (1 if version else 2)
 
 
 @pytest.fixture
