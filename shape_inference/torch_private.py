@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -220,50 +219,15 @@ def registered_symbolics(opset: int) -> dict[str, Callable[..., Any]]:
     }
 
 
-def legacy_graph_context() -> type:
-    """The class of a symbolic's `g`."""
-    return importlib.import_module(f"{_LEGACY}.jit_utils").GraphContext
-
-
-def last_legacy_opset() -> int:
-    return importlib.import_module("torch.onnx._constants").ONNX_MAX_OPSET
-
-
 @contextlib.contextmanager
-def legacy_export(opset: int) -> Iterator[None]:
-    """The globals that symbolics rely on: the opset, and no sizes or values left over from another graph."""
+def opset_for_symbolic_helpers(opset: int) -> Iterator[None]:
+    """Sets the global in which some functions of `torch.onnx.symbolic_helper` look for the opset."""
     settings = importlib.import_module(f"{_LEGACY}._globals").GLOBALS
     outer, settings.export_onnx_opset_version = settings.export_onnx_opset_version, opset
-    forget = functools.partial(_C._jit_pass_onnx_graph_shape_type_inference, torch.Graph(), {}, opset)
     try:
-        forget()
         yield
     finally:
-        forget()
         settings.export_onnx_opset_version = outer
-
-
-def finish_legacy_graph(graph: torch.Graph, opset: int) -> None:
-    """Drops unread nodes, and casts the operands of arithmetic to one dtype, as symbolics expect of their exporter."""
-    _C._jit_pass_onnx_scalar_type_analysis(graph, True, opset)
-    _C._jit_pass_dce_allow_deleting_nodes_with_side_effects(graph)
-
-
-def scalar_type_code(dtype: torch.dtype) -> int:
-    """The number by which TorchScript passes a dtype."""
-    return int(importlib.import_module(f"{_LEGACY}._type_utils").JitScalarType.from_dtype(dtype))
-
-
-def onnxscript_recorder(opset: object) -> tuple[Any, Callable[..., object]]:
-    """An ONNX Script evaluator that collects `nodes` and `functions`, and a maker of its inputs."""
-    from torch.onnx._internal.exporter import _building, _tensors
-
-    return _building.OpRecorder(opset, {}), functools.partial(_tensors.SymbolicTensor, opset)  # type: ignore[arg-type, abstract, unused-ignore]
-
-
-def legacy_sizes(value: Any) -> list[int] | None:
-    """The sizes of a TorchScript value, with one negative number for each that is dynamic."""
-    return value.type().symbolic_sizes()
 
 
 def compiled_module(module: torch.jit.ScriptModule) -> torch.ScriptModule:

@@ -119,6 +119,10 @@ class Calls:
         """The version of each domain that the traced hooks use."""
         return dict(sorted(item for each in self._held.values() for item in opsets_of(each.fragment.model).items()))
 
+    def is_fragile(self) -> bool:
+        """Whether a traced hook has a node that must not be run on an empty batch."""
+        return any(each.fragment.is_fragile for each in self._held.values())
+
     def _computed(self, hook: Hook, args: Args) -> tuple[Tensors, Outcome]:
         origin = frames.origin(None, {})
         arguments, model, _ = self._write(hook, args, None, origin)

@@ -62,7 +62,10 @@ class ExportHooks:
         tolerance: float | None = None,
     ) -> ParityReport:
         """Compares the file with the plain model or, if hooks make that differ, with the one written for export."""
-        compare = functools.partial(verify, shapes=shapes, providers=providers, effort=effort, tolerance=tolerance)
+        is_fragile = self._interceptor.has_called and self._interceptor.calls.is_fragile()
+        compare = functools.partial(
+            verify, shapes=shapes, providers=providers, effort=effort, tolerance=tolerance, tries_empty=not is_fragile
+        )
         return verification.verify(self._interceptor, compare, model, file, build, providers)
 
 

@@ -18,6 +18,8 @@ from symbolic import TORCH_TYPES
 
 RESULT = "result_"
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_FRAGILE = {"GRU", "LSTM", "RNN", "TopK"}
+"""Some releases of ONNX Runtime end the process if one of these meets an empty batch."""
 _DROPOUT_INPUTS = 3  # the last of them turns it on
 
 Tensors = list[torch.Tensor]
@@ -102,6 +104,7 @@ class Fragment:
         self.hook, self.model, self._placeholder = hook, model, placeholder
         nodes = _nodes(model.graph)
         self.is_standard = not any(node.domain for node in nodes)
+        self.is_fragile = any(node.op_type in _FRAGILE for node in nodes)
         self.draws = any(
             node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) == _DROPOUT_INPUTS)
             for node in nodes
@@ -118,6 +121,8 @@ class Fragment:
         if self._session is None:
             dtypes = [type_of(output).dtype for output in typed(self.model).graph.output]
             return [result.to(dtype, copy=True) for result, dtype in zip(self._placeholder(operands), dtypes)]
+        if self.is_fragile and any(x.dim() > 1 and not x.numel() for x in operands):
+            raise RuntimeError(f"The nodes from {self.hook} cannot be run on an empty batch.")
         feeds = {each.name: x.cpu().resolve_neg().contiguous() for each, x in zip(self.model.graph.input, operands)}
         try:
             results = self._session.loaded.run(feeds)  # in this thread, as a trace may start none

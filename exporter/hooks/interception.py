@@ -14,6 +14,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.hooks import onnx_ops, symbolics
+from exporter.hooks.graph import Value
 from exporter.hooks.hook import Args, Hook, Written, running
 from exporter.ir.graph import Origin
 from exporter.ir.operators import in_schema_order, invoke, signature
@@ -164,7 +165,7 @@ def _invoke(op: OpOverload, *args: object) -> object:
 
 
 def _by_name(symbolic: Function, name: str, g: object, *args: object) -> object:
-    return symbolic(g, *(arg for arg in args if isinstance(arg, torch.Value)), name=name)
+    return symbolic(g, *(arg for arg in args if isinstance(arg, Value)), name=name)
 
 
 def _write_translation(function: Function, op: OpOverload, args: Args, opset: int) -> Written:

@@ -122,4 +122,7 @@ def _attribute(g: symbolic.Builder, attribute: onnx.AttributeProto, values: dict
 
 def _subgraph(g: symbolic.Builder, graph: onnx.GraphProto, outer: dict[str, symbolic.Value]) -> Subgraph:
     params = {info.name: _value(Wire(), info) for info in graph.input}
+    for info in graph.input:
+        if type_of(info).shape == ():  # ONNX Runtime needs the rank of a loop's round and condition
+            params[info.name].shape = ()
     return g.subgraph(list(params.values()), lambda *_: _emit_graph(g, graph, outer | params))

@@ -58,6 +58,7 @@ def verify(
     effort: Effort = Effort.QUICK,
     tolerance: float | None = None,
     sessions: Sequence[Session] = (),
+    tries_empty: bool = True,
 ) -> ParityReport:
     """Stops at the first mismatch. `sessions` are those that the caller has already opened on the file."""
     with internal_errors("verifying"), python_random_kept(), full_precision(), contextlib.ExitStack() as stack:
@@ -65,7 +66,7 @@ def verify(
             build.graph
         )  # a brief session takes other kernels for integer weights
         judge = Judge(Reference(model), LoadedFile(file, stack, sessions, brief), build, tolerance)
-        verification = Verification(judge, shapes, providers, effort)
+        verification = Verification(judge, shapes, providers, effort, tries_empty)
         for trials in verification.trials():
             verification.report.trials += trials
             if not verification.report.ok:
@@ -76,8 +77,11 @@ def verify(
 class Verification:
     """Chooses the inputs, has each one judged, and keeps the report."""
 
-    def __init__(self, judge: Judge, shapes: Sequence[Shape | None], providers: Sequence[str], effort: Effort) -> None:
+    def __init__(
+        self, judge: Judge, shapes: Sequence[Shape | None], providers: Sequence[str], effort: Effort, tries_empty: bool
+    ) -> None:
         self.judge, self.shapes, self.providers, self.effort = judge, shapes, providers, effort
+        self.tries_empty = tries_empty
         self.reference, self.model = judge.reference, judge.reference.model
         self.report = ParityReport()
         self.branches = Branches(judge.build.graph if judge.build else None)
@@ -159,6 +163,8 @@ class Verification:
         growth = self.planner.growth(probe.sizes)
         if any(size < 0 for shape in shapes for size in shape):
             return self._skipped(label, shapes, "an axis would have a negative size")
+        if not self.tries_empty and 0 in probe.sizes.values():
+            return self._skipped(label, shapes, "the file has a node that may end the process at size 0")
         if growth > MOST_GROWTH and growth * self.work > CHEAP_WORK:
             return self._skipped(label, shapes, "too large to try; pass such an input in `examples`")
         generator = torch.Generator().manual_seed(len(self.report.trials))

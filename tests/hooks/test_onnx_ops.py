@@ -85,3 +85,40 @@ def test_a_translation_replaces_a_built_in_operator_for_one_export():
 def test_malformed_options_are_named(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         exporter.export(torch.neg, randn(3), **options)
+
+
+def test_a_translation_has_operators_types_and_several_outputs():
+    op = pytest.importorskip("onnxscript").opset18
+
+    def sine(x):
+        first, second = op.Split(op.Sin(x), [1, 2], axis=1)
+        assert (second.rank, second.shape[1], second.dtype) == (2, 2, x.dtype)
+        joined = op.Reshape(op.Concat(first, 1 - (1 - second), axis=1), [op.Gather(op.Shape(x), 0), 3])
+        return op.Where(x == 9, 0, joined)
+
+    table = {torch.ops.aten.sin.default: sine}
+    program = exporter.export(lambda x: x.sin(), randn(2, 3).double(), custom_translation_table=table)
+    assert "Split" in operators(program) and "Matches PyTorch" in str(program)
+
+
+def test_a_scripted_function_that_calls_another_serves_both_kinds_of_hook():
+    onnxscript = pytest.importorskip("onnxscript")
+    op, domain = onnxscript.opset18, onnxscript.values.Opset("hooks.test", 1)
+
+    @onnxscript.script(domain)
+    def halved(x):
+        return op.Div(x, op.CastLike(2.0, x))
+
+    @onnxscript.script(domain)
+    def leaky(x, slope: float):
+        return op.LeakyRelu(halved(op.Add(x, x)), alpha=slope)
+
+    class Leaky(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: torch.nn.functional.leaky_relu(x, 0.25))
+        symbolic = staticmethod(lambda g, x: g.onnxscript_op(leaky, x, slope_f=0.25))
+
+    def model(x):
+        return torch.nn.functional.leaky_relu(Leaky.apply(x), 2)
+
+    program = exporter.export(model, randn(9), custom_translation_table={torch.ops.aten.leaky_relu.default: leaky})
+    assert operators(program).count("Div") == 2 and "Matches PyTorch" in str(program)

@@ -1,6 +1,7 @@
 """`Function.symbolic` and registered symbolics give the file's nodes."""
 
 import contextlib
+import importlib
 import random
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 import torch
 from torch import nn, randn
 from torch.onnx import symbolic_helper
+from torch.onnx import symbolic_opset9 as opset9
 
 import exporter
 from exporter import ExportWarning, UnsupportedError
 from exporter.testing import assert_parity
+from tests.support.opsets import NEWEST_OPSET
 
 pytestmark = pytest.mark.filterwarnings("error::exporter.ExportWarning")
 ROWS = {"x": {0: "n"}}
@@ -92,14 +95,13 @@ def test_several_outputs_and_parse_args():
     largest = function(lambda x, k: tuple(x.topk(int(k), 1)), top)
     program = assert_parity(lambda x: largest(x, torch.tensor(2)), randn(3, 5), dynamic_axes=ROWS)
     assert [str(port) for port in program.outputs] == ["output_0: float32[n, 2]", "output_1: int64[n, 2]"]
+    assert any("may end the process at size 0" in str(trial) for trial in program.parity.trials)
 
 
 def test_helpers_and_other_symbolics_can_be_called():
-    from torch.onnx.symbolic_opset9 import masked_fill
-
     def symbolic(g, x, mask):
         assert symbolic_helper._get_tensor_dim_size(x, 1) == 3
-        filled = masked_fill(g, x, mask, g.op("Constant", value_t=torch.tensor(2)))
+        filled = opset9.masked_fill(g, x, mask, g.op("Constant", value_t=torch.tensor(2)))
         return symbolic_helper._unsqueeze_helper(g, filled, [1])
 
     fill = function(lambda x, mask: x.masked_fill(mask, 2)[:, None], symbolic)
@@ -167,6 +169,9 @@ def test_two_random_hooks_draw_separately():
         (lambda g, x: g.op("NoSuchOperator", x), "NoSuchOperator"),
         (lambda g, x: g.op("Squeeze", x, axes_i=[0]), "axes"),
         (lambda g, x: g.op("aten::ATen", x, operator_s="relu"), "PyTorch's own"),
+        (lambda g, x: g.op("Elu", x, alpha=1.0), "must end in its type"),
+        (lambda g, x: g.original_node, "belongs to the legacy exporter"),
+        (lambda g, x: torch.Graph().registerOutput(x), "TypeError"),
         (lambda g, x: None, "gives 0 values where PyTorch gives 1"),
     ],
 )
@@ -240,12 +245,29 @@ def test_a_symbolic_with_a_branch_of_its_own():
     assert "If" in operators(program) and "Matches PyTorch" in str(program)
 
 
+def test_a_symbolic_with_a_loop_of_its_own():
+    from torch.onnx._internal.torchscript_exporter import jit_utils
+
+    def symbolic(g, x):
+        result, (body,), _ = jit_utils.add_op_with_blocks(g, "Loop", torch.tensor(3), torch.tensor(True), x)
+        _, going, total = (body.block.addInputToBlock() for _ in range(3))
+        body.block.registerOutput(going)
+        body.block.registerOutput(body.op("Add", total, x))
+        return result
+
+    fourfold = function(lambda x: 4 * x, symbolic)
+    program = assert_parity(lambda x: fourfold(x), randn(2, 3), dynamic_axes=ROWS)
+    assert "Loop" in operators(program) and "Matches PyTorch" in str(program)
+
+
 def test_a_weight_that_a_symbolic_transposes_without_an_order():
     turned, weight = function(lambda w: w.T.clone(), lambda g, w: g.op("Transpose", w)), randn(3, 4)
     assert_parity(lambda x: x @ turned(weight), randn(2, 4))
 
 
-@pytest.mark.parametrize("options", [{"target": "onnxruntime-cpu"}, {"opset_version": 24}, {"export_params": False}])
+@pytest.mark.parametrize(
+    "options", [{"target": "onnxruntime-cpu"}, {"opset_version": NEWEST_OPSET}, {"export_params": False}]
+)
 def test_with_other_options(options):
     halve, layer = function(lambda x: x / 2, lambda g, x: g.op("Div", x, torch.tensor(2.0))), nn.Linear(3, 3).half()
     program = exporter.export(lambda x: halve(layer(x)), randn(2, 3).half(), dynamic_axes=ROWS, **options)
@@ -282,3 +304,50 @@ def test_a_symbolic_written_for_an_old_opset_is_kept_as_it_is(opset):
     flat_softmax = function(lambda x: x.flatten(1).softmax(1).view_as(x)[:, None], symbolic)
     program = assert_parity(lambda x: flat_softmax(x), randn(2, 3, 4), dynamic_axes=ROWS, opset_version=opset)
     assert operators(program) == ["Unsqueeze", "Softmax"] and program.proto.opset_import[0].version == opset
+
+
+def constant(g, value, dtype=None):
+    return g.op("Constant", value_t=torch.tensor(value, dtype=dtype))
+
+
+LIBRARY = {
+    "linear": (9, lambda x: nn.functional.linear(x, x), lambda f, g, x: f(g, x, x, opset9.unused(g))),
+    "add": (11, lambda x: x + 2 * x, lambda f, g, x: f(g, x, x, constant(g, 2))),
+    "softmax": (13, lambda x: x.softmax(0), lambda f, g, x: f(g, x, constant(g, 0), None)),
+    "flatten": (11, lambda x: x.flatten().clone(), lambda f, g, x: f(g, x, 0, 1)),
+    "gelu": (9, nn.functional.gelu, lambda f, g, x: f(g, x, "none")),
+    "cumsum": (11, lambda x: x.cumsum(1), lambda f, g, x: f(g, x, 1, None)),
+    "floor_divide": (9, lambda x: (x / 0.3).trunc(), lambda f, g, x: f(g, x, constant(g, 0.3, torch.float64))),
+    "select": (11, lambda x: x[:, 1].clone(), lambda f, g, x: f(g, x, 1, constant(g, 1))),
+    "diagonal": (13, lambda x: x.diagonal().clone(), lambda f, g, x: f(g, x, constant(g, 0), 0, 1)),
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_a_symbolic_can_call_those_of_pytorch(name):
+    """`diagonal` builds an If."""
+    version, forward, call = LIBRARY[name]
+    theirs = getattr(importlib.import_module(f"torch.onnx.symbolic_opset{version}"), name)
+    hooked = function(forward, lambda g, x: call(theirs, g, x))
+    program = exporter.export(lambda x: hooked(x), randn(4, 3), opset_version=17)
+    assert "Matches PyTorch" in str(program)
+
+
+def test_inner_values_have_types_whose_sizes_stay_dynamic():
+    def symbolic(g, x):
+        turned = g.op("Transpose", g.op("Cast", x, to_i=torch.onnx.TensorProtoDataType.FLOAT16), perm_i=(1, 0))
+        assert (turned.type().scalarType(), turned.type().varyingSizes()) == ("Half", [3, None])
+        return g.op("com.example::Plugin", turned, gains_f=[1, 2], none_i=None, mode_s="a").setType(turned.type())
+
+    plugin = function(lambda x: x.T.half(), symbolic)
+    program = exporter.export(lambda x: plugin(x), randn(2, 3), dynamic_axes=ROWS, verify=False)
+    assert str(program.outputs[0]) == "output: float16[3, n]"
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in program.proto.graph.node[-1].attribute}
+    assert repr(attributes) == "{'gains': [1.0, 2.0], 'mode': b'a'}"
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.bool, torch.float16, torch.float64])
+@pytest.mark.parametrize("number", [2, 0.5])
+def test_arithmetic_is_promoted_as_in_pytorch(dtype, number):
+    scale = function(lambda x: x * number, lambda g, x: g.op("Mul", x, constant(g, number)))
+    assert "Matches PyTorch" in str(exporter.export(lambda x: scale(x), torch.arange(3).to(dtype)))
