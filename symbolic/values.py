@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +38,7 @@ class Unsupported(Exception):
 class Wire:
     """One named value of the ONNX graph: a node's output, a graph's input, or a constant."""
 
-    __slots__ = ("constant", "declared", "is_optional", "name", "node")
+    __slots__ = ("constant", "declared", "is_optional", "name", "node", "original")
 
     def __init__(self, node: OnnxNode | None = None, constant: torch.Tensor | None = None, name: str = "") -> None:
         self.node = node
@@ -48,6 +48,8 @@ class Wire:
         """The type to state for it in the file."""
         self.is_optional = False
         """Whether its node may leave it out, and then does not compute it, if nothing reads it."""
+        self.original: Wire | None = None
+        """The wire that this one copies, only so that a runtime does not write over that."""
 
 
 class Value:
@@ -95,6 +97,7 @@ class OnnxNode:
     outputs: list[Wire]
     module: str
     name: str = ""
+    metadata: Mapping[str, str] | None = None
 
     def subgraphs(self) -> list[Subgraph]:
         return [value for value in self.attributes.values() if isinstance(value, Subgraph)]

@@ -59,7 +59,8 @@ def _symbolic_multi_out(
     def eager(tensors: Tensors, _: object, sizes: Sequence[Sequence[int]]) -> object:
         return original(name, tensors, dtypes=dtypes, shapes=sizes)
 
-    hook = Hook(f'torch.onnx.ops.symbolic("{name}")', functools.partial(_write, name, version, codes), eager)
+    write = functools.partial(_write, name, version, codes, metadata_props or {})
+    hook = Hook(f'torch.onnx.ops.symbolic("{name}")', write, eager)
     return call(hook, (list(inputs), list((attrs or {}).items()), list(shapes)))
 
 
@@ -84,11 +85,13 @@ def _standard(call: Call, op: str, count: int, original: Function, names: Sequen
         results = original(*tensors, **dict(items))
         return results[:count] if isinstance(results, tuple) else [results]
 
-    hook = Hook(f"torch.onnx.ops' {op}", functools.partial(_write, op, None, [0] * count), eager)
+    hook = Hook(f"torch.onnx.ops' {op}", functools.partial(_write, op, None, [0] * count, {}), eager)
     return cast(Tensors, call(hook, ([given.get(name) for name in names], attributes, [])))
 
 
-def _write(name: str, version: int | None, dtypes: list[int], args: Args, opset: int) -> Written:
+def _write(
+    name: str, version: int | None, dtypes: list[int], metadata: Mapping[str, str], args: Args, opset: int
+) -> Written:
     inputs, attributes, shapes = cast(
         "tuple[list[Operand | None], list[tuple[str, object]], list[list[int | Operand]]]", args
     )
@@ -96,6 +99,7 @@ def _write(name: str, version: int | None, dtypes: list[int], args: Args, opset:
     results = [f"value_{number}" for number in range(len(dtypes))]
     node = onnx.helper.make_node(op, [x.name if x else "" for x in inputs], results)
     node.attribute.extend(onnx.helper.make_attribute(key, value) for key, value in attributes)
+    onnx.helper.set_metadata_props(node, dict(metadata))
     if domain in ("", "ai.onnx"):  # ONNX knows the sizes better than a placeholder does
         return Written([node], results, {}, [], [])
     node.domain = domain

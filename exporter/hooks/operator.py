@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import onnx
 import torch
@@ -19,7 +19,7 @@ from exporter.opsets import OlderBuilder
 from shape_inference import Size, Unranked, shape_rule
 from shape_inference.registry import InferredShape
 from shape_inference.torch_private import OpOverload
-from symbolic.values import Subgraph, Wire
+from symbolic.values import OnnxNode, Subgraph, Wire
 
 UNKNOWN = -1
 """Stands for a size or a rank that is read at run time."""
@@ -100,6 +100,8 @@ def _emit_graph(g: symbolic.Builder, graph: onnx.GraphProto, outer: dict[str, sy
         else:
             # The plain builder's method, as the node is already of the file's opset and must take no step down.
             wires = symbolic.Builder.emit(g, node.op_type, inputs, attributes, len(node.output), node.domain)
+            if node.metadata_props:
+                cast(OnnxNode, wires[0].node).metadata = {each.key: each.value for each in node.metadata_props}
             for name, wire in zip(node.output, wires):
                 wire.is_optional = not name
                 values[name] = _value(wire, types.get(name, onnx.ValueInfoProto()))

@@ -6,6 +6,7 @@ import collections
 import functools
 import math
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -22,7 +23,28 @@ def fold_constants(graph: Subgraph) -> None:
     """Turns each node whose inputs are constants into a constant, unless the file would grow."""
     graphs = list(graph.walk())
     uses = collections.Counter(wire for each in graphs for node in each.nodes for wire in node.inputs)
+    _take_apart(graphs, uses)
     _fold_in(graph, uses)
+
+
+def _take_apart(graphs: list[Subgraph], uses: collections.Counter[Wire | None]) -> None:
+    """A stack of weights that is read only item by item becomes those items. They are views, however large."""
+    readers: dict[Wire, dict[int, OnnxNode]] = {}
+    for node in (node for each in graphs for node in each.nodes if node.op == "Gather" and not node.domain):
+        stack, index = cast(list[Wire], node.inputs)
+        is_item = index.constant is not None and index.constant.dim() == 0 and not node.attributes.get("axis")
+        if is_item and stack.constant is not None and stack.constant.nbytes > _ALLOWANCE:
+            readers.setdefault(stack, {})[int(cast(Tensor, index.constant))] = node
+    taken = set()
+    for stack, nodes in readers.items():
+        whole = cast(Tensor, stack.constant)
+        if len(nodes) == uses[stack] and all(0 <= place < len(whole) for place in nodes):
+            taken.update(nodes.values())
+            for place, node in nodes.items():
+                (item,) = node.outputs
+                item.constant, item.name = whole.select(0, place), stack.name and f"{stack.name}.{place}"
+    for each in graphs:
+        each.nodes[:] = [node for node in each.nodes if node not in taken]
 
 
 def _fold_in(graph: Subgraph, uses: collections.Counter[Wire | None]) -> None:
@@ -40,8 +62,8 @@ def _fold_in(graph: Subgraph, uses: collections.Counter[Wire | None]) -> None:
 
 
 def _folded(node: OnnxNode, uses: collections.Counter[Wire | None]) -> Tensor | None:
-    """A node with a name of its own is a check, which has to stay."""
-    if node.op not in _MEANINGS or node.domain or node.name:
+    """A node with a name of its own is a check, and one with metadata a hook's. Those have to stay."""
+    if node.op not in _MEANINGS or node.domain or node.name or node.metadata:
         return None
     operands = [wire.constant for wire in node.inputs if wire is not None and wire.constant is not None]
     if len(operands) < len(node.inputs) or any(x.nbytes > _LARGEST or x.dtype not in _DTYPES for x in operands):
@@ -62,6 +84,10 @@ def _largest_size(op: str, operands: list[Tensor]) -> int:
     """The number of elements in a result that may be far larger than the operands, or else 0."""
     if op == "Range":
         return len(range(*map(int, operands))) if not operands[0].is_floating_point() else _LARGEST
+    if op == "Tile":
+        return operands[0].numel() * math.prod(operands[1].tolist())
+    if op == "MatMul":
+        return operands[0].numel() * operands[1].numel() // max(operands[0].shape[-1], 1) ** 2
     if op == "Gather":
         return operands[1].numel()
     return math.prod(torch.broadcast_shapes(*(x.shape for x in operands))) if op in _ELEMENTWISE else 0
@@ -107,11 +133,13 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Ceil": torch.ceil,
     "Div": _quotient,
     "Equal": torch.eq,
+    "Exp": torch.exp,
     "Floor": torch.floor,
     "Greater": torch.gt,
     "GreaterOrEqual": torch.ge,
     "Less": torch.lt,
     "LessOrEqual": torch.le,
+    "Log": torch.log,
     "Max": lambda *operands: functools.reduce(torch.maximum, operands),
     "Min": lambda *operands: functools.reduce(torch.minimum, operands),
     "Mod": lambda a, b, fmod=0: torch.fmod(a, b) if fmod else torch.remainder(a, b),
@@ -130,13 +158,17 @@ _MEANINGS: dict[str, Callable[..., Tensor]] = _ELEMENTWISE | {
     "Expand": lambda x, target: x.expand(torch.broadcast_shapes(x.shape, target.tolist())),
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "Gather": _gather,
+    "MatMul": torch.matmul,
     "Range": lambda *bounds: torch.tensor(range(*map(int, bounds)), dtype=bounds[0].dtype),
     "ReduceMax": functools.partial(_reduced, torch.amax),
+    "ReduceMin": functools.partial(_reduced, torch.amin),
     "ReduceSum": functools.partial(_reduced, torch.sum),
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Slice": _slice,
+    "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Squeeze": lambda x, axes: x.squeeze(list(map(int, axes))),
+    "Tile": lambda x, repeats: x.repeat(repeats.tolist()),
     "Transpose": lambda x, perm: x.permute(perm),
     "Unsqueeze": _unsqueeze,
 }

@@ -20,6 +20,7 @@ from exporter.lowering.constants import fold_constants
 from exporter.lowering.exposure import Analysis
 from exporter.lowering.objections import refused
 from exporter.lowering.protos import Serializer
+from exporter.lowering.pruning import drop_needless_copies, drop_unread
 from exporter.lowering.scans import use_scan_outputs
 from exporter.lowering.translate import Translator, placeholder
 from exporter.onnx_file.metadata import CONSUMER
@@ -52,6 +53,8 @@ def lower(graph: Graph, output_names: Sequence[str], *, opset: int, dialect: sym
     for rewrite in dialect.rewrites:
         rewrite(g, built)
     use_scan_outputs(built)
+    drop_unread(built)
+    drop_needless_copies(built)
     fold_constants(built)
     if refusals := refused(built, dialect, translator.sources):
         raise UnsupportedError(_describe(refusals))

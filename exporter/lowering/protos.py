@@ -115,6 +115,8 @@ class Serializer:
         if node.domain:
             proto.domain = node.domain
             self._opsets.setdefault(node.domain, 1)
+        for key, text in (node.metadata or {}).items():
+            proto.metadata_props.add(key=key, value=text)
         for key, value in node.attributes.items():
             self._attribute(proto, key, value)
 

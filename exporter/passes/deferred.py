@@ -55,6 +55,10 @@ class Deferred(torch.Tensor):
     def permute(self, order: Sequence[int]) -> torch.Tensor:  # type: ignore[override]
         return Deferred(lambda x: x.permute(order), [self], [self.shape[axis] for axis in order], self.dtype)
 
+    def select(self, axis: int, index: int) -> torch.Tensor:  # type: ignore[override]
+        shape = [*self.shape[:axis], *self.shape[axis + 1 :]]
+        return Deferred(lambda x: x.select(axis, index), [self], shape, self.dtype)
+
     def numpy(self, *, force: bool = False) -> np.ndarray:
         return self.contiguous().numpy(force=force)
 

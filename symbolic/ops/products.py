@@ -72,6 +72,8 @@ def grouped_product(g: Builder, a: Value, b: Value, ends: Value | None, bias: Va
 
     def matrices(x: Value) -> Sequence[Value]:
         """Separate products, because a runtime then prepares constant weights once and skips idle experts."""
+        if x.constant is not None:
+            return [g.Gather(x, group) for group in range(groups)]
         return g.Split(g.Flatten(x, axis=2), [x.sizes[1]] * groups, outputs=groups)
 
     if a.rank == b.rank:

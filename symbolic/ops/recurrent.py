@@ -94,21 +94,26 @@ def _advance(g: Builder, cell: Cell, new: Value, state: State, weights: Weights)
     return [hidden if weights.projection is None else _affine(g, hidden, weights.projection, None), *rest]
 
 
+def native_weights(g: Builder, cell: Cell, ways: Sequence[Weights], width: int) -> tuple[Value, Value, Value | None]:
+    """The inputs W, R and B of ONNX's operator. A second call gives the same wires."""
+    rows = g.const([[gate * width + row for gate in cell.gate_order for row in range(width)]])
+
+    def stacked(name: str) -> Value:
+        return g.Concat(*(g.Gather(getattr(weights, name), rows) for weights in ways), axis=0)
+
+    bias = None if ways[0].input_bias is None else g.Concat(stacked("input_bias"), stacked("hidden_bias"), axis=1)
+    return stacked("input"), stacked("hidden"), bias
+
+
 @replaceable
 def native_layer(
     g: Builder, cell: Cell, x: Value, lengths: Value | None, state: State, ways: Sequence[Weights]
 ) -> Sequence[Value]:
     """One layer as ONNX's operator: its output, and its final state."""
     width = cast(int, state[0].sizes[-1])
-    rows = g.const(torch.arange(len(cell.gate_order) * width).view(-1, width)[list(cell.gate_order)].reshape(1, -1))
-
-    def stacked(name: str) -> Value:
-        return g.Concat(*(g.Gather(getattr(weights, name), rows) for weights in ways), axis=0)
-
-    bias = None if ways[0].input_bias is None else g.Concat(stacked("input_bias"), stacked("hidden_bias"), axis=1)
     output, *final = g.op(
         cell.op,
-        *(x, stacked("input"), stacked("hidden"), bias, lengths and g.cast(lengths, torch.int32), *state),
+        *(x, *native_weights(g, cell, ways, width), lengths and g.cast(lengths, torch.int32), *state),
         hidden_size=width,
         direction="bidirectional" if len(ways) == 2 else None,
         activations=cell.activation and [cell.activation] * len(ways),

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import cast
+
+import torch
 
 from shape_inference import Size
 from symbolic.builder import Builder, Input, initial_state, side_result
@@ -62,10 +65,7 @@ def sequence_lengths(
     state: recurrent.State,
     ways: Sequence[recurrent.Weights],
 ) -> Sequence[Value]:
-    """MNN, OpenCV and OpenVINO run on into the padding. So each way runs forwards, and is read where it ends.
-
-    Only the final cell state of an LSTM is still left to the operator.
-    """
+    """MNN, OpenCV and OpenVINO run on into the padding. So each way runs forwards, and is read where it ends."""
     if lengths is None:
         return plain(g, cell, x, lengths, state, ways)
     (steps, batch, features), width = x.sizes, state[0].sizes[-1]
@@ -78,7 +78,9 @@ def sequence_lengths(
         mirrored = g.Abs(g.Sub(last, times))
         own = [slice_(g, part, 0, way, way + 1, 1).shaped((1, *part.sizes[1:])) for part in state]
         given = at(x, mirrored, features).shaped(x.shape) if way else x
-        output, _, *rest = plain(g, cell, given, lengths, own, [weights])
+        output, *_ = plain(g, cell, given, lengths, own, [weights])
+        is_inside = g.Less(times, lengths)
+        rest = [_final_cell_state(g, cell, weights, given, own, output, is_inside)] if cell.op == "LSTM" else []
         return [at(output, mirrored, width) if way else output, at(output, g.Unsqueeze(last, [0]), width), *rest]
 
     results = [run(*way) for way in enumerate(ways)]
@@ -88,6 +90,38 @@ def sequence_lengths(
     return g.Concat(*outputs, axis=2), *(g.Concat(*parts, axis=0) for parts in finals)
 
 
+def _final_cell_state(
+    g: Builder,
+    cell: recurrent.Cell,
+    weights: recurrent.Weights,
+    x: Value,
+    state: recurrent.State,
+    output: Value,
+    is_inside: Value,
+) -> Value:
+    """An LSTM's, from its output: what each step admits, times all that later steps keep.
+
+    The operator gives no cell state but the last step's. Where nothing reads this, it costs nothing.
+    """
+    (steps, batch, features), width = x.sizes, cast(int, state[0].sizes[-1])
+    from_input, from_hidden, biases = recurrent.native_weights(g, cell, [weights], width)
+
+    def share(matrix: Value, sequence: Value, size: Size) -> Value:
+        return g.MatMul(matrix, g.Transpose(g.reshape(sequence, [steps * batch, size]), perm=[1, 0]))
+
+    before = g.Slice(g.Concat(state[0], output, axis=0), [0], [-1], [0])
+    gates = g.Add(share(from_input, x, features), share(from_hidden, before, width))
+    if biases is not None:
+        gates = g.Add(gates, g.reduce("ReduceSum", g.Reshape(biases, [2, 4 * width, 1]), [0]))
+    gates = g.reshape(gates, [4, width, steps, batch])
+    admit, keep, candidate = (g.Gather(gates, place) for place in (0, 2, 3))
+    admitted = g.Where(is_inside, g.Mul(g.Sigmoid(admit), g.Tanh(candidate)), 0.0)
+    kept = g.Where(is_inside, g.Log(g.Max(g.Sigmoid(keep), torch.finfo(x.dtype).tiny)), 0.0)
+    terms = g.Concat(g.Transpose(state[1], perm=[2, 0, 1]), admitted, axis=1)
+    later = g.CumSum(g.Pad(kept, [0, 0, 0, 0, 1, 0]), 1, reverse=1)
+    return g.Transpose(g.reduce("ReduceSum", g.Mul(terms, g.Exp(later)), [1], keepdims=True), perm=[1, 2, 0])
+
+
 @workaround(side_result)
 def borrowed_results(plain: Callable[..., Value], g: Builder, x: Value, condition: Value, taken: bool) -> Value:
     """OpenVINO loses a constant that a side gives back, and OpenCV writes over it. A product with 1 is a copy."""
@@ -95,7 +129,7 @@ def borrowed_results(plain: Callable[..., Value], g: Builder, x: Value, conditio
     if is_own or x.is_list or not x.dtype.is_floating_point or 0 in (x.shape or ()):
         return plain(g, x, condition, taken)
     one = g.cast(g.Reshape(condition if taken else g.Not(condition), (), shape=()), x.dtype)
-    return g.Mul(x, one).shaped(x.shape)
+    return _copied(g, x, one)
 
 
 @workaround(arithmetic.binary)
@@ -117,4 +151,11 @@ def shared_states(plain: Callable[..., Value], g: Builder, x: Value) -> Value:
     if x.is_list or x.constant is not None or not x.dtype.is_floating_point:
         return plain(g, x)
     one = g.cast(g.Greater(g.Size(x), -1 - len(g.nodes)), x.dtype)
-    return g.Mul(x, one).shaped(x.shape)
+    return _copied(g, x, one)
+
+
+def _copied(g: Builder, x: Value, one: Value) -> Value:
+    """Lowering drops a copy whose original nothing else reads. A runtime keeps constants from one run to the next."""
+    copy = g.Mul(x, one).shaped(x.shape)
+    copy.wire.original = None if _is_made_of_constants(x.wire) else x.wire
+    return copy

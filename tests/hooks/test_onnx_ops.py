@@ -122,3 +122,11 @@ def test_a_scripted_function_that_calls_another_serves_both_kinds_of_hook():
 
     program = exporter.export(model, randn(9), custom_translation_table={torch.ops.aten.leaky_relu.default: leaky})
     assert operators(program).count("Div") == 2 and "Matches PyTorch" in str(program)
+
+
+def test_metadata_is_written_to_the_node():
+    def model(x):
+        return ops.symbolic("Neg", (x,), dtype=x.dtype, shape=x.shape, metadata_props={"stage": "head"}) + 1
+
+    nodes = exporter.export(model, randn(3), verify=False).proto.graph.node
+    assert [{each.key: each.value for each in node.metadata_props} for node in nodes] == [{"stage": "head"}, {}]

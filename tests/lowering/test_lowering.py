@@ -4,6 +4,7 @@ import torch
 from torch import nn, ones, randn
 
 import exporter
+from exporter.onnx_file.subgraphs import all_graphs
 from symbolic import Builder, Unsupported, Value
 from symbolic.values import Wire
 
@@ -63,3 +64,31 @@ def test_the_builder_shares_equal_nodes_and_names_the_opset_that_an_operator_nee
     assert len(g.nodes) == 1
     with pytest.raises(Unsupported, match="opset_version=20"):
         g.Gelu(x)
+
+
+@pytest.mark.skipif(not hasattr(nn.functional, "grouped_mm"), reason="torch 2.9 lacks it")
+def test_each_expert_has_a_weight_of_its_own():
+    stack, ends = randn(3, 64, 32), torch.tensor([4, 4, 8], dtype=torch.int32)
+    program = exporter.export(lambda x, ends: nn.functional.grouped_mm(x, stack.mT, offs=ends), (randn(8, 32), ends))
+    assert [weight.shape for weight in program.weights.values()] == [(32, 64)] * 3
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_loop_gets_a_copy_of_its_state_only_if_something_else_reads_that(is_shared):
+    def scan(x):
+        state = first = x.sum(0)
+        for row in x:
+            state = state.sin() + row
+        return state + first if is_shared else state
+
+    assert ("Mul" in ops(exporter.export(scan, randn(3, 4), dynamic_axes={"x": {0: "n"}}))) == is_shared
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_side_gives_back_a_copy_only_if_something_else_reads_the_value(is_shared):
+    def shorten(x):
+        shorter = x[::2] if len(x) > 4 else x
+        return shorter.relu() + x.sum() if is_shared else shorter.relu()
+
+    graph = exporter.export(shorten, randn(3), dynamic_axes={"x": {0: "n"}}).proto.graph
+    assert any(node.op_type == "Mul" for each in all_graphs(graph) for node in each.node) == is_shared

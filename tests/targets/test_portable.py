@@ -42,8 +42,8 @@ def two_scans(x):
 
 def packed(x):
     lengths = x.shape[1] - torch.arange(x.shape[0])
-    output, (hidden, _) = CELL(rnn.pack_padded_sequence(x, lengths, batch_first=True))
-    return rnn.pad_packed_sequence(output, batch_first=True)[0] + hidden.transpose(0, 1).flatten(1)[:, None]
+    output, (hidden, cell) = CELL(rnn.pack_padded_sequence(x, lengths, batch_first=True))
+    return rnn.pad_packed_sequence(output, batch_first=True)[0] + (hidden + cell).transpose(0, 1).flatten(1)[:, None]
 
 
 FORMS = {
