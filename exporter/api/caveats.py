@@ -19,6 +19,8 @@ def caveats(program: Program) -> Iterator[str]:
     trials = [] if program.parity is None else program.parity.trials
     if program.parity is not None and program.parity.caveat:
         yield program.parity.caveat
+    if unfed := program.model.unfed:
+        yield f"Quantised weights and their scales, as in `{unfed[0]}`, are stored in the file and are not its inputs."
     for condition in _conditions(program.ir, "pinned"):
         yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
     refused = [trial for trial in trials if trial.verdict == "check"]

@@ -15,7 +15,7 @@ from exporter.errors import ExportError, UnsupportedError, UsageError
 from exporter.model import trees
 from exporter.model.loose_inputs import Loose
 from exporter.model.signature import Signature, assign_names, name_list, output_name
-from exporter.model.state_inputs import State
+from exporter.model.state_inputs import State, quantised_modules
 from exporter.model.unwrap import Model, unwrap
 from exporter.python.preserve import Observer, preserved
 from exporter.python.snapshot import Snapshot
@@ -65,6 +65,8 @@ class FlatModel:
         self.state = State(self.root, name_list(state, "state"))
         self.state.initial = [each.clone() for each in self.state.initial]  # the model may go on streaming
         self.weights = State.of_weights(self.root, but=self.state) if feed_weights else State(self.root, [])
+        self.unfed = quantised_modules(self.root) if feed_weights else []
+        """The modules with weights that were to be inputs, and cannot."""
         names = name_list(request.input_names, "input_names")
         extra = [*self.state.names, *self.weights.names]
         self.signature = Signature(

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+import torch
 from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError, suggest
@@ -27,12 +28,12 @@ class State:
 
     @classmethod
     def of_weights(cls, root: nn.Module, but: State) -> State:
-        """All parameters and saved buffers; those that are tied count once, and are set together."""
+        """All parameters and saved buffers but those of quantisation. Tied ones count once, and are set together."""
         aliases: dict[int, list[str]] = {}
         saved = root.state_dict()
         buffers = [(name, tensor) for name, tensor in root.named_buffers(remove_duplicate=False) if name in saved]
         for name, tensor in (*root.named_parameters(remove_duplicate=False), *buffers):
-            if name not in but.places:
+            if name not in but.places and not _is_of_quantisation(root.get_submodule(name.rpartition(".")[0]), tensor):
                 aliases.setdefault(id(tensor), []).append(name)
         weights = cls(root, [names[0] for names in aliases.values()])
         weights.places = {names[0]: [find(root, name) for name in names] for names in aliases.values()}
@@ -64,6 +65,24 @@ class State:
                     parameters[attribute] = values[name]
                 else:
                     setattr(owner, attribute, values[name])
+
+
+def quantised_modules(root: nn.Module) -> list[str]:
+    """The names of those that hold integer weights or scales, which a file stores even if its weights are inputs."""
+    return [
+        name or type(module).__name__
+        for name, module in root.named_modules()
+        if _is_from_quantiser(module) or any(map(_is_from_quantiser, module.parameters(recurse=False)))
+    ]
+
+
+def _is_of_quantisation(owner: nn.Module, tensor: torch.Tensor) -> bool:
+    is_setting = _is_from_quantiser(owner) and not isinstance(tensor, nn.Parameter)
+    return is_setting or tensor.is_quantized or _is_from_quantiser(tensor)
+
+
+def _is_from_quantiser(item: object) -> bool:
+    return type(item).__module__.startswith(("torch.ao.", "torchao."))
 
 
 def find(root: nn.Module, name: str) -> tuple[object, str]:

@@ -38,12 +38,24 @@ def test_quantization_aware_training(version):
     if version:
         with pytest.raises(exporter.ExportError, match="disable_observer"):
             exporter.export(model, torch.randn(2, 3, 2, 2))
-        with pytest.raises(exporter.UnsupportedError, match="is an input of the file"):
-            exporter.export(model, torch.randn(2, 3, 2, 2), export_params=False)
     program = check_levels(model.apply(quantization.disable_observer), "b, 3, 2, 2")
     assert operators(program).count("DequantizeLinear") == 7
     # The fused observer gives a filter whose weights have one sign another zero point, which QLinearConv refuses.
     assert fused(program)["QLinearConv"] == (1 if version else 2)
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_only_float_weights_become_inputs(is_converted):
+    model = stubbed(nn.Linear(8, 8)).append(nn.LayerNorm(8))
+    model.qconfig, model[-1].qconfig = quantization.get_default_qat_qconfig(), None
+    model = quantization.prepare_qat(model)
+    model(torch.randn(32, 8))
+    model = model.apply(quantization.disable_observer).eval()
+    model = quantization.convert(model) if is_converted else model
+    with pytest.warns(exporter.ExportWarning, match="are stored in the file and are not its inputs"):
+        program = exporter.export(model, torch.randn(2, 8), export_params=False)
+    layer = [] if is_converted else ["1.weight", "1.bias"]
+    assert [port.name for port in program.inputs] == ["input", *layer, "3.weight", "3.bias"]
 
 
 @pytest.fixture
