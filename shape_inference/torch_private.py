@@ -30,6 +30,8 @@ try:
     any_autocast_enabled = _C._is_any_autocast_enabled
     below_autograd = _C._AutoDispatchBelowADInplaceOrView
     dispatch_off = _C._DisableTorchDispatch
+    _set_excluded = _C._SetExcludeDispatchKeyGuard
+    _CONJUGATE, _NEGATIVE = _C.DispatchKey.Conjugate, _C.DispatchKey.Negative
     torch_function_off = _C.DisableTorchFunction
     ASSERTIONS = (torch._assert, torch._check, torch._check_index, torch._check_value, torch._check_type)
     READ_NUMBER = torch.ops.aten._local_scalar_dense.default
@@ -72,8 +74,7 @@ def make_opaque_tensor(cls: type[Subclass], dtype: torch.dtype, device: torch.de
 
 def with_conjugates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Within a dispatch mode, kernels otherwise ignore that a tensor is lazily conjugated or negated."""
-    guard, keys = _C._SetExcludeDispatchKeyGuard, _C.DispatchKey
-    with guard(keys.Conjugate, False), guard(keys.Negative, False):
+    with _set_excluded(_CONJUGATE, False), _set_excluded(_NEGATIVE, False):
         return function(*args, **kwargs)
 
 

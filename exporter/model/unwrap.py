@@ -46,7 +46,7 @@ class UsedModules(nn.ModuleList):
     """Holds the modules that a function closes over or names. Each keeps a mode of its own."""
 
     def __init__(self, function: Function) -> None:
-        modules = Snapshot(function).modules()
+        modules = Snapshot(function).follow_all().modules()
         inner = {child for module in modules for child in module.children()}
         super().__init__(module for module in modules if module not in inner)
         self.training = False

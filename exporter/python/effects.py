@@ -34,4 +34,4 @@ def effect_of(event: str, args: tuple[object, ...]) -> str | None:
 def is_importing(stop: FrameType | None) -> bool:
     """An import may write its bytecode cache or ask about the machine, and must not be stopped halfway."""
     importlib = vars(sys.modules["importlib._bootstrap"])
-    return any(frame.f_globals is importlib for frame in frames.callers(stop))
+    return any(frame.f_globals is importlib for frame in frames.foreign_callers(stop))

@@ -6,10 +6,13 @@ A module or package of ours says that its code is traced by setting `TRACED_AS` 
 from __future__ import annotations
 
 import enum
+import functools
 import sys
 import sysconfig
 from collections.abc import Hashable, Iterator, Mapping
 from types import CodeType, FrameType, TracebackType
+
+import torch
 
 from exporter.ir.graph import Origin
 from shape_inference import torch_private
@@ -18,6 +21,7 @@ _OUR_PACKAGES = ("exporter", "symbolic", "shape_inference")
 SOURCE_MAP = "__source_map__"
 """Among the globals of generated code, the `Origin` that each of its lines stands for."""
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
+_MODULE_CALLS = torch.nn.Module.__module__
 
 
 class Role(enum.Enum):
@@ -30,15 +34,21 @@ class Role(enum.Enum):
 
 
 _roles: dict[str, Role] = {}
+_plumbing_modules: set[object] = set()
+"""Walks of the stack pass over these by name, since each read of a frame's code calls Python's audit hooks."""
 
 
 def role_of(frame: FrameType) -> Role:
-    return _roles.get(frame.f_code.co_filename) or role_of_code(frame.f_code, frame.f_globals)
+    code = frame.f_code
+    return _roles.get(code.co_filename) or role_of_code(code, frame.f_globals)
 
 
 def role_of_code(code: CodeType, namespace: Mapping[str, object]) -> Role:
     """The role of code that runs with these globals. It is remembered for the code's file, if that is a real one."""
-    role = role_of_module(str(namespace.get("__name__")), code.co_filename)
+    name = str(namespace.get("__name__"))
+    role = role_of_module(name, code.co_filename)
+    if role is Role.PLUMBING and name.partition(".")[0] in (*_OUR_PACKAGES, "torch"):
+        _plumbing_modules.add(name)
     return role if code.co_filename.startswith("<") else _roles.setdefault(code.co_filename, role)
 
 
@@ -60,6 +70,7 @@ def _with_parents(module: str) -> Iterator[str]:
         module = module.rpartition(".")[0]
 
 
+@functools.lru_cache(maxsize=4096)
 def is_our_module(name: object) -> bool:
     """Whether a module is part of the exporter, other than the models that it wraps around a library's."""
     return str(name).partition(".")[0] in _OUR_PACKAGES and role_of_module(str(name), "") is not Role.MODEL
@@ -81,13 +92,18 @@ def callers(stop: FrameType | None, start: FrameType | None = None) -> Iterator[
         frame = frame.f_back
 
 
-def stack(stop: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
-    """The frames of the model and its helpers, from the innermost up to `stop`."""
+def foreign_callers(stop: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
+    """The same without most frames of our plumbing and PyTorch's, which is far quicker."""
     frame: FrameType | None = start or sys._getframe(1)
     while frame is not None and frame is not stop:
-        if role_of(frame) is not Role.PLUMBING:
+        if frame.f_globals.get("__name__") not in _plumbing_modules:
             yield frame
         frame = frame.f_back
+
+
+def stack(stop: FrameType | None, start: FrameType | None = None) -> Iterator[FrameType]:
+    """The frames of the model and its helpers, from the innermost up to `stop`."""
+    return (frame for frame in foreign_callers(stop, start or sys._getframe(1)) if role_of(frame) is not Role.PLUMBING)
 
 
 def innermost(stop: FrameType | None) -> FrameType | None:
@@ -103,13 +119,14 @@ def running_line(stop: FrameType | None) -> Hashable:
 
 def origin(stop: FrameType | None, module_paths: Mapping[int, str]) -> Origin:
     """The innermost running line of the model, and the path of the innermost running module, given by its id."""
-    frame: FrameType | None = sys._getframe(1)
     module, line, fallback = None, None, None
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not stop and (module is None or line is None):
-        code = frame.f_code
-        if code is torch_private.MODULE_CALL:
-            module = module_paths.get(id(frame.f_locals["self"])) if module is None else module
-        elif line is None and (role := role_of(frame)) is not Role.PLUMBING:
+        name = frame.f_globals.get("__name__")
+        if name == _MODULE_CALLS:
+            if module is None and frame.f_code is torch_private.MODULE_CALL:
+                module = module_paths.get(id(frame.f_locals["self"]))
+        elif line is None and name not in _plumbing_modules and (role := role_of(frame)) is not Role.PLUMBING:
             if role is Role.MODEL:
                 line = _place(frame, frame.f_lineno)
             else:

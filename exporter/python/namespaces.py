@@ -20,6 +20,9 @@ from exporter.python.compiled_state import GLOBAL_GENERATORS
 from exporter.python.holders import ABSENT, Contents, View
 from exporter.python.objects import ATOMS
 
+Code = tuple[types.CodeType, dict[str, Any]]
+"""A function's code, and its globals."""
+
 _IMPORT = dis.opmap["IMPORT_NAME"]
 _BY_COMPUTED_NAME = frozenset({"setattr", "delattr", "globals", "vars", "__dict__"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
@@ -42,7 +45,7 @@ class Namespace(View):
 
     def __init__(self, table: dict[str, object]) -> None:
         self.table = table
-        self._first = table.copy()
+        self.first = table.copy()
 
     def _is_state(self, name: str) -> bool:
         """Python keeps books of its own under special names."""
@@ -55,8 +58,8 @@ class Namespace(View):
             self.table[name] = value
 
     def get(self) -> dict[str, object]:
-        now = self._first.copy()
-        for name, value in _differences(self._first, self.table.copy()):
+        now = self.first.copy()
+        for name, value in _differences(self.first, self.table.copy()):
             if not self._is_state(name):
                 continue
             if value is ABSENT:
@@ -73,7 +76,7 @@ class Namespace(View):
     def reached(self, now: Contents) -> Iterable[object]:
         """What it held at first is looked into only as code mentions it."""
         assert isinstance(now, dict)
-        return [value for _, value in _differences(self._first, now)]
+        return [value for _, value in _differences(self.first, now)]
 
 
 def _differences(old: dict[str, object], new: dict[str, object]) -> list[tuple[str, object]]:
@@ -101,7 +104,7 @@ class _Globals(Namespace):
         self._mentioned = mentioned
 
     def _is_state(self, name: str) -> bool:
-        is_import = name not in self._first and issubclass(type(self.table.get(name)), types.ModuleType)
+        is_import = name not in self.first and issubclass(type(self.table.get(name)), types.ModuleType)
         is_within_reach = name in self._mentioned or not self._mentioned.isdisjoint(_BY_COMPUTED_NAME)
         return is_within_reach and not is_import and super()._is_state(name)
 
@@ -141,6 +144,7 @@ class Namespaces:
     """Follows functions, classes and modules to what they can name. Each method gives further things to look into.
 
     Any code may use any attribute of what the model holds. Of a global, a function uses those that it mentions.
+    Names are looked up in what a namespace held at first, since all that it was given later is found as a change.
     """
 
     def __init__(self) -> None:
@@ -150,8 +154,12 @@ class Namespaces:
         self._done: dict[tuple[int, int], object] = {}
         self._held: list[dict[str, object]] = []
         """The attributes of the modules that the model holds, and of the classes of its objects."""
+        self._held_names: set[str] = set()
         self._own_modules: set[str] = set()
         """Those that define these classes and the functions that the model holds."""
+        self._watched: dict[int, Namespace] = {}
+        self._new: list[object] = []
+        """The namespaces that have not been given out yet."""
 
     def _is_new(self, item: object, context: object = None) -> bool:
         key = id(item), id(context)
@@ -171,32 +179,36 @@ class Namespaces:
                 found += (each for item in items if type(item) is kind for each in self._of_held_class(item))
             elif issubclass(kind, types.ModuleType):
                 found += (each for item in items if type(item) is kind for each in self._of_held_module(item))
-        return found
+        return found + self.of_code([])
 
-    def of_functions(self, items: list[Any]) -> list[object]:
-        """What the functions among these objects can name."""
-        found = [each for item in items if type(item) is types.FunctionType for each in self._of_function(item)]
+    def of_code(self, functions: Iterable[Code]) -> list[object]:
+        """What these can name."""
+        found = [each for code, table in functions for each in self._of_function(code, table)]
         fresh, self._fresh = self._fresh - self._mentioned, set()
         self._mentioned |= fresh
-        if fresh:
-            found += [table[name] for table in self._held for name in _among(table, fresh)]
-        return found
+        if fresh := fresh & self._held_names:
+            found += [table[name] for name in sorted(fresh) for table in self._held if name in table]
+        new, self._new = self._new, []
+        return new + found
 
     def _hold(self, table: dict[str, object]) -> list[object]:
         self._held.append(table)
+        self._held_names.update(table)
         return [table[name] for name in _among(table, self._mentioned)]
 
-    def _watch_globals(self, table: dict[str, object]) -> list[object]:
-        return [_Globals(table, self._mentioned)] if self._is_new(table) else []
-
-    def _watch_class(self, kind: type) -> list[object]:
-        return [_ClassAttributes(kind)] if self._is_new(kind) else []
+    def _watch(self, owner: type | dict[str, object]) -> dict[str, Any]:
+        """What a class or a module's globals held when they were first reached."""
+        if (view := self._watched.get(id(owner))) is None:
+            view = _ClassAttributes(owner) if isinstance(owner, type) else _Globals(owner, self._mentioned)
+            self._watched[id(owner)] = view
+            self._new.append(view)
+        return view.first
 
     def _of_held_module(self, module: types.ModuleType) -> list[object]:
         table = objects.instance_dict(module) or {}
         if module is random or module is numpy.random:
             return list(GLOBAL_GENERATORS)
-        return [*self._watch_globals(table), *self._hold(table)] if _is_models(table) else []
+        return self._hold(self._watch(table)) if _is_models(table) else []
 
     def _of_held_class(self, kind: type) -> Iterator[object]:
         if not self._is_new(kind, type) or not (bases := _model_bases(kind)):
@@ -204,15 +216,14 @@ class Namespaces:
         # PyTorch's code, which is not read, calls what a subclass overrides.
         inherited = {name for base in kind.__mro__ if base not in bases for name in vars(base)} - _NOT_BY_PYTORCH
         for base in bases:
+            members = self._watch(base)
             if self._is_new(base, _ClassAttributes):
                 self._own_modules.add(base.__module__)
-                yield from self._watch_class(base)
-                yield from self._hold(_table_of(base))
-                yield from _reached_without_a_name(_table_of(base))
-            yield from (vars(base)[name] for name in _among(_table_of(base), inherited))
+                yield from self._hold(members)
+                yield from _reached_without_a_name(members)
+            yield from (members[name] for name in _among(members, inherited))
 
-    def _of_function(self, function: types.FunctionType) -> Iterator[object]:
-        code, table = function.__code__, function.__globals__
+    def _of_function(self, code: types.CodeType, table: dict[str, Any]) -> Iterator[object]:
         if not self._is_new(code, table) or frames.role_of_code(code, table) is not frames.Role.MODEL:
             return
         names, imports = _mentions(code)
@@ -221,7 +232,7 @@ class Namespaces:
             self._fresh |= self._by_prefix(code)
         if "random" in names and not {"random", "np", "numpy"}.isdisjoint(code.co_names):
             yield from GLOBAL_GENERATORS
-        yield from self._watch_globals(table)
+        table = self._watch(table)
         is_own = table.get("__name__") in self._own_modules
         used = [table[name] for name in _among(table, names)]
         if imports and is_own:
@@ -241,7 +252,7 @@ class Namespaces:
         if issubclass(kind, types.ModuleType):
             table = objects.instance_dict(item) or {}
             if _is_models(table):
-                yield from self._watch_globals(table)
+                table = self._watch(table)
                 for name in _among(table, names):
                     yield from self._of_global(table[name], user, names)
             return
@@ -250,8 +261,8 @@ class Namespaces:
         if not is_class or issubclass(item, torch.nn.Module):  # code names a layer's class to test for it
             wanted -= _CONSTRUCTORS
         for base in _model_bases(item if is_class else kind):
-            yield from self._watch_class(base)
-            yield from (vars(base)[name] for name in _among(_table_of(base), wanted))
+            members = self._watch(base)
+            yield from (members[name] for name in _among(members, wanted))
 
     def _by_prefix(self, code: types.CodeType) -> set[str]:
         """The attributes that `getattr(self, f"step_{kind}")` may mean."""
@@ -259,7 +270,7 @@ class Namespaces:
         starts = tuple(text for text in texts if text.endswith("_") and not _is_special(text))
         if not starts:
             return set()
-        return {name for table in self._held for name in list(table) if name.startswith(starts)}
+        return {name for table in self._held for name in table if name.startswith(starts)}
 
 
 def _table_of(kind: type) -> dict[str, object]:
@@ -269,7 +280,7 @@ def _table_of(kind: type) -> dict[str, object]:
 
 def _among(table: dict[str, Any], names: set[str] | frozenset[str]) -> list[str]:
     """In an order that is the same in every process."""
-    return sorted(table.keys() & names)
+    return sorted(filter(table.__contains__, names) if len(names) < len(table) else names.intersection(table))
 
 
 def _reached_without_a_name(members: dict[str, object]) -> list[object]:

@@ -42,7 +42,7 @@ class Backup:
     """
 
     def __init__(self, model: object, observe: Observer | None = None) -> None:
-        snapshot = model if isinstance(model, Snapshot) else Snapshot(model)
+        snapshot = (model if isinstance(model, Snapshot) else Snapshot(model)).follow_all()
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(snapshot.restoring())
         self._tensors = [(tensor, tensor.data) for tensor in snapshot.tensors if _has_storage(tensor)]
@@ -128,11 +128,11 @@ def random_state_kept(drew: Callable[[], bool]) -> Iterator[None]:
 @contextlib.contextmanager
 def python_random_kept() -> Iterator[None]:
     """Rewinds Python's and NumPy's global generators, unless there is another thread, whose numbers would repeat."""
-    was_alone, python_state, numpy_state = _is_only_thread(), random.getstate(), numpy.random.get_state(legacy=False)
+    was_alone, python_state, numpy_state = is_only_thread(), random.getstate(), numpy.random.get_state(legacy=False)
     try:
         yield
     finally:
-        if was_alone and _is_only_thread():
+        if was_alone and is_only_thread():
             random.setstate(python_state)
             numpy.random.set_state(numpy_state)
 
@@ -146,11 +146,11 @@ def torch_random_kept(drew: Callable[[], bool]) -> Iterator[None]:
     try:
         yield
     finally:
-        if _is_only_thread() or drew() or torch.initial_seed() != seed:
+        if is_only_thread() or drew() or torch.initial_seed() != seed:
             with torch_private.dispatch_off(), torch_private.torch_function_off():
                 torch.set_rng_state(state)
                 torch.cuda.set_rng_state_all(gpu_states)
 
 
-def _is_only_thread() -> bool:
+def is_only_thread() -> bool:
     return threading.active_count() == 1

@@ -16,7 +16,8 @@ _LAYOUT = ("JUMP", "RETURN", "RERAISE", "POP_TOP", "POP_EXCEPT")
 
 
 def is_same_code(a: CodeType, b: CodeType) -> bool:
-    return _listing(a) == _listing(b)
+    is_equal = a.replace(co_name=b.co_name, co_flags=b.co_flags, co_firstlineno=b.co_firstlineno) == b
+    return is_equal or _listing(a) == _listing(b)
 
 
 def is_same_outside(a: CodeType, b: CodeType, lines: Container[int]) -> bool:

@@ -5,28 +5,20 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Callable, Iterator, Set
-from typing import Any
+from types import CodeType
+from typing import Any, Self
 
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python import holders, stepping
+from exporter.python import holders
 from exporter.python.compiled_state import GeneratorFrame, GlobalGenerator, Pickled
 from exporter.python.holders import Changes, Contents, Frozen, Holder, View
 from exporter.python.iterators import StandIn, advanced_with, held_by, is_builtin_iterator, substituted
 from exporter.python.tracker import Tracker
-from shape_inference import torch_private
+from exporter.python.untraced import untraced
 
-
-@contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
-    """Looking at tensors is no part of the model."""
-    was_stepping = stepping.switch(False)
-    try:
-        with torch_private.dispatch_off(), torch_private.torch_function_off():
-            yield
-    finally:
-        stepping.switch(was_stepping)
+OnRefusal = Callable[[UnsupportedError], None]
 
 
 class _Moment:
@@ -48,19 +40,35 @@ class Snapshot:
     """The state of all that the roots reach, at one moment.
 
     One that is taken `within` another also covers all that the other does, and walks only the objects that are new.
+    The globals and class attributes that code names are covered once that code is followed.
     """
 
     def __init__(self, *roots: object, within: Snapshot | None = None) -> None:
         outer = None if within is None else within._tracker
         self._tracker: Tracker = Tracker(outer)
-        with _unobserved():
-            if outer is not None:
-                outer.mark()
-            self._tracker.add(roots)
+        if outer is not None:
+            untraced(outer.mark)
+        if roots:
+            untraced(self._tracker.add, roots)
         self._moments = [_Moment(tracker) for tracker in (self._tracker, outer) if tracker is not None]
         self._earlier: Changes = {}
         self.stuck: list[str] = []
         """What the last `restore` could not put back, in words."""
+        self.has_new_iterators = False
+        """Whether following code has led to iterators since stand-ins were last made."""
+        self._undo = contextlib.ExitStack()
+
+    def follow(self, code: CodeType, table: dict[str, Any]) -> None:
+        """Covers what a function with these globals names. It must not have run since the snapshot was taken."""
+        self._note_iterators(untraced(self._tracker.follow, code, table))
+
+    def follow_all(self) -> Self:
+        """Covers what any function names that the roots lead to, for a run in which nobody tells which of them start."""
+        self._note_iterators(untraced(self._tracker.follow_all))
+        return self
+
+    def _note_iterators(self, found: list[object]) -> None:
+        self.has_new_iterators |= any(map(is_builtin_iterator, dict(zip(map(type, found), found)).values()))
 
     @property
     def tensors(self) -> list[torch.Tensor]:
@@ -90,10 +98,12 @@ class Snapshot:
 
     def changes(self) -> Changes:
         """The holders that hold something else now, and what."""
+        return untraced(self._changes)
+
+    def _changes(self) -> Changes:
         changed: Changes = {}
         for moment in self._moments:
-            with _unobserved():
-                moment.tracker.look()
+            moment.tracker.look()
             for key, (holder, old) in moment.earlier().items():
                 if moment.tracker is self._tracker or key not in self._tracker.seen:
                     self._earlier[key] = holder, old
@@ -103,13 +113,15 @@ class Snapshot:
 
     def restore(self) -> Changes:
         """Put everything back, and return what was undone."""
-        changes, is_outermost = self.changes(), len(self._moments) == 1
-        apply({key: (holder, self.before(holder)) for key, (holder, _) in changes.items()})
+        return untraced(self._restore)
+
+    def _restore(self) -> Changes:
+        changes, is_outermost = self._changes(), len(self._moments) == 1
+        _apply({key: (holder, self.before(holder)) for key, (holder, _) in changes.items()})
         views = [holder for holder, _ in changes.values() if isinstance(holder, View)]
         if is_outermost:
             views = [view for view in views if not isinstance(view, GlobalGenerator)]
-        with _unobserved():
-            self.stuck = [_describe(now) for view in views if not holders.same(self.before(view), now := view.get())]
+        self.stuck = [_describe(now) for view in views if not holders.same(self.before(view), now := view.get())]
         for moment in self._moments:
             moment.tracker.accept(moment.earlier())
             del moment.tracker.log[moment.position :]
@@ -118,27 +130,29 @@ class Snapshot:
         return changes
 
     @contextlib.contextmanager
-    def restoring(self, on_refusal: Callable[[UnsupportedError], None] = lambda _: None) -> Iterator[None]:
-        """Moves the snapshot to the present, and restores at the end.
-
-        Until then, stand-ins that can be wound back take the place of Python's iterators.
-        """
+    def restoring(self, on_refusal: OnRefusal = lambda _: None) -> Iterator[None]:
+        """Moves the snapshot to the present, and restores at the end."""
         self._earlier, self.stuck = {}, []
-        with _unobserved():
-            self._tracker.start_again()
+        untraced(self._tracker.start_again)
+        with self._undo:
+            try:
+                self.stand_in_for_iterators(on_refusal)
+                yield
+            finally:
+                self.restore()
+
+    def stand_in_for_iterators(self, on_refusal: OnRefusal) -> None:
+        """Until the end of `restoring`, stand-ins that can be wound back take the place of Python's iterators."""
+        self.has_new_iterators = False
         originals, places = self._held_iterators()
         stand_ins = [StandIn(each, on_refusal) for each in originals]
         by_original = {id(each.original): each for each in stand_ins}
         items = {id(item): item for each in places for item in holders.values(self.before(each))}
         swaps = [(old, new) for old in items.values() if (new := substituted(old, by_original)) is not old]
-        try:
-            self._replace(places, {id(old): new for old, new in swaps})
-            self._watch_instead(stand_ins)
-            yield
-        finally:
-            self.restore()
-            self._replace(places, {id(new): old for old, new in swaps})
-            self._tracker.drop(map(id, stand_ins))
+        self._undo.callback(self._tracker.drop, map(id, stand_ins))
+        self._undo.callback(self._replace, places, {id(new): old for old, new in swaps})
+        self._replace(places, {id(old): new for old, new in swaps})
+        self._watch_instead(stand_ins)
 
     def _held_iterators(self) -> tuple[list[Iterator[object]], list[Holder]]:
         """Those that can be copied one by one, since they share no source, and the holders that have them."""
@@ -159,8 +173,7 @@ class Snapshot:
             hidden = {key for each in stand_ins for key in advanced_with(each.original)}
             views = (view for view, _ in self._tracker.latest.values() if isinstance(view, Pickled | GeneratorFrame))
             self._tracker.drop(id(view) for view in views if id(view.owner) in hidden)
-            with _unobserved():
-                self._tracker.add(stand_ins)
+            untraced(self._tracker.add, stand_ins)
 
     def _replace(self, places: list[Holder], replacements: dict[int, object]) -> None:
         """Makes a change that is part of the snapshot from now on."""
@@ -175,6 +188,9 @@ def _describe(state: Contents) -> str:
 
 
 def apply(changes: Changes) -> None:
-    with _unobserved():
-        for holder, new in changes.values():
-            holders.fill(holder, new)
+    untraced(_apply, changes)
+
+
+def _apply(changes: Changes) -> None:
+    for holder, new in changes.values():
+        holders.fill(holder, new)

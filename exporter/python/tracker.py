@@ -6,6 +6,7 @@ import collections
 import gc
 import itertools
 import sys
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,7 @@ from exporter.python import holders, reach
 from exporter.python.caches import LRU_CACHE, Cache
 from exporter.python.compiled_state import GradientFlags
 from exporter.python.holders import HOLDER_TYPES, Changes, Contents, Holder, View
-from exporter.python.namespaces import Namespaces
+from exporter.python.namespaces import Code, Namespaces
 from exporter.python.objects import ATOMS
 from exporter.python.watch import LONG, Watch
 
@@ -26,6 +27,7 @@ class Tracker:
     """The objects that are reached, what each holder held when it was last looked at, and what it held before.
 
     Time is counted in marks. One with an `outer` tracker leaves to that one whatever it knows or can use again.
+    What a function names is found only once it is followed: a library holds far more code than a model runs.
     """
 
     def __init__(self, outer: Tracker | None = None) -> None:
@@ -42,6 +44,9 @@ class Tracker:
         self._outer = outer
         self._watch = Watch()
         self._namespaces = Namespaces()
+        self._unfollowed: dict[int, list[Code]] | None = {}
+        """The functions that have been found, by the id of their code. None once all are followed as they are found."""
+        self._followed: dict[int, types.CodeType] = {}
         self._unwalked: dict[int, Holder] = {}
         self._rewritten: list[Holder] = []
         self._shared: set[int] = set()
@@ -52,17 +57,42 @@ class Tracker:
     def add(self, roots: Iterable[object]) -> None:
         """Watches all that the roots reach."""
         found = self._walk(list(roots), self.time)
-        (self._outer or self)._follow_code(found)
+        owner = self._outer or self
+        owner._add_shared(owner._namespaces.of_held(found) + owner._named_by(found))
 
-    def _follow_code(self, found: list[object]) -> None:
+    def follow(self, code: types.CodeType, table: dict[str, Any]) -> list[object]:
+        """Watches what a function names, before it first runs. Gives the new objects."""
+        self._followed[id(code)] = code
+        alike = self._unfollowed.pop(id(code), []) if self._unfollowed else []
+        return self._add_shared(self._namespaces.of_code([(code, table), *alike]))
+
+    def follow_all(self) -> list[object]:
+        """Does the same for every function that may run."""
+        waiting, self._unfollowed = (self._unfollowed or {}).values(), None
+        return self._add_shared(self._namespaces.of_code(itertools.chain(*waiting)))
+
+    def _named_by(self, found: list[Any]) -> list[object]:
+        due: list[Code] = []
+        for item in found:
+            if type(item) is types.FunctionType:
+                key = id(code := item.__code__)
+                queue = (
+                    due if self._unfollowed is None or key in self._followed else self._unfollowed.setdefault(key, [])
+                )
+                queue.append((code, item.__globals__))
+        return self._namespaces.of_code(due) if due else []
+
+    def _add_shared(self, named: list[object]) -> list[object]:
         """Classes and globals are older than any mark, whenever the code that names them turns up."""
-        named = self._namespaces.of_held(found) + self._namespaces.of_functions(found)
         if named and not self._imported:
             self._imported = set(sys.modules)
+        first, new = len(self.seen), []
         while named:
-            first = len(self.seen)
-            named = self._namespaces.of_functions(self._walk(named[::-1], 0))
-            self._shared.update(self._seen_since(first))
+            found = self._walk(named[::-1], 0)
+            new += found
+            named = self._named_by(found)
+        self._shared.update(self._seen_since(first))
+        return new
 
     def _seen_since(self, count: int) -> Iterable[int]:
         return itertools.islice(reversed(self.seen), len(self.seen) - count)
@@ -75,19 +105,19 @@ class Tracker:
         while pending:
             item = pending.pop()
             kind = type(item)
-            if kind in ATOMS or id(item) in seen or id(item) in known:
+            if kind in ATOMS or (key := id(item)) in seen or key in known:
                 continue
             if outer is not None and (kind in _PLAIN_CONTAINERS or kind is tuple) and len(item) > LONG:
                 outer.add([item])
                 continue
-            seen[id(item)] = item
+            seen[key] = item
             if kind in _PLAIN_CONTAINERS and not item:
                 empty.append(item)
                 continue
             found.append(item)
             if issubclass(kind, HOLDER_TYPES):
                 now = holders.contents(item)
-                self.latest[id(item)] = item, now
+                self.latest[key] = item, now
                 self._watch.add(item, now)
                 pending += _reached(item, now)
             elif issubclass(kind, torch.Tensor):

@@ -15,7 +15,7 @@ from exporter.ir.graph import Block, Graph, Node, Value, input_bindings
 from exporter.ir.liveness import without_repeats
 from exporter.python import frames
 from exporter.python.names import Names
-from exporter.python.preserve import preserved, random_state_kept, uninterrupted
+from exporter.python.preserve import is_only_thread, preserved, random_state_kept, uninterrupted
 from exporter.python.snapshot import Snapshot
 from exporter.tracer import state_check
 from exporter.tracer.aliasing import views
@@ -34,7 +34,7 @@ from exporter.tracer.modes import intercepting
 from exporter.tracer.patches import patched
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
 from exporter.tracer.rewrite.patcher import Patcher
-from exporter.tracer.rewrite.watching import watching
+from exporter.tracer.rewrite.watching import Watcher
 from shape_inference import Expr, Shape, Symbol, algebra, symbols
 
 FlatCall = Callable[..., Sequence[torch.Tensor | float]]
@@ -82,6 +82,8 @@ class _Driver:
     ) -> None:
         self.call, self.inputs, self.snapshot = call, inputs, snapshot
         owner = getattr(model, "__self__", model)
+        if not isinstance(owner, torch.nn.Module) or not is_only_thread():  # other threads' functions start unseen
+            snapshot.follow_all()
         self.names = Names([owner] if isinstance(owner, torch.nn.Module) else self.snapshot.modules())
         self.plan = Plan({axis for each in inputs for size in each.shape or () for axis in symbols(size)})
         self.retracer = Retracer()
@@ -89,6 +91,7 @@ class _Driver:
         self.session = Session(
             self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank, self.snapshot
         )
+        self.watcher = Watcher(state_check.follow)
         self.keeps_tensors = False
 
     def graph(self) -> Graph:
@@ -102,6 +105,8 @@ class _Driver:
                         state_check.warn_unless_restored(self.snapshot)
                         return graph
                     patcher.rewrite_marked()
+                    if self.snapshot.has_new_iterators:
+                        self.snapshot.stand_in_for_iterators(state_check.note_refusal)
         finally:
             self.session.is_tracing = False
         raise UnsupportedError(
@@ -140,7 +145,7 @@ class _Driver:
         self.retracer.begin(recorder.origin, is_dry_run=is_dry_run)
         self.session.skipper.has_skipped = False
         ctx = Context(self.session, recorder, Router, iteration)
-        with intercepting(ctx), watching(ctx):
+        with intercepting(ctx), self.watcher.watching(ctx):
             yield ctx, params
 
     def _call_model(self, ctx: Context, params: list[Value]) -> list[torch.Tensor]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from exporter.ir.operators import in_schema_order
+from exporter.python import stepping
 from exporter.tracer.core.context import Context, active, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch import indexing, routing, torch_functions  # noqa: F401  (`indexing` adds its methods)
@@ -19,6 +21,10 @@ from exporter.tracer.proxies.metadata import QUERIES
 from exporter.tracer.proxies.sequences import SymbolicList, Unmaterialized
 from shape_inference import torch_private
 from shape_inference.torch_private import OpOverload
+
+_COMPILED = (BuiltinFunctionType, MethodDescriptorType)
+_PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
+"""Such a function runs none of the model's code for such tensors, and so needs no stepping through."""
 
 
 @contextlib.contextmanager
@@ -58,6 +64,7 @@ class _FunctionMode(TorchFunctionMode):
     @acts_for_model
     def __torch_function__(self, func: Callable[..., object], types: Any, args: Any = (), kwargs: Any = None) -> object:
         ctx, kwargs = self._ctx, kwargs or {}
+        was_stepping = type(func) in _COMPILED and _PLAIN_TENSORS.issuperset(types) and stepping.switch(False)
         if torch_private.any_autocast_enabled() or ctx.autocast:
             ctx.autocast = next(filter(torch.is_autocast_enabled, ("cpu", "cuda")), None)
         try:
@@ -73,6 +80,8 @@ class _FunctionMode(TorchFunctionMode):
             ctx.failures.forget(error)
             return func(*map(_materialized, args), **{name: _materialized(arg) for name, arg in kwargs.items()})
         finally:
+            if was_stepping:
+                stepping.switch(True)
             ctx.sentinels.require_redeemed()
 
 

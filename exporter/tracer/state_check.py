@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from types import FrameType
 from typing import NamedTuple
 
 import numpy
@@ -33,6 +34,17 @@ def note_refusal(error: UnsupportedError) -> None:
     """Keeps the model from swallowing it."""
     if active.context is not None:
         active.context.failures.note(error)
+
+
+def follow(ctx: Context, frame: FrameType | None) -> None:
+    """Called before a function of the model first runs, or with None before any may run unseen."""
+    snapshot = ctx.session.snapshot
+    if frame is None:
+        snapshot.follow_all()
+    else:
+        snapshot.follow(frame.f_code, frame.f_globals)
+    if snapshot.has_new_iterators:
+        ctx.retracer.now("the model names an iterator, which needs a stand-in")
 
 
 def require_restored(snapshot: Snapshot) -> None:

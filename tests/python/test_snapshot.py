@@ -193,7 +193,7 @@ def test_globals_of_an_installed_package_are_restored_and_its_imports_stay(tmp_p
     )
     monkeypatch.syspath_prepend(package.parent)
     installed = importlib.import_module("installed")
-    with Snapshot(installed.run).restoring():
+    with Snapshot(installed.run).follow_all().restoring():
         installed.run()
     assert (installed.config.SCALE, installed.config.SEEN, hasattr(installed.config, "NEW")) == (1, [], False)
     assert installed.config.PLUGINS["late"] is installed.plugin.plugin

@@ -265,6 +265,15 @@ def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
             return
         plan.plain_lines.add(error.line)
         retracer.now("a size is used as a key", frames.origin_of_error(error))
+    retrace_if_rejected(ctx, error)
+    ctx.take_over(error)
+    if not is_deliberate(error):
+        ctx.session.skipper.require_real_values("an operation failed")
+
+
+def retrace_if_rejected(ctx: Context, error: BaseException) -> None:
+    """Traces again, with plain numbers and text for it, if compiled code may have turned down a proxy."""
+    plan, retracer = ctx.plan, ctx.retracer
     if failures.may_be_rejection(error):
         start = frames.traceback_of(error)[0].tb_frame
         if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=start):
@@ -272,9 +281,6 @@ def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
     if isinstance(error, TypeError) and not ctx.text_lines <= plan.plain_lines:
         plan.plain_lines |= ctx.text_lines
         retracer.now("compiled code may not accept text that holds a size", frames.origin_of_error(error))
-    ctx.take_over(error)
-    if not is_deliberate(error):
-        ctx.session.skipper.require_real_values("an operation failed")
 
 
 def explore_operator(ctx: Context, site: Site, body: Callable[[], Result]) -> Result:

@@ -35,8 +35,10 @@ class Catching:
 
     def has_handler(self, errors: Sequence[type[Exception]]) -> bool:
         """Whether `is_caught` may hold of any of these. It costs no further trace."""
-        handling_frames = (frame for frame in frames.callers(self._root_frame) if frame.f_code.co_exceptiontable)
-        return any(self._handling(frame, error) is not Handling.PASSES for frame in handling_frames for error in errors)
+        for frame in frames.foreign_callers(self._root_frame):
+            if frame.f_code.co_exceptiontable and any(self._handling(frame, error) for error in errors):
+                return True
+        return False
 
     def is_caught_blindly(self, error: type[Exception]) -> bool:
         """Whether the first handler that may take this error may take any other too, and so is not meant for it."""

@@ -1,30 +1,19 @@
-"""The passage between the model's code, whose PyTorch calls are traced, and the tracer's, whose calls are real."""
+"""The way back from the tracer's own code, whose PyTorch calls are real, into code whose calls are traced."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 from exporter.python import stepping
+from exporter.python.untraced import untraced as untraced
 from shape_inference import torch_private
 
-Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
-def untraced(function: Callable[Params, Result], /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
-    """Calls one of the tracer's own functions."""
-    was_stepping = stepping.switch(False)
-    try:
-        with torch_private.dispatch_off(), torch_private.torch_function_off():
-            return function(*args, **kwargs)
-    finally:
-        if was_stepping:
-            stepping.switch(True)
-
-
 class Interception:
-    """The way back from `untraced` code into code that is traced."""
+    """Undoes `untraced` for the length of a call."""
 
     def __init__(self) -> None:
         self.modes: torch_private.Interception | None = None

@@ -316,18 +316,18 @@ for _name in ("imag", "numerator", "denominator", "as_integer_ratio", "bit_count
 
 class Int(_Methods, torch.SymInt):
     eager_type: type = int
-    __class__ = property(lambda self: int)
+    __class__ = int  # type: ignore[assignment]
     __index__ = _Methods.__int__
 
 
 class Float(_Methods, torch.SymFloat):  # type: ignore[misc]
     eager_type: type = float
-    __class__ = property(lambda self: float)
+    __class__ = float  # type: ignore[assignment]
 
 
 class Bool(_Methods, torch.SymBool):  # type: ignore[misc]
     eager_type: type = bool
-    __class__ = property(lambda self: bool)
+    __class__ = bool  # type: ignore[assignment]
     __index__ = _Methods.__int__
 
     def __init__(self, node: Any) -> None:

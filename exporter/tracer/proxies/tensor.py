@@ -30,7 +30,7 @@ class TracedTensor(torch.Tensor):
     slot: Slot
     session: Session
     __torch_function__ = torch_private.no_torch_function
-    __class__ = property(lambda self: torch.Tensor)
+    __class__ = torch.Tensor  # type: ignore[assignment]
 
     def __new__(cls, slot: Slot, session: Session) -> Self:
         value, real, *_ = slot.content

@@ -109,14 +109,15 @@ class Outliner:
             return [node]
         if isinstance(node, ast.Global | ast.Nonlocal):
             return template("pass", node)
-        is_marked, before = self._is_marked(node), self._regions
-        names, leaves = assigned([node]), _leaves_block([node])
-        helpers = self._expand_expressions(node) if is_marked else []
-        if is_marked and isinstance(node, ast.For | ast.While):
+        if not self._is_marked(node):
+            return self._plain(node, in_loop, in_native_loop)
+        before, names, leaves = self._regions, assigned([node]), _leaves_block([node])
+        helpers = self._expand_expressions(node)
+        if isinstance(node, ast.For | ast.While):
             new = self._loop(node, in_loop, in_native_loop)
         else:
             new = self._plain(node, in_loop, in_native_loop)
-        if not is_marked or leaves:
+        if leaves:
             return helpers + new
         source = "STATEMENTS.statement(SITE, body_, DEAD, INNERMOST)"
         call = self._call(source, node, names - self._liveness.after[node], before)

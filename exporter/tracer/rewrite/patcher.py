@@ -8,7 +8,7 @@ from types import CodeType, FunctionType
 
 from exporter.python.bytecode import nested_code
 from exporter.tracer.core.marked_lines import MarkedLines, encloses
-from exporter.tracer.rewrite.recompile import recompile
+from exporter.tracer.rewrite.recompile import Source
 from exporter.tracer.rewrite.sourceless import with_symbolic_builtins
 
 
@@ -17,20 +17,24 @@ class Patcher:
 
     def __init__(self, lines: MarkedLines, install: Callable[[FunctionType, CodeType], None]) -> None:
         self._lines, self._install = lines, install
-        self._originals: dict[FunctionType, CodeType] = {}
+        self._sources: dict[FunctionType, Source] = {}
+        self._handled: dict[FunctionType, set[int]] = {}
+        """The marked lines of each function when it was last rewritten."""
         self._rewritten: dict[int, CodeType] = {}
         """By id, all code that we compiled. A closure that such code makes needs no rewriting of its own."""
 
     def rewrite_marked(self) -> None:
-        lines, found = self._lines, self._marked_functions()
-        files = {frame.f_code.co_filename for frame in lines.frames} | {each.__code__.co_filename for each in found}
-        for function in found:
-            if id(function.__code__) not in self._rewritten:
-                self._originals.setdefault(function, function.__code__)
-        for function, code in self._originals.items():
-            if code.co_filename in files:
+        lines = self._lines
+        for function in self._marked_functions():
+            if id(function.__code__) not in self._rewritten and function not in self._sources:
+                self._sources[function] = Source(function, function.__code__)
+        for function, source in self._sources.items():
+            code = source.code
+            marked = lines.by_file[code.co_filename]
+            if self._handled.get(function) != marked.intersection(source.lines):
                 lines.replaced.update(map(id, nested_code(code)))
-                new = recompile(function, code, lines.by_file[code.co_filename])
+                new = source.rewritten(marked)
+                self._handled[function] = marked.intersection(source.lines)
                 if new is None:
                     new = with_symbolic_builtins(code, function.__globals__)
                 else:

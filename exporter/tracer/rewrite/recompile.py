@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import itertools
 import linecache
 import types
@@ -16,35 +15,80 @@ from exporter.tracer.rewrite.templates import RUNTIME, as_definition, expression
 _SEE_THEIR_CALLER = ("super", "locals", "vars", "globals", "eval", "exec")
 
 
-def recompile(function: types.FunctionType, code: types.CodeType, lines: set[int]) -> types.CodeType | None:
-    """New code for a function whose own is `code`, or None if its source is not to be had.
+class Source:
+    """The source of a function whose own code is `code`."""
 
-    The lines that the new statements stand on join `lines`.
-    """
-    tree = _parse(function, code)
-    if tree is None or not _is_source_of(tree, code):
-        return None
-    Outliner(code.co_filename, lines).function(tree)
-    new = _compile(_Interposer().visit(tree), code)
-    if new.co_freevars != code.co_freevars:
-        return None
-    return _link(new.replace(co_name=code.co_name))
+    def __init__(self, function: types.FunctionType, code: types.CodeType) -> None:
+        self.code, self._globals = code, function.__globals__
+        self._file = linecache.getlines(code.co_filename, function.__globals__)
+        self.lines = range(code.co_firstlineno, _last_line(code, self._file) + 1)
+        self._unused = self._parse()
+        self.is_known = self._unused is not None and self._is_what_runs(self._unused)
+        """False if there is none, or if the file was edited after its import."""
 
+    def rewritten(self, marked: set[int]) -> types.CodeType | None:
+        """New code, or None if there can be none. The lines that the new statements stand on join `marked`."""
+        if not self.is_known:
+            return None
+        tree, self._unused = self._unused or self._parse(), None
+        assert tree is not None
+        Outliner(self.code.co_filename, marked).function(tree)
+        new = self._compile(ast.fix_missing_locations(_Interposer().visit(tree)))
+        return _link(new.replace(co_name=self.code.co_name)) if new.co_freevars == self.code.co_freevars else None
 
-def _parse(function: types.FunctionType, code: types.CodeType) -> ast.FunctionDef | None:
-    source = linecache.getlines(code.co_filename, function.__globals__)
-    try:
-        if code.co_name == "<lambda>":
-            return _find_lambda(ast.parse("".join(source)), code)
-        block = "".join(inspect.getblock(source[code.co_firstlineno - 1 :]))
+    def _parse(self) -> ast.FunctionDef | None:
+        first = self.lines.start
+        block = "".join(self._file[first - 1 : self.lines.stop - 1])
         opening = "if 1:\n" if block[:1].isspace() else ""
-        module = ast.parse("\n" * (code.co_firstlineno - 1 - opening.count("\n")) + opening + block)
-    except (SyntaxError, IndexError):
-        return None
-    found = next((node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)), None)
-    if found is not None:
-        found.decorator_list = []
-    return found
+        try:
+            if self.code.co_name == "<lambda>":
+                return _find_lambda(ast.parse("".join(self._file)), self.code)
+            module = ast.parse("\n" * (first - 1 - opening.count("\n")) + opening + block)
+        except SyntaxError:
+            return None
+        found = next((node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)), None)
+        if found is not None:
+            found.decorator_list = []
+        return found
+
+    def _compile(self, tree: ast.FunctionDef) -> types.CodeType:
+        """In a function that has the original's free variables, and a class of its name for `__private` names.
+
+        The compiler calls a module's functions in another way if it sees the import.
+        """
+        original = self.code
+        parts = original.co_qualname.split(".")
+        owner = next((a for a, b in reversed(list(itertools.pairwise(parts))) if "<locals>" not in (a, b)), "_")
+        variables = "".join(f"{name} = " for name in original.co_freevars)
+        modules = [name for name in original.co_names if type(self._globals.get(name)) is types.ModuleType]
+        imports = "".join(f"import {name}\n" for name in modules if name.isidentifier())
+        wrapper = template(f"{imports}class {owner}:\n def outer():\n  {variables}None\n  BODY", tree, BODY=[tree])
+        tree.name = ".function"
+        flags = original.co_flags & annotations.compiler_flag
+        code = compile(ast.Module(wrapper, []), original.co_filename, "exec", flags=flags, dont_inherit=True)
+        return next(inner for inner in nested_code(code) if inner.co_name == ".function")
+
+    def _is_what_runs(self, tree: ast.FunctionDef) -> bool:
+        """Only pytest's import hook is allowed for."""
+        recompiled = self._compile(tree)
+        if not any("@pytest_ar" in inner.co_names for inner in nested_code(self.code)):
+            return is_same_code(recompiled, self.code)
+        asserts = [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]
+        lines = {line for node in asserts for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
+        return is_same_outside(recompiled, self.code, lines)
+
+
+def _last_line(code: types.CodeType, file: list[str]) -> int:
+    """That of the last instruction, or of what follows it indented, such as a closing bracket."""
+    first = code.co_firstlineno
+    last = max(first, *(end or 0 for _, end, _, _ in code.co_positions()))
+    while last < len(file) and (_indent(file[last]) > _indent(file[first - 1]) or file[last].strip()[:1] in "#)]}"):
+        last += 1
+    return last
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _find_lambda(module: ast.Module, code: types.CodeType) -> ast.FunctionDef | None:
@@ -60,30 +104,6 @@ def _find_lambda(module: ast.Module, code: types.CodeType) -> ast.FunctionDef | 
         )
     ]
     return as_definition(candidates[-1], "<lambda>") if candidates else None
-
-
-def _compile(tree: ast.FunctionDef, original: types.CodeType) -> types.CodeType:
-    """Inside a function that has the original's free variables, and a class of its name for `__private` names."""
-    parts = original.co_qualname.split(".")
-    owner = next((a for a, b in reversed(list(itertools.pairwise(parts))) if "<locals>" not in (a, b)), "_")
-    variables = "".join(f"{name} = " for name in original.co_freevars)
-    wrapper = template(f"class {owner}:\n def outer():\n  {variables}None\n  BODY", tree, BODY=[tree])
-    tree.name = ".function"
-    module = ast.fix_missing_locations(ast.Module(wrapper, []))
-    flags = original.co_flags & annotations.compiler_flag
-    code = compile(module, original.co_filename, "exec", flags=flags, dont_inherit=True)
-    return next(inner for inner in nested_code(code) if inner.co_name == ".function")
-
-
-def _is_source_of(tree: ast.FunctionDef, running: types.CodeType) -> bool:
-    """False for a file that was edited after its import. Only pytest's import hook is allowed for."""
-    recompiled = _compile(tree, running)
-    names = {name for inner in nested_code(running) for name in inner.co_names}
-    if "@pytest_ar" not in names:
-        return is_same_code(recompiled, running)
-    asserts = [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]
-    lines = {line for node in asserts for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
-    return is_same_outside(recompiled, running, lines)
 
 
 def _link(code: types.CodeType) -> types.CodeType:

@@ -29,19 +29,22 @@ def runtime_module(name: str) -> ast.Constant:
     return ast.Constant(f"<runtime {name}>")
 
 
+class _Filler(ast.NodeTransformer):
+    def __init__(self, parts: dict[str, Part]) -> None:
+        self._parts = parts
+
+    def visit_Name(self, node: ast.Name) -> Part:
+        if node.id in _MODULES:
+            return ast.copy_location(runtime_module(node.id), node)
+        return self._parts.get(node.id, node)
+
+    def visit_Expr(self, node: ast.Expr) -> Part:
+        block = self._parts.get(node.value.id) if isinstance(node.value, ast.Name) else None
+        return block if isinstance(block, list) else self.generic_visit(node)
+
+
 def template(source: str, at: Located, **parts: Part) -> list[Any]:
     """Parses `source`, placed on the first line of `at`, with trees for its upper-case names."""
-
-    class Fill(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> Part:
-            if node.id in _MODULES:
-                return ast.copy_location(runtime_module(node.id), node)
-            return parts.get(node.id, node)
-
-        def visit_Expr(self, node: ast.Expr) -> Part:
-            is_block = isinstance(node.value, ast.Name) and isinstance(parts.get(node.value.id), list)
-            return parts[node.value.id] if is_block else self.generic_visit(node)  # type: ignore[attr-defined]
-
     module = ast.parse(source)
     for node in ast.walk(module):
         for field in ("id", "name", "arg"):  # `body_` becomes `.body`, which no variable of the user's can be called
@@ -50,7 +53,7 @@ def template(source: str, at: Located, **parts: Part) -> list[Any]:
         if hasattr(node, "lineno"):
             node.lineno = node.end_lineno = at.lineno  # type: ignore[attr-defined]
             node.col_offset = node.end_col_offset = at.col_offset  # type: ignore[attr-defined]
-    return Fill().visit(module).body
+    return _Filler(parts).visit(module).body
 
 
 def expression(source: str, at: Located, **parts: Part) -> ast.expr:

@@ -1,4 +1,4 @@
-"""Steps through those of the model's functions in which `type`, `is` or `isinstance` could be misled by a proxy.
+"""Watches the model's functions: as they start, as they handle errors, and where a proxy could mislead a type test.
 
 A call of `type` or `isinstance` gets our version on the spot, which costs no further trace. For the other tests, a
 function in which one may meet a proxy is rewritten.
@@ -8,26 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
 from exporter.errors import UnsupportedError
-from exporter.python import frames, type_tests
-from exporter.python.stepping import stepping
+from exporter.python import effects, frames, stepping, type_tests
+from exporter.python.stepping import Skip, Stops
 from exporter.python.type_tests import UNKNOWN, Test
+from exporter.tracer.control_flow.regions import retrace_if_rejected
+from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context
 from exporter.tracer.proxies import numbers, sequences
 from exporter.tracer.rewrite.symbolic_builtins import callee
 
-
-@contextlib.contextmanager
-def watching(ctx: Context) -> Iterator[None]:
-    watcher = _Watcher(ctx)
-    try:
-        with stepping(watcher.choose, watcher.visit):
-            yield
-    finally:
-        watcher.unshadow()
+OnStart = Callable[[Context, FrameType], None]
+"""Is told before each function of the model first runs."""
 
 
 class _Type:
@@ -42,23 +37,47 @@ class _Type:
 _SHADOWS = {"type": _Type(), "isinstance": callee(isinstance)}
 
 
-class _Watcher:
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
-        self._tests: dict[int, tuple[CodeType, dict[int, Test]]] = {}
+class Watcher:
+    """The `Stepper` for all the traces of one export."""
+
+    _ctx: Context
+
+    def __init__(self, on_start: OnStart) -> None:
+        self._on_start = on_start
+        self._tests: dict[int, tuple[CodeType, dict[int, Test], Stops]] = {}
         self._shadowed: tuple[dict[str, object], str] | None = None
 
-    def choose(self, frame: FrameType) -> dict[int, Test] | None:
-        code = frame.f_code
-        if id(code) not in self._tests:
-            if frames.role_of(frame) is not frames.Role.MODEL:
-                return None
-            is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in self._ctx.session.lines.recompiled
-            self._tests[id(code)] = code, type_tests.type_tests(code, frame.f_globals) if is_watched else {}
-        return self._tests[id(code)][1]
+    @contextlib.contextmanager
+    def watching(self, ctx: Context) -> Iterator[None]:
+        self._ctx = ctx
+        try:
+            with stepping.stepping(self):
+                yield
+        finally:
+            self._unshadow()
+
+    def choose(self, frame: FrameType) -> Stops | Skip:
+        code, ctx = frame.f_code, self._ctx
+        if (known := self._tests.get(id(code))) is not None:
+            return known[2]
+        if frames.role_of(frame) is not frames.Role.MODEL:
+            return Skip.MODULE
+        if effects.is_importing(ctx.recorder.root_frame):
+            return Skip.CALL
+        is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in ctx.session.lines.recompiled
+        tests = type_tests.type_tests(code, frame.f_globals) if is_watched else {}
+        self._tests[id(code)] = code, tests, (stops := Stops(tests, bool(code.co_exceptiontable)))
+        self._on_start(ctx, frame)
+        return stops
+
+    def see_error(self, error: BaseException) -> None:
+        """The model must not take the rejection of a proxy for an error of its own."""
+        ctx = self._ctx
+        if failures.may_be_rejection(error) and not ctx.catching.is_probing:
+            retrace_if_rejected(ctx, error)
 
     def visit(self, frame: FrameType, offset: int) -> None:
-        self.unshadow()
+        self._unshadow()
         match self._tests[id(frame.f_code)][1][offset]:
             case Test.CALL:
                 self._shadow(frame.f_globals, type_tests.loaded_name(frame.f_code, offset))
@@ -88,7 +107,7 @@ class _Watcher:
         if name not in namespace:
             self._shadowed, namespace[name] = (namespace, name), _SHADOWS[name]
 
-    def unshadow(self) -> None:
+    def _unshadow(self) -> None:
         if self._shadowed is not None:
             namespace, name = self._shadowed
             self._shadowed = None
