@@ -63,7 +63,7 @@ class Snapshot:
         self._note_iterators(untraced(self._tracker.follow, code, table))
 
     def follow_all(self) -> Self:
-        """Covers what any function names that the roots lead to, for a run in which nobody tells which of them start."""
+        """Does so for every function that the roots lead to, before a run in which they start unseen."""
         self._note_iterators(untraced(self._tracker.follow_all))
         return self
 
