@@ -143,6 +143,15 @@ class Node:
     def inputsAt(self, place: int) -> Value:
         return self._inputs[place]
 
+    def addInput(self, value: Value) -> Value:
+        self._inputs.append(value)
+        self.graph.forget_types()
+        return value
+
+    def removeAllInputs(self) -> None:
+        self._inputs.clear()
+        self.graph.forget_types()
+
     def outputs(self) -> Iterator[Value]:
         return iter(self._outputs)
 

@@ -33,7 +33,7 @@ class State:
         saved = root.state_dict()
         buffers = [(name, tensor) for name, tensor in root.named_buffers(remove_duplicate=False) if name in saved]
         for name, tensor in (*root.named_parameters(remove_duplicate=False), *buffers):
-            if name not in but.places and not _is_of_quantisation(root.get_submodule(name.rpartition(".")[0]), tensor):
+            if name not in but.places and not _is_of_quantisation(find(root, name)[0], tensor):
                 aliases.setdefault(id(tensor), []).append(name)
         weights = cls(root, [names[0] for names in aliases.values()])
         weights.places = {names[0]: [find(root, name) for name in names] for names in aliases.values()}
@@ -76,7 +76,7 @@ def quantised_modules(root: nn.Module) -> list[str]:
     ]
 
 
-def _is_of_quantisation(owner: nn.Module, tensor: torch.Tensor) -> bool:
+def _is_of_quantisation(owner: object, tensor: torch.Tensor) -> bool:
     is_setting = _is_from_quantiser(owner) and not isinstance(tensor, nn.Parameter)
     return is_setting or tensor.is_quantized or _is_from_quantiser(tensor)
 

@@ -35,6 +35,7 @@ _WRAPPERS: tuple[type, ...] = (
 _INERT = (
     *(types.FrameType, types.TracebackType, BaseException, types.SimpleNamespace, threading.local, numpy.generic),
     types.ClassMethodDescriptorType,
+    torch.ScriptModule,  # whose attributes `exporter.torchscript` keeps
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType, types.GetSetDescriptorType),
 )
 """Compiled objects with no state of the model's besides their attributes."""

@@ -26,17 +26,19 @@ _QUESTIONS = _names(
 _VIEWS = _names(
     "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze permute transpose t T mT movedim expand "
     "expand_as select narrow __getitem__ chunk split split_with_sizes unbind unfold as_strided contiguous detach data "
-    "clone cpu"
+    "clone cpu slice alias"
 )
 _ON_SAME_GRID = _names(
     "relu relu6 hardtanh clamp leaky_relu threshold _threshold gelu mean max min interpolate pad "
     "max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d "
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d "
+    "upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d constant_pad_nd "
+    "reflection_pad1d reflection_pad2d "
     "flip repeat index_select channel_shuffle pixel_shuffle pixel_unshuffle cat concat concatenate stack"
 )
 """They compute in floats, and round to the grid of their first operand."""
 _ON_OWN_GRID = _names("sigmoid hardsigmoid tanh")
-_DROPOUTS = _names("dropout dropout1d dropout2d dropout3d")
+_DROPOUTS = _names("dropout dropout1d dropout2d dropout3d feature_dropout")
 
 
 def call(function: Function, /, *args: object, **kwargs: object) -> object:
@@ -49,9 +51,9 @@ def call(function: Function, /, *args: object, **kwargs: object) -> object:
     if name in _VIEWS:
         parts = _applied(function, lambda x: x.floats, args, kwargs)
         return torch_private.tree_map(lambda part: Quantized(part, first.grid), parts)
-    if name in _DROPOUTS and kwargs.get("training") is False:
-        return first
     plain = name.removesuffix("_")
+    if plain in _DROPOUTS and kwargs.get("training", args[-1]) is False:
+        return first
     if plain not in _ON_SAME_GRID | _ON_OWN_GRID or kwargs.get("out") is not None:
         tracing.refuse(f"{name} of a quantised tensor")
     grid = grid_of_result(getattr(torch.ops.aten, plain), first) if plain in _ON_OWN_GRID else first.grid

@@ -51,6 +51,13 @@ def _script_modules(root: nn.Module) -> list[torch.jit.ScriptModule]:
     return [module for module in root.modules() if isinstance(module, torch.jit.ScriptModule)]
 
 
+def _unlisted(module: torch.jit.ScriptModule) -> dict[str, nn.Module]:
+    """The submodules that `torch.jit.freeze` has kept, which its result does not show to Python."""
+    if list(module.children()):
+        return {}
+    return dict(torch_private.wrap_script_module(torch_private.compiled_module(module)).named_children())
+
+
 def require_forward(module: torch.jit.ScriptModule) -> None:
     if not hasattr(module, "forward"):
         methods = ", ".join(torch_private.script_methods(torch_private.compiled_module(module))) or "none"
@@ -79,7 +86,9 @@ def unchanged(root: nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def _attributes_kept(root: nn.Module) -> Iterator[Sequence[object]]:
     """Undoes assignments. Gives the modules with their attributes, whose tensors may also be written to."""
-    saved = [(module, torch_private.script_attributes(module)) for module in _script_modules(root)]
+    modules = _script_modules(root)
+    modules += [inner for module in modules for each in _unlisted(module).values() for inner in _script_modules(each)]
+    saved = [(module, torch_private.script_attributes(module)) for module in modules]
     try:
         yield saved
     finally:
@@ -92,9 +101,13 @@ def _attributes_kept(root: nn.Module) -> Iterator[Sequence[object]]:
 def _is_same(a: object, b: object) -> bool:
     """Each reading of an attribute makes new containers, around the same tensors."""
     (ours, structure), (theirs, other_structure) = torch_private.tree_flatten(a), torch_private.tree_flatten(b)
-    return structure == other_structure and all(
-        x is y or (not isinstance(x, torch.Tensor) and type(x) is type(y) and x == y) for x, y in zip(ours, theirs)
-    )
+    return structure == other_structure and all(map(_is_same_leaf, ours, theirs))
+
+
+def _is_same_leaf(x: object, y: object) -> bool:
+    if isinstance(x, torch.ScriptObject):  # such as packed weights, which cannot be compared but hash by their address
+        return isinstance(y, torch.ScriptObject) and hash(x) == hash(y)
+    return x is y or (not isinstance(x, torch.Tensor) and type(x) is type(y) and x == y)
 
 
 @contextlib.contextmanager
@@ -124,9 +137,13 @@ class _Translator:
 
     def open(self, root: nn.Module, undo: contextlib.ExitStack) -> None:
         """Gives each TorchScript module a `__dict__` with its attributes, and with methods that run in Python."""
-        for module, attributes in [(module, self._python_dict(module)) for module in _script_modules(root)]:
+        opened = [(module, self._python_dict(module), _unlisted(module)) for module in _script_modules(root)]
+        for module, attributes, unlisted in opened:
             undo.callback(object.__setattr__, module, "__dict__", vars(module))
             object.__setattr__(module, "__dict__", attributes)
+            for name, inner in unlisted.items():
+                self.open(inner, undo)
+                torch_private.tables(module)[2][name] = inner
 
     def _python_dict(self, module: torch.jit.ScriptModule) -> dict[str, object]:
         compiled = torch_private.compiled_module(module)

@@ -65,7 +65,8 @@ def _function(node: torch.Node) -> Function | None:
         return _ON_TENSORS.get(op.name()) or functools.partial(_tensor_operator, op)
     is_on_numbers = all(value.type().kind() in (*numbers.CONVERSIONS, "TensorType") for value in node.inputs())
     if op is not None and kind in numbers.ARITHMETIC and is_on_numbers:
-        convert = numbers.CONVERSIONS.get(next(node.outputs()).type().kind(), lambda pair: pair)
+        result = node.output().type().kind() if node.outputsSize() == 1 else "TupleType"
+        convert = numbers.CONVERSIONS.get(result, lambda pair: pair)
         return functools.partial(_arithmetic, op, numbers.ARITHMETIC[kind], convert)
     if kind in _IN_PYTHON:
         return _IN_PYTHON[kind]
@@ -82,7 +83,18 @@ def _tensor_operator(op: OpOverload, *args: object) -> object:
     for position, (arg, declared) in enumerate(zip(args, signature(op).types)):
         if declared == "Tensor" and isinstance(arg, int | float) and not (takes_number and position == 1):
             given[position] = numbers.as_tensor(arg)
+    for position in _dtype_positions(op):
+        if isinstance(code := given[position], int):
+            given[position] = boundary.DTYPES[code]
     return invoke(op, op, given)
+
+
+@functools.cache
+def _dtype_positions(op: OpOverload) -> list[int]:
+    """Of the arguments that are dtypes, which TorchScript holds as ints."""
+    return [
+        place for place, each in enumerate(torch_private.schema(op).arguments) if "ScalarType" in str(each.real_type)
+    ]
 
 
 @acts_for_model

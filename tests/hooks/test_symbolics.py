@@ -316,6 +316,7 @@ LIBRARY = {
     "softmax": (13, lambda x: x.softmax(0), lambda f, g, x: f(g, x, constant(g, 0), None)),
     "flatten": (11, lambda x: x.flatten().clone(), lambda f, g, x: f(g, x, 0, 1)),
     "gelu": (9, nn.functional.gelu, lambda f, g, x: f(g, x, "none")),
+    "cat": (11, lambda x: torch.cat([x, x]), lambda f, g, x: f(g, g.op("prim::ListConstruct", x, x), 0)),
     "cumsum": (11, lambda x: x.cumsum(1), lambda f, g, x: f(g, x, 1, None)),
     "floor_divide": (9, lambda x: (x / 0.3).trunc(), lambda f, g, x: f(g, x, constant(g, 0.3, torch.float64))),
     "select": (11, lambda x: x[:, 1].clone(), lambda f, g, x: f(g, x, 1, constant(g, 1))),

@@ -198,3 +198,11 @@ def test_the_process_is_left_as_it_was():
     with pytest.raises(ExportError):
         exporter.export(torch.jit.script(guarded), torch.ones(101))
     assert before == (vars(torch.jit.ScriptFunction)["__call__"], vars(torch.ScriptMethod)["__call__"])
+
+
+def test_an_operator_on_numbers_with_two_results():
+    def quotient_and_rest(x: Tensor):
+        quotient, rest = divmod(-x.size(0), 3)
+        return x * quotient + rest
+
+    check(torch.jit.script(quotient_and_rest), "n, 4")

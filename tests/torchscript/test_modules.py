@@ -197,3 +197,10 @@ def test_a_subclass_of_script_module():
             return x
 
     check(Legacy(), "n, 4")
+
+
+def test_a_frozen_module_that_has_kept_a_submodule():
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16)).eval()
+    frozen = torch.jit.freeze(torch.jit.script(model))
+    assert "Matches PyTorch" in str(exporter.export(frozen, torch.randn(3, 1, 8)))
+    assert not list(frozen.children())
