@@ -35,7 +35,7 @@ def _take_apart(graphs: list[Subgraph], uses: collections.Counter[Wire | None]) 
         is_item = index.constant is not None and index.constant.dim() == 0 and not node.attributes.get("axis")
         if is_item and stack.constant is not None and stack.constant.nbytes > _ALLOWANCE:
             readers.setdefault(stack, {})[int(cast(Tensor, index.constant))] = node
-    taken = set()
+    taken: set[OnnxNode] = set()
     for stack, nodes in readers.items():
         whole = cast(Tensor, stack.constant)
         if len(nodes) == uses[stack] and all(0 <= place < len(whole) for place in nodes):
