@@ -25,6 +25,7 @@ from shape_inference.expr import (
     bounds,
     kind_of,
     make,
+    order_of,
 )
 from shape_inference.magnitudes import is_ordinary
 
@@ -72,7 +73,7 @@ def _operands(x: Number, op: str) -> tuple[Any, ...]:
 
 
 def _ordered(operands: Iterable[Operand]) -> list[Operand]:
-    return sorted(operands, key=lambda x: x.serial if isinstance(x, Expr) else -1)
+    return sorted(operands, key=order_of)
 
 
 def _terms(x: Number) -> Terms:
@@ -85,7 +86,7 @@ def _terms(x: Number) -> Terms:
 
 def _from_terms(terms: Terms) -> Size:
     parts: list[Size] = []
-    for factors, c in sorted(terms.items(), key=lambda term: [f.serial for f in term[0]]):
+    for factors, c in sorted(terms.items(), key=lambda term: [f.order for f in term[0]]):
         if c == 1 and len(factors) == 1:
             parts.append(factors[0])
         elif c:

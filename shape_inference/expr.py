@@ -16,6 +16,7 @@ import numpy
 
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
 
+Order = tuple[Any, ...]
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[str, type, tuple[Number, ...]], Expr] = weakref.WeakValueDictionary()
 
@@ -23,16 +24,16 @@ _interned: weakref.WeakValueDictionary[tuple[str, type, tuple[Number, ...]], Exp
 class Expr:
     """An int, float or bool that is known only at run time. Build them with the functions in `algebra`."""
 
-    __slots__ = ("__weakref__", "args", "depth", "kind", "lower", "op", "serial", "symbols", "upper")
+    __slots__ = ("__weakref__", "args", "depth", "kind", "lower", "op", "order", "symbols", "upper")
 
     def __init__(self, op: str, args: tuple[Any, ...], kind: type, interval: Interval) -> None:
         self.op = op
         self.args = args  # numbers and expressions; which stands where depends on `op`
         self.kind = kind
         self.lower, self.upper = interval
-        self.serial = next(_serials)
         inner = [arg for arg in args if isinstance(arg, Expr)]
         self.depth: int = 1 + max((arg.depth for arg in inner), default=0)
+        self.order: Order = (self.depth, op, *map(order_of, args)) if args else (1, next(_serials))
         self.symbols: frozenset[Symbol] = frozenset().union(*(arg.symbols for arg in inner))
 
     def __bool__(self) -> bool:
@@ -114,6 +115,11 @@ Truth = bool | Expr
 Num = TypeVar("Num", Size, Number)
 """For arithmetic, which gives a `Size` if it takes only those, and otherwise a `Number`."""
 Known = TypeVar("Known", bound=Expr)
+
+
+def order_of(x: Number) -> Order:
+    """A key for sorting operands: numbers, symbols by age, then the rest by form. So each trace writes them alike."""
+    return x.order if isinstance(x, Expr) else (0, x)
 
 
 @overload

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shape_inference.algebra import split_linear
-from shape_inference.expr import Expr, Number, Size, Symbol, Truth, evaluate
+from shape_inference.expr import Expr, Number, Size, Symbol, Truth, bounds, evaluate, order_of
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
+from shape_inference.magnitudes import largest
 
 _MOST_TRIES = 400
 
@@ -77,6 +78,8 @@ class Facts:
                 return False
             if upper <= limit and (condition.op == "le" or lower == limit):
                 return True
+        elif condition.op in ("lt", "le"):
+            return _float_ordering(*condition.args)
         return None
 
     def bounds(self, x: Number, known: dict[Expr, Interval] | None = None) -> Interval:
@@ -118,6 +121,13 @@ def _about_integers(condition: Expr) -> bool:
     return condition.op in ("le", "eq") and isinstance(condition.args[1], int)
 
 
+def _float_ordering(a: Number, b: Number) -> bool | None:
+    """`a < b` or `a <= b`, where their bounds lie apart. With NaN, both are false."""
+    if bounds(a)[0] > bounds(b)[1]:
+        return False
+    return True if bounds(a)[1] < bounds(b)[0] and max(largest(a), largest(b)) < math.inf else None
+
+
 def _constants(x: Number) -> set[int]:
     parts, seen = [x], set()
     while parts:
@@ -133,7 +143,7 @@ def _changes(
     chosen: frozenset[Symbol], condition: Expr, start: Mapping[Symbol, float]
 ) -> Iterator[dict[Symbol, float]]:
     """Likely values, nearest first, with 0 last: an empty tensor is the likeliest to make an op fail."""
-    free = sorted(chosen, key=lambda symbol: -symbol.serial)
+    free = sorted(chosen, key=order_of, reverse=True)
     marks = _constants(condition) | {value for value in start.values() if isinstance(value, int)}
     options: list[list[float]] = []
     for symbol in free:

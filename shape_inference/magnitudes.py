@@ -15,8 +15,8 @@ from shape_inference.expr import ROUNDINGS, Expr, Number, bounds, kind_of
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 _PRODUCT_OF_SIZES = 2.0**40
 _PRODUCT_OF_SQUARES = 2.0**52
-_ANY_INT64 = 2.0**63 - 2.0**42
-"""It leaves room to add a size, so that a counter or `item + 1` needs no check."""
+ANY_INT64 = 2.0**63 - 2.0**42
+"""It leaves room to add a size, so that a counter needs no check."""
 _ORDINARY_FACTOR = 2.0**30
 
 
@@ -118,7 +118,7 @@ def _magnitude(x: Number) -> _Magnitude:
     if x.kind is int:
         candidates.append(_Magnitude(max(_absolute(x.lower), _absolute(x.upper))))
         if x.op not in ("add", "mul", "pow", "min", "max"):  # the file computes it from numbers that fit
-            candidates.append(_Magnitude(_ANY_INT64))
+            candidates.append(_Magnitude(ANY_INT64))
     return min(candidates, key=lambda candidate: candidate.value)
 
 

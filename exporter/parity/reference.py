@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import pickle
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -116,11 +113,6 @@ def is_dense(value: object) -> TypeGuard[torch.Tensor]:
         return False
     is_8_bit_float = value.is_floating_point() and value.element_size() == 1
     return not (value.is_nested or value.is_quantized or value.is_meta or is_8_bit_float)
-
-
-def python_generators() -> bytes:
-    """The state of Python's and NumPy's global generators, for telling whether something drew from them."""
-    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
 
 
 @contextlib.contextmanager

@@ -12,7 +12,8 @@ from types import FrameType
 import torch
 
 from exporter.python import frames
-from exporter.python.effects import EVENTS, WRITES_A_FILE, effect_of, is_importing
+from exporter.python.effects import EVENTS, WRITES_A_FILE, effect_of
+from exporter.python.interruptions import is_importing
 from exporter.tracer.patches import Patches
 
 

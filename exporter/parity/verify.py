@@ -27,14 +27,13 @@ from exporter.parity.reference import (
     Overdue,
     Reference,
     full_precision,
-    python_generators,
     time_limit,
 )
 from exporter.parity.report import ParityReport, Trial
 from exporter.parity.side_effects import NewEffect
 from exporter.parity.sizes import Effort, Planner, Probe, Sizes
 from exporter.parity.values import derive
-from exporter.python.preserve import python_random_kept
+from exporter.python.preserve import python_generators, python_random_kept
 from exporter.runtime import Session
 from shape_inference import Expr, Shape, evaluate
 

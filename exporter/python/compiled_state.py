@@ -9,6 +9,7 @@ import gc
 import io
 import itertools
 import operator
+import os
 import random
 import types
 import warnings
@@ -123,6 +124,43 @@ class Opaque(View):
 
     def put(self, new: Frozen) -> None:
         pass
+
+
+class Hidden(View):
+    """The fields of a compiled object that cannot be pickled. They count as changed whenever they are looked at."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def get(self) -> Frozen:
+        return Frozen(object(), f"a {describe(self.owner)}")
+
+    def put(self, new: Frozen) -> None:
+        pass
+
+
+class DefaultDtype(View):
+    """The one setting of PyTorch's that changes results, and that no context manager scopes."""
+
+    def get(self) -> list[object]:
+        return [torch.get_default_dtype()]
+
+    def put(self, new: list[torch.dtype]) -> None:
+        torch.set_default_dtype(new[0])
+
+
+class Environment(View):
+    """The variables in `os.environ`."""
+
+    table = vars(os.environ)["_data"]
+
+    def get(self) -> Frozen:
+        return Frozen(dict(os.environ), "the environment")
+
+    def put(self, new: Any) -> None:
+        for name in os.environ.keys() - new.key.keys():
+            del os.environ[name]
+        os.environ.update(new.key.items() - os.environ.items())
 
 
 class ReadPosition(View):

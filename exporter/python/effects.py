@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import FrameType
-
-from exporter.python import frames
 
 WRITES_A_FILE = "writes a file"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
@@ -29,9 +25,3 @@ def effect_of(event: str, args: tuple[object, ...]) -> str | None:
     if event == "open":
         return WRITES_A_FILE if isinstance(flags := args[2], int) and flags & _WRITING else None
     return _EFFECTS.get(event)
-
-
-def is_importing(stop: FrameType | None) -> bool:
-    """An import may write its bytecode cache or ask about the machine, and must not be stopped halfway."""
-    importlib = vars(sys.modules["importlib._bootstrap"])
-    return any(frame.f_globals is importlib for frame in frames.foreign_callers(stop))

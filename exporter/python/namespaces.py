@@ -16,7 +16,7 @@ import torch
 
 from exporter.python import frames, objects
 from exporter.python.bytecode import nested_code
-from exporter.python.compiled_state import GLOBAL_GENERATORS
+from exporter.python.compiled_state import GLOBAL_GENERATORS, DefaultDtype, Environment
 from exporter.python.holders import ABSENT, Contents, View
 from exporter.python.objects import ATOMS
 
@@ -24,6 +24,12 @@ Code = tuple[types.CodeType, dict[str, Any]]
 """A function's code, and its globals."""
 
 _IMPORT = dis.opmap["IMPORT_NAME"]
+_STORES = (dis.opmap["STORE_ATTR"], dis.opmap["DELETE_ATTR"])
+_READS_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
+_READS_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__"})
+_FINDS_MODULES = frozenset({"import_module", "__import__", "modules"})
+_SETTINGS = {"set_default_dtype": DefaultDtype, "set_default_tensor_type": DefaultDtype, "environ": Environment}
+"""State of the process, by the names through which code gets at it."""
 _BY_COMPUTED_NAME = frozenset({"setattr", "delattr", "globals", "vars", "__dict__"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _NOT_FOR_A_CALL = _CONSTRUCTORS | {"__init_subclass__", "__repr__", "__getstate__", "__setstate__", "__reduce__"}
@@ -113,6 +119,7 @@ class _Mentions(NamedTuple):
     names: frozenset[str]
     """Globals, attributes and modules, and any text that could be given to `getattr`."""
     imports: bool
+    stores_attributes: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -120,11 +127,15 @@ def _mentions(code: types.CodeType) -> _Mentions:
     parts = nested_code(code)
     names = {name for part in parts for name in part.co_names if name.isidentifier()}  # not an import hook's own
     texts = {text for part in parts for text in part.co_consts if type(text) is str and text.isidentifier()}
-    return _Mentions(frozenset(names | texts) - _CONSTRUCTORS, any(_IMPORT in part.co_code[::2] for part in parts))
+    opcodes = b"".join(part.co_code[::2] for part in parts)
+    imports = _IMPORT in opcodes or not names.isdisjoint(_FINDS_MODULES)
+    stores = any(opcode in opcodes for opcode in _STORES) or "setattr" in names
+    return _Mentions(frozenset(names | texts) - _CONSTRUCTORS, imports, stores)
 
 
 def _is_models(namespace: dict[str, Any]) -> bool:
-    return frames.role_of_module(str(namespace.get("__name__")), str(namespace.get("__file__"))) is frames.Role.MODEL
+    name, file = str(namespace.get("__name__")), str(namespace.get("__file__"))
+    return name not in sys.builtin_module_names and frames.role_of_module(name, file) is frames.Role.MODEL
 
 
 @objects.once_per_class
@@ -226,7 +237,8 @@ class Namespaces:
     def _of_function(self, code: types.CodeType, table: dict[str, Any]) -> Iterator[object]:
         if not self._is_new(code, table) or frames.role_of_code(code, table) is not frames.Role.MODEL:
             return
-        names, imports = _mentions(code)
+        names, imports, stores_attributes = _mentions(code)
+        yield from (view() for name, view in _SETTINGS.items() if name in names and self._is_new(view))
         self._fresh |= names
         if "getattr" in names:
             self._fresh |= self._by_prefix(code)
@@ -235,6 +247,11 @@ class Namespaces:
         table = self._watch(table)
         is_own = table.get("__name__") in self._own_modules
         used = [table[name] for name in _among(table, names)]
+        if not _READS_ANY_GLOBAL.isdisjoint(code.co_names):
+            yield from _data_in(table)
+        if stores_attributes:
+            for module in (each for each in used if type(each) is types.ModuleType):
+                self._watch(vars(module))
         if imports and is_own:
             package = table.get("__package__")
             used += [sys.modules.get(each) for name in sorted(names) for each in (name, f"{package}.{name}")]
@@ -253,6 +270,10 @@ class Namespaces:
             table = objects.instance_dict(item) or {}
             if _is_models(table):
                 table = self._watch(table)
+                if self._is_new(item, types.ModuleType):  # it may be handed to other code
+                    yield from self._hold(table)
+                if not _READS_ANY_ATTRIBUTE.isdisjoint(user.co_names):
+                    yield from _data_in(table)
                 for name in _among(table, names):
                     yield from self._of_global(table[name], user, names)
             return
@@ -281,6 +302,12 @@ def _table_of(kind: type) -> dict[str, object]:
 def _among(table: dict[str, Any], names: set[str] | frozenset[str]) -> list[str]:
     """In an order that is the same in every process."""
     return sorted(filter(table.__contains__, names) if len(names) < len(table) else names.intersection(table))
+
+
+def _data_in(table: dict[str, object]) -> list[object]:
+    """What a module holds besides classes and other modules."""
+    kinds = (type, types.ModuleType)
+    return [item for name, item in table.items() if not _is_special(name) and not issubclass(type(item), kinds)]
 
 
 def _reached_without_a_name(members: dict[str, object]) -> list[object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pickle
 import random
 import signal
 import threading
@@ -126,15 +127,23 @@ def random_state_kept(drew: Callable[[], bool]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def python_random_kept() -> Iterator[None]:
+def python_random_kept(on_change: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Rewinds Python's and NumPy's global generators, unless there is another thread, whose numbers would repeat."""
-    was_alone, python_state, numpy_state = is_only_thread(), random.getstate(), numpy.random.get_state(legacy=False)
+    was_alone, before = is_only_thread(), python_generators()
     try:
         yield
     finally:
-        if was_alone and is_only_thread():
-            random.setstate(python_state)
-            numpy.random.set_state(numpy_state)
+        if python_generators() != before:
+            on_change()
+            if was_alone and is_only_thread():
+                python_state, numpy_state = pickle.loads(before)
+                random.setstate(python_state)
+                numpy.random.set_state(numpy_state)
+
+
+def python_generators() -> bytes:
+    """The state of Python's and NumPy's global generators."""
+    return pickle.dumps((random.getstate(), numpy.random.get_state(legacy=False)))
 
 
 @contextlib.contextmanager

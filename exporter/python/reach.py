@@ -96,7 +96,16 @@ def _unknown(item: object) -> list[object]:
         return []
     if compiled_state.recipe(item) is not None:
         return [compiled_state.Pickled(item)]
-    return [compiled_state.Opaque(item)] if gc.is_tracked(item) else []
+    found: list[object] = [compiled_state.Opaque(item)] if gc.is_tracked(item) else []
+    return [*found, compiled_state.Hidden(item)] if _may_hide_state(type(item)) else found
+
+
+@objects.once_per_class
+def _may_hide_state(kind: type) -> bool:
+    """Whether its compiled part has methods that could change it. Those of torch and NumPy are known not to."""
+    base = objects.compiled_base(kind) or kind
+    methods = [name for name, member in vars(base).items() if callable(member) and not name.startswith("_")]
+    return bool(methods) and str(base.__module__).partition(".")[0] not in ("torch", "numpy", "_contextvars")
 
 
 def _file(file: io.IOBase) -> list[object]:

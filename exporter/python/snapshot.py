@@ -74,6 +74,15 @@ class Snapshot:
     def tensors(self) -> list[torch.Tensor]:
         return self._tracker.tensors
 
+    @property
+    def hidden(self) -> list[str]:
+        """What it reaches but cannot look into, in words."""
+        return self._tracker.hidden
+
+    def holds(self, item: object) -> bool:
+        """Whether the roots refer to it, rather than code naming it."""
+        return self._tracker.is_held(item)
+
     def modules(self) -> list[torch.nn.Module]:
         return [item for item in self._tracker.seen.values() if issubclass(type(item), torch.nn.Module)]
 

@@ -14,7 +14,7 @@ import torch
 
 from exporter.python import holders, reach
 from exporter.python.caches import LRU_CACHE, Cache
-from exporter.python.compiled_state import GradientFlags
+from exporter.python.compiled_state import GradientFlags, Hidden
 from exporter.python.holders import HOLDER_TYPES, Changes, Contents, Holder, View
 from exporter.python.namespaces import Code, Namespaces
 from exporter.python.objects import ATOMS
@@ -34,6 +34,8 @@ class Tracker:
         self.seen: dict[int, Any] = {}
         self.tensors: list[torch.Tensor] = []
         """Those that were there from the start."""
+        self.hidden: list[str] = []
+        """The objects that were there from the start and hide their state, in words."""
         self.caches: list[Cache] = []
         self.latest: Changes = {}
         self.log: list[tuple[Holder, Contents]] = []
@@ -75,11 +77,11 @@ class Tracker:
         due: list[Code] = []
         for item in found:
             if type(item) is types.FunctionType:
-                key = id(code := item.__code__)
-                queue = (
-                    due if self._unfollowed is None or key in self._followed else self._unfollowed.setdefault(key, [])
-                )
-                queue.append((code, item.__globals__))
+                code = item.__code__
+                if self._unfollowed is None or id(code) in self._followed:
+                    due.append((code, item.__globals__))
+                else:
+                    self._unfollowed.setdefault(id(code), []).append((code, item.__globals__))
         return self._namespaces.of_code(due) if due else []
 
     def _add_shared(self, named: list[object]) -> list[object]:
@@ -93,6 +95,10 @@ class Tracker:
             named = self._named_by(found)
         self._shared.update(self._seen_since(first))
         return new
+
+    def is_held(self, item: object) -> bool:
+        """Whether the roots lead to it by other ways than classes and modules."""
+        return id(item) in self.seen and id(item) not in self._shared
 
     def _seen_since(self, count: int) -> Iterable[int]:
         return itertools.islice(reversed(self.seen), len(self.seen) - count)
@@ -115,6 +121,9 @@ class Tracker:
                 empty.append(item)
                 continue
             found.append(item)
+            if kind is Hidden and outer is None and not time:
+                self.hidden.append(item.get().what)
+                continue
             if issubclass(kind, HOLDER_TYPES):
                 now = holders.contents(item)
                 self.latest[key] = item, now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from typing import NamedTuple
 import torch
 
 from exporter.errors import ExportError, InternalError, UnsupportedError
+from exporter.ir.equality import is_same_graph
 from exporter.ir.graph import Block, Graph, Node, Value, input_bindings
 from exporter.ir.liveness import without_repeats
 from exporter.python import frames
 from exporter.python.names import Names
-from exporter.python.preserve import is_only_thread, preserved, random_state_kept, uninterrupted
+from exporter.python.preserve import is_only_thread, preserved, python_random_kept, torch_random_kept, uninterrupted
 from exporter.python.snapshot import Snapshot
 from exporter.tracer import state_check
 from exporter.tracer.aliasing import views
@@ -29,11 +31,13 @@ from exporter.tracer.core.recorder import Recorder
 from exporter.tracer.core.retrace import Plan, Retrace, Retracer
 from exporter.tracer.core.skip_compute import ComputeSkipper
 from exporter.tracer.core.slots import Content, Slot
+from exporter.tracer.core.surroundings import OTHER_SETTINGS, Setting
 from exporter.tracer.dispatch.routing import Router
 from exporter.tracer.modes import intercepting
 from exporter.tracer.patches import patched
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
 from exporter.tracer.rewrite.patcher import Patcher
+from exporter.tracer.rewrite.varying_calls import CLOCKS
 from exporter.tracer.rewrite.watching import Watcher
 from shape_inference import Expr, Shape, Symbol, algebra, symbols
 
@@ -98,21 +102,46 @@ class _Driver:
         try:
             with self.snapshot.restoring(state_check.note_refusal), patched() as patches:
                 patcher = Patcher(self.session.lines, patches.install)
-                for _ in range(MOST_TRACES):
-                    if (graph := self._try_trace()) is not None:
-                        if self.keeps_tensors:
-                            self._look_for_carried_state()
-                        state_check.warn_unless_restored(self.snapshot)
-                        return graph
-                    patcher.rewrite_marked()
-                    if self.snapshot.has_new_iterators:
-                        self.snapshot.stand_in_for_iterators(state_check.note_refusal)
+                patches.wrap(threading.Thread.start, state_check.start_thread)
+                graph = self._settled(patcher)
+                self._require_repeatable(graph, patcher)
+                if self.keeps_tensors:
+                    self._look_for_carried_state()
+                state_check.warn_unless_restored(self.snapshot)
+                return graph
         finally:
             self.session.is_tracing = False
+
+    def _settled(self, patcher: Patcher) -> Graph:
+        for _ in range(MOST_TRACES):
+            if (graph := self._try_trace()) is not None:
+                return graph
+            patcher.rewrite_marked()
+            if self.snapshot.has_new_iterators:
+                self.snapshot.stand_in_for_iterators(state_check.note_refusal)
         raise UnsupportedError(
             f"The model still takes new turns after {MOST_TRACES} traces, the last because of "
             f"{self.retracer.history[-1]}. Export its parts one by one."
         )
+
+    def _require_repeatable(self, graph: Graph, patcher: Patcher) -> None:
+        """What no snapshot holds would be frozen, so the graph must not depend on it."""
+        surroundings = self.session.surroundings
+        for what in self.snapshot.hidden:
+            surroundings.note(f"holds {what}")
+        if any(map(self.snapshot.holds, CLOCKS)):
+            surroundings.note("holds a clock")
+        for setting in OTHER_SETTINGS if surroundings.use else ():
+            surroundings.setting, known = setting, len(self.retracer.history)
+            other = self._settled(patcher)
+            if len(self.retracer.history) > known:  # the first graph was made by another plan
+                surroundings.setting = Setting()
+                graph = self._settled(patcher)
+            if not is_same_graph(graph, other):
+                raise UnsupportedError(
+                    f"The model does not repeat itself: it {surroundings.use}, and two traces of it differ. A file "
+                    "would freeze one of them. Pass such values as inputs, or draw random numbers with torch."
+                )
 
     def _try_trace(self) -> Graph | None:
         try:
@@ -183,11 +212,15 @@ class _Driver:
     def _restoring(self) -> Iterator[None]:
         state_check.require_restored(self.snapshot)
         try:
-            with random_state_kept(lambda: self.session.has_drawn):
+            with torch_random_kept(lambda: self.session.has_drawn), python_random_kept(self._note_draws):
+                self.session.surroundings.enter()
                 yield
         finally:
             with uninterrupted():
                 self.snapshot.restore()
+
+    def _note_draws(self) -> None:
+        self.session.surroundings.note("draws from Python's or NumPy's global generator")
 
     def _look_for_carried_state(self) -> None:
         with self._tracing(sys._getframe(), is_dry_run=True) as (ctx, params):

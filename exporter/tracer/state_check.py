@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
@@ -17,7 +18,7 @@ from exporter.ir.liveness import prune, reads
 from exporter.python.compiled_state import Array
 from exporter.python.preserve import random_state_kept
 from exporter.python.snapshot import Snapshot
-from exporter.tracer.core.context import Context, active
+from exporter.tracer.core.context import Context, active, current
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies.convert import to_slot
 from shape_inference import Symbol
@@ -45,6 +46,12 @@ def follow(ctx: Context, frame: FrameType | None) -> None:
         snapshot.follow(frame.f_code, frame.f_globals)
     if snapshot.has_new_iterators:
         ctx.retracer.now("the model names an iterator, which needs a stand-in")
+
+
+def start_thread(original: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+    """The functions that another thread runs start unseen."""
+    follow(current(), None)
+    original(thread)
 
 
 def require_restored(snapshot: Snapshot) -> None:

@@ -10,11 +10,12 @@ import torch
 
 from exporter.ir.operators import in_schema_order, signature
 from exporter.python.mutation import declared_writes, undeclared_writes
+from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Slot
 from exporter.tracer.proxies.convert import proxy_of, to_model, to_slot
 from exporter.tracer.proxies.tensor import method
-from shape_inference import torch_private
+from shape_inference import algebra, torch_private
 from shape_inference.torch_private import OpOverload
 
 aten = torch.ops.aten
@@ -76,6 +77,8 @@ def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_
     memory, slot = ctx.memory, to_slot(ctx, target)
     if torch.Tag.inplace_view in op.tags:
         return memory.rebind(proxy_of(ctx, target), source)
+    if not is_out:
+        _expect_same_shape(ctx, slot, source)
     old, new = memory.read(slot).real, memory.read(source).real
     if new.dtype != old.dtype:
         if not torch.can_cast(new.dtype, old.dtype):
@@ -86,6 +89,15 @@ def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_
     if not is_out:
         raise RuntimeError(f"output with shape {list(old.shape)} doesn't match the broadcast shape {list(new.shape)}")
     return memory.rebind(proxy_of(ctx, target), source)
+
+
+def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
+    """An operand may broadcast the result beyond the target, which is a branch if the model catches the error."""
+    old, new = (ctx.memory.read(slot).value for slot in (target, source))
+    if (old.shape, old.rank) != (new.shape, new.rank) and ctx.catching.is_caught(RuntimeError):
+        a, b = values.sizes(ctx, target), values.sizes(ctx, source)
+        if len(a) != len(b) or not ctx.conditions.decide(algebra.all_of(*map(algebra.eq, a, b))):
+            raise RuntimeError(f"output with shape {list(a)} doesn't match the broadcast shape {list(b)}")
 
 
 @method("set_data")

@@ -22,7 +22,7 @@ from exporter.tracer.core.recorder import LooseShape
 from exporter.tracer.core.slots import OnConflict, Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_slot, to_tensor
-from exporter.tracer.proxies.sequences import SymbolicList, register_as_plain_list
+from exporter.tracer.proxies.sequences import SymbolicList, of_lists_only, register_as_plain_list
 from shape_inference import Size, Unranked, algebra, torch_private
 from shape_inference.axes import replaced, wrap_axis
 
@@ -55,14 +55,22 @@ class GrowingList(SymbolicList):
         self.form = form
         self.columns = tuple(to_tensor(ctx, values.list_op(ctx, Control.LIST, (), (x.dtype, x))) for x in types)
 
-    def append(self, item: object) -> None:
-        self.insert(None, item)
+    def grow(self, item: object) -> None:
+        """Appends, also to one that stands for a tuple."""
+        self._grow_at(None, item)
 
-    def insert(self, index: Any, item: object) -> None:
+    def _grow_at(self, index: Any, item: object) -> None:
         at_an_end = index is None or (type(index) is int and index == 0)
         if self.get is not None or not at_an_end:
             return super().insert(self.length if index is None else index, item)
         return handle(self._insert, item, index == 0)
+
+    def _grow_by(self, items: Iterable[object]) -> None:
+        current().iteration.for_each(items, self.grow)
+
+    append = of_lists_only("append", grow)
+    insert = of_lists_only("insert", _grow_at)
+    extend = of_lists_only("extend", _grow_by)
 
     def _insert(self, ctx: Context, item: object, in_front: bool) -> None:
         columns = []
@@ -78,12 +86,9 @@ class GrowingList(SymbolicList):
             columns.append(to_tensor(ctx, longer))
         self.columns, self.length = tuple(columns), self.length + 1
 
-    def extend(self, items: Iterable[object]) -> None:
-        current().iteration.for_each(items, self.append)
-
     def __add__(self, items: Iterable[object]) -> Self:
         longer = self.copy()
-        longer.extend(items)
+        longer._grow_by(items)
         return longer
 
     def item(self, index: int) -> object:
@@ -169,7 +174,7 @@ def replace_list(
     is_tuple = type(plain) is tuple
     grown = GrowingList(ctx, form, [common_list_type(value, value, ctx.recorder.knows) for value in types], is_tuple)
     for item in plain:
-        grown.append(item)
+        grown.grow(item)
     if is_tuple:
         _replace_tuple(changes, plain, grown)
     else:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from exporter.python import frames
 from exporter.tracer.control_flow.statements import (
     BREAK,
     NEXT,
@@ -27,6 +28,7 @@ from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying
+from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import Expr, Size, algebra
 from shape_inference.subscripts import in_range
 from symbolic.scalars import KIND_DTYPES
@@ -122,10 +124,31 @@ def _better(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[obje
     beats = new[-1] < old[-1] if name == "min" else new[-1] > old[-1]
     if type(beats) is bool:
         return new if beats else old
-    if len(old) == 1 and int in kinds and any(map(_is_tensor_int, (*old, *new))):
+    is_mixed = len(old) == 1 and int in kinds and any(map(_is_tensor_int, (*old, *new)))
+    if is_mixed and not current().plan.has_exact_extremes:
+        _loosen_types()
         # Bounds such as `max(box[0], 0)` act alike as either, and as two types each would double the paths after it.
         old, new = ((x if _is_tensor_int(x) else torch.scalar_tensor(x, dtype=torch.int64),) for x in (*old, *new))
     return statement((current().line, name), lambda: new if beats else old, (), True)
+
+
+def _loosen_types() -> None:
+    ctx = current()
+    ctx.has_loose_extreme = True
+    if not ctx.plan.watches_type_tests:
+        ctx.plan.watches_type_tests = True
+        ctx.retracer.later("`min` or `max` may give an int or a tensor")
+
+
+def require_exact_type(x: object) -> None:
+    """Called when the model asks what `x` is. It may have been computed from the result of such a `min` or `max`."""
+    ctx = current()
+    value = x.slot.value if ctx.has_loose_extreme and isinstance(x, TracedTensor) else None
+    if value is None or value.shape != () or ctx.recorder.is_constant(value):
+        return
+    if (asker := frames.innermost(ctx.recorder.root_frame)) and frames.role_of(asker) is frames.Role.MODEL:
+        ctx.plan.has_exact_extremes = True
+        ctx.retracer.now("the model asks whether a number is a tensor")
 
 
 def _is_tensor_int(x: object) -> bool:

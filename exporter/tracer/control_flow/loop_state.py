@@ -16,7 +16,7 @@ from exporter.tracer.control_flow.merge_objects import Conflict
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.recorder import LooseShape, type_key
 from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, add_alias_pair, add_may_alias, clock
-from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies import arithmetic, numbers
 from exporter.tracer.proxies.convert import placeholder_like, to_slot, to_tensor
 from shape_inference import Number, Symbol, Unranked, bounds, kind_of
 from shape_inference.intervals import hull
@@ -171,6 +171,10 @@ class LoopState:
         if is_new or (is_signed and carried.holder.node.expr.lower == 0):
             self._set_param(carried, is_signed, make, carried.initial.real)
             carried.holder.node.expr = carried.binds[0][0]
+        symbol, near_limit = carried.binds[0][0], self.ctx.recorder.near_limit
+        if symbol not in near_limit and any(map(arithmetic.may_be_at_limit, (carried.first_number, after))):
+            near_limit.add(symbol)
+            self.is_stable = False
 
     def _widen_tensor(self, carried: Carried, after: Observed, is_new: bool) -> None:
         recorder, slot, old, new = self.ctx.recorder, carried.holder, carried.param, after.content.value

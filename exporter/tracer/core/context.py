@@ -23,6 +23,7 @@ from exporter.tracer.core.retrace import Plan, Retracer
 from exporter.tracer.core.sentinels import Sentinels
 from exporter.tracer.core.skip_compute import ComputeSkipper
 from exporter.tracer.core.slots import Memory, Operators, Slot
+from exporter.tracer.core.surroundings import Surroundings
 from shape_inference import Expr, Size
 
 Result = TypeVar("Result")
@@ -42,6 +43,7 @@ class Session:
     """Whether a node cannot be lowered while the rank of an operand is unknown."""
     snapshot: Snapshot
     """All that the model can reach, as it was before the export."""
+    surroundings: Surroundings = dataclasses.field(default_factory=Surroundings)
     is_tracing: bool = True
     has_drawn: bool = False
     """Whether the model has drawn from PyTorch's generators or set them."""
@@ -87,6 +89,8 @@ class Context:
         """The model's own tensors by id, each with the proxy that stands for it."""
         self.captured_by_storage: dict[int, list[Slot]] = {}
         self.has_complex = False
+        self.has_loose_extreme = False
+        """Whether a `min` or `max` has given a tensor where Python may give an int."""
         self.is_seeded = False
         """Whether the model has set PyTorch's global generator to a known state."""
         self.unseeded_states: list[torch.Tensor] = []

@@ -12,7 +12,8 @@ from typing import NoReturn, TextIO
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python.effects import EVENTS, effect_of, is_importing
+from exporter.python.effects import EVENTS, effect_of
+from exporter.python.interruptions import is_importing
 from exporter.tracer.core.context import active, current
 
 
@@ -33,6 +34,7 @@ def audit(event: str, args: tuple[object, ...]) -> None:
 
 
 def must_not_act() -> bool:
+    """An import may write its bytecode cache or ask about the machine, and must not be stopped halfway."""
     return is_hypothetical() and not is_importing(current().recorder.root_frame)
 
 

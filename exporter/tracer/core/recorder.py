@@ -52,6 +52,8 @@ class Recorder:
         self.inputs: set[Symbol] = {symbol for symbol in numbers if isinstance(symbol, Symbol)}
         """The symbols that no node defines: those of the graph's inputs and of the loops being traced."""
         self.definers: dict[Symbol, Node] = {}
+        self.near_limit: set[Symbol] = set()
+        """The integers that loops carry and that may be as large as an int64 can be."""
         self.constant_results: set[Value] = set()
         """The outputs of nodes that depend on no input."""
         self._module_paths = module_paths

@@ -49,6 +49,10 @@ class Plan:
     """Enclosing statements that take a checkpoint, as the innermost ones always do."""
     inlined_regions: set[Site] = dataclasses.field(default_factory=set)
     """Regions whose sides do not merge, and whose decisions go to the region around them."""
+    watches_type_tests: bool = False
+    """Whether each function that asks for a type is rewritten."""
+    has_exact_extremes: bool = False
+    """Whether `min` and `max` of an int and a tensor give each as it is, at the price of more paths."""
     peeled_rounds: collections.Counter[Site] = dataclasses.field(default_factory=collections.Counter)
     unrolled_loops: dict[Site, str] = dataclasses.field(default_factory=dict)
     """Loops that cannot be a `Loop`, and why."""

@@ -33,6 +33,10 @@ def sizes(ctx: Context, slot: Slot) -> Shape:
 def item(ctx: Context, slot: Slot) -> Number:
     """The only element: a plain number if it depends on no input."""
     value, real, *_ = ctx.memory.read(slot)
+    if value.shape != () and ctx.catching.has_handler([RuntimeError]):
+        if not ctx.conditions.expects(algebra.eq(algebra.prod(sizes(ctx, slot)), 1), RuntimeError):
+            raise RuntimeError("a Tensor with other than one element cannot be converted to Scalar")
+        value, real, *_ = ctx.memory.read(slot)
     number = real.item()
     if ctx.recorder.is_constant(value):
         return number

@@ -128,9 +128,11 @@ class Call:
         """The model goes on in its handler, which is right only for the inputs that fail in the same way."""
         ctx = self.ctx
         why = f"the model catches an error that {self.op} raises at this size"
-        sizes = [size for slot in self.inputs for size in values.sizes(ctx, slot)]
-        for number in (*sizes, *(leaf for leaf in leaves(self.ir_args) if isinstance(leaf, Expr))):
-            ctx.conditions.pin(number, why)
+        numbers = [leaf for leaf in leaves(self.ir_args) if isinstance(leaf, Expr)]
+        tried = [*(list(real.shape) for real in self._tensors), list(map(ctx.recorder.number, numbers))]
+        groups = [*(values.sizes(ctx, slot) for slot in self.inputs), numbers]
+        if [[ctx.conditions.pin(number, why) for number in group] for group in groups] != tried:
+            raise UnsupportedError(f"no arguments could be made for {self.op} on this path")
 
     def _changed_args(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Args:
         """The real arguments, with `change` of each tensor that depends on the inputs."""

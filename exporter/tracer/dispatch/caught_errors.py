@@ -156,6 +156,8 @@ def _same_inner_size(x: Operands) -> Iterator[Truth]:
 
 @_requires(aten.cat, aten.stack)
 def _same_other_sizes(x: Operands) -> Iterator[Truth]:
+    if not x.args[0]:
+        return
     first, *rest = (x.shape(part) for part in x.args[0])
     joined = wrap_axis(x.named["dim"], len(first)) if x.op.overloadpacket is aten.cat else None
     for shape in rest:

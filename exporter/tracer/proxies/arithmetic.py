@@ -6,17 +6,20 @@ import builtins
 import math
 import operator
 
+import torch
+
+from exporter.ir.graph import Control, Value
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, pin
-from shape_inference import Expr, Number, Size, Truth, algebra, bounds, kind_of
-from shape_inference.magnitudes import INT64_MAX, fits_int64, is_ordinary, largest
+from shape_inference import Expr, Number, Size, Truth, algebra, bounds, kind_of, symbols
+from shape_inference.magnitudes import ANY_INT64, INT64_MAX, fits_int64, is_ordinary, largest
+
+aten = torch.ops.aten
 
 GROWING = ("add", "sub", "mul", "pow", "lshift")
 """The operations whose result may not fit in 64 bits though their operands do."""
 _TOO_LARGE = "the file's integers have 64 bits"
-_SURELY_INT64 = 2.0**63 - 2.0**16
-"""The check is made in floats, which may round down."""
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -55,8 +58,30 @@ def _pinned(name: str, a: Number, b: Number, use: str = "an integer of over 64 b
 
 def is_int64(x: Number) -> Truth:
     near = algebra.to_float(x)
-    below = algebra.lt(near, _SURELY_INT64)
-    return below if bounds(x)[0] >= 0 else algebra.all_of(below, algebra.lt(-_SURELY_INT64, near))
+    below = algebra.lt(near, ANY_INT64)
+    return below if bounds(x)[0] >= 0 else algebra.all_of(below, algebra.lt(-ANY_INT64, near))
+
+
+def may_be_at_limit(x: Number) -> bool:
+    """Whether it may lack the room that other integers leave below 2**63, as one that comes from a tensor may."""
+    if kind_of(x) is not int or largest(x) < ANY_INT64:
+        return False
+    recorder = current().recorder
+    if not isinstance(x, Expr) or not recorder.near_limit.isdisjoint(symbols(x)):
+        return True
+    nodes = filter(None, map(recorder.definers.get, symbols(x)))
+    return any(node.op is Control.READ and not _counts(node.operand(0)) for node in nodes)
+
+
+def _counts(value: Value) -> bool:
+    """Whether it is a position or a count, or comes from a narrower dtype."""
+    node = value.node
+    if value.dtype != torch.int64 or node is None:
+        return value.dtype != torch.int64
+    packet = getattr(node.op, "overloadpacket", None)
+    if packet in (aten.sum, aten.select, aten.reshape, aten.squeeze):
+        return _counts(node.operand(0))
+    return packet in (aten.argmax, aten.argmin, aten.count_nonzero, aten.nonzero)
 
 
 def within_int64(name: str, a: Number, b: Number, result: Expr) -> Number:

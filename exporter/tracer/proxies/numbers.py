@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
+import decimal
+import fractions
 import operator
 import sys
 import weakref
@@ -24,6 +27,7 @@ from shape_inference.magnitudes import fits_int64
 
 Other = TypeVar("Other")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_OTHER_NUMBERS = (complex, decimal.Decimal, fractions.Fraction, datetime.timedelta)
 _NUMPY_KINDS: dict[type, type] = {numpy.int64: int, numpy.int32: int, numpy.float64: float, numpy.bool_: bool}
 _UFUNC_OF_OPERATOR = {"floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
 
@@ -113,7 +117,9 @@ def calculate(name: str, a: object, b: object) -> Any:
     if waiting and not _takes_any_integer(name, *((x, y) if _unchecked_at(a) else (y, x))):
         x, y, waiting = expression(a), expression(b), None
     result = arithmetic.binary(name, x, y)
-    if name not in arithmetic.GROWING or not isinstance(result, Expr) or result.kind is not int or fits_int64(result):
+    if name not in arithmetic.GROWING or not isinstance(result, Expr) or result.kind is not int:
+        return wrap(result)
+    if fits_int64(result) and not arithmetic.may_be_at_limit(result):
         return wrap(result)
     # A power is often capped or inverted next, so its check waits until some use shows the need.
     if not waiting and name in ("pow", "lshift") and _is_power(result):
@@ -271,8 +277,8 @@ def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object]
             return result
         if name == "mul" and type(other) is list and len(other) == 1 and isinstance(self.node.current(), Expr):
             return current().iteration.repeat(other[0], self.node.current())
-        if isinstance(other, complex):
-            why = "a complex number cannot vary; multiply a tensor by the complex number first"
+        if isinstance(other, _OTHER_NUMBERS):
+            why = f"a {type(other).__name__} cannot vary; apply it to a tensor first"
             number = current().conditions.pin(self.node.current(), why)
             return arithmetic.on_plain_numbers(name, *((other, number) if reflected else (number, other)))
         return NotImplemented

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
+import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NoReturn, Self, SupportsIndex
@@ -209,20 +209,19 @@ def _on_plain_list(name: str) -> Callable[..., object]:
     return method
 
 
-def _of_lists_only(name: str) -> property:
+def of_lists_only(name: str, method: Callable[..., object]) -> Any:
     """A tuple or range has no such method, as `hasattr` may ask."""
-    method = _on_plain_list(name)
 
     @acts_for_model
     def get(self: SymbolicList) -> Callable[..., object]:
         getattr(self.eager_type, name)
-        return functools.partial(method, self)
+        return types.MethodType(method, self)
 
     return property(get)
 
 
 for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort"):
-    setattr(SymbolicList, _name, _of_lists_only(_name))
+    setattr(SymbolicList, _name, of_lists_only(_name, _on_plain_list(_name)))
 for _name in ("index", "count", "__setitem__", "__delitem__", "__imul__"):
     setattr(SymbolicList, _name, _on_plain_list(_name))
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy
 import torch
 
-from exporter.python import frames
+from exporter.python import frames, objects
 from exporter.tracer.control_flow import cached_calls, counters, iteration
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active, current, handle
@@ -25,7 +25,7 @@ from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.operations import pin
 from exporter.tracer.proxies.sequences import SymbolicList, SymbolicRange, Varying, is_varying
 from exporter.tracer.proxies.text import Text
-from exporter.tracer.rewrite import identity
+from exporter.tracer.rewrite import identity, varying_calls
 from shape_inference import Expr, Number, Size, algebra, kind_of, torch_private
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.expr import FLOAT_FUNCTIONS
@@ -54,43 +54,54 @@ def _call(function: Function, original: Function, /, *args: object, **kwargs: ob
 
 _replaces(itertools.count)(counters.count)
 _replaces(itertools.cycle)(counters.cycle)
+for _original, _replacement in varying_calls.REPLACEMENTS.items():
+    _replaces(_original)(_replacement)
 
 
 def callee(function: Function) -> Function:
     """What rewritten code calls in place of `function`."""
     if cached_calls.is_cached(function):
         return functools.partial(cached_calls.call, function)
-    if type(function) is not types.BuiltinFunctionType or id(function) in REPLACEMENTS:
-        return REPLACEMENTS.get(id(function), function)
+    if id(function) in REPLACEMENTS:
+        return REPLACEMENTS[id(function)]
+    if type(function) is not types.BuiltinFunctionType:
+        return functools.partial(_call_compiled, function) if _is_compiled(function) else function
+    if active.context is not None and (dated := varying_calls.for_dates(function)):
+        return dated
     if type(function.__self__) is torch.Size and function == function.__self__.numel:
         return functools.partial(math.prod, function.__self__)
     return functools.partial(_call_compiled, function)
+
+
+def _is_compiled(function: object) -> bool:
+    """Whether it is a compiled class or an unbound method of one."""
+    if type(function) is type:
+        return objects.compiled_base(function) is function and not issubclass(function, BaseException | super)
+    return type(function) is types.MethodDescriptorType
 
 
 @acts_for_model
 def _call_compiled(function: Function, /, *args: object, **kwargs: object) -> object:
     """Compiled code may insist on real numbers. Truth values are then explored, and failing that numbers pinned."""
     effects.refuse_unaudited(function)
-    for kinds in ((bool,), (int, float, str)):
+    while True:
         try:
             return function(*args, **kwargs)
         except (TypeError, RuntimeError) as error:
-            called_back = any(
-                frames.role_of(e.tb_frame) is not frames.Role.PLUMBING for e in frames.traceback_of(error)
-            )
-            if called_back or not may_be_rejection(error):
+            roles = {frames.role_of(entry.tb_frame) for entry in frames.traceback_of(error)}
+            if roles != {frames.Role.PLUMBING} or not may_be_rejection(error):
                 raise
-        made_plain = functools.partial(_made_plain, kinds, f"{function.__name__}()")
-        args, kwargs = torch_private.tree_map(made_plain, (args, kwargs))
-    return function(*args, **kwargs)
+            leaves, structure = torch_private.tree_flatten((args, kwargs))
+            proxies = [x for x in leaves if numbers.is_symbolic(x) or type(x) is Text]
+            if not proxies:
+                raise
+        chosen = {id(x) for x in [x for x in proxies if isinstance(x, bool)] or proxies}
+        leaves = [_made_plain(x, f"{function.__name__}()") if id(x) in chosen else x for x in leaves]
+        args, kwargs = torch_private.tree_unflatten(leaves, structure)
 
 
-def _made_plain(kinds: tuple[type, ...], user: str, x: object) -> object:
-    if not isinstance(x, kinds):
-        return x
-    if type(x) is Text:
-        return x.plain()
-    return pin(numbers.expression(x), user) if numbers.is_symbolic(x) else x
+def _made_plain(x: object, user: str) -> object:
+    return x.plain() if type(x) is Text else pin(numbers.expression(x), user)
 
 
 @_replaces(warnings.warn)
@@ -139,6 +150,7 @@ _replaces(math.log)(_on_numbers(arithmetic.logarithm, 1, 2))
 @_replaces(type)
 def _type(_: Function, *args: object, **kwargs: object) -> type:
     if len(args) == 1:
+        iteration.require_exact_type(args[0])
         return identity.eager_type(args[0])
     caller = frames.innermost(None)
     module = {"__module__": caller.f_globals.get("__name__")} if caller else {}
@@ -153,10 +165,17 @@ def _is(original: Function, a: object, b: object) -> bool:
 
 @_replaces(isinstance)
 def _is_instance(_: Function, x: object, classes: Any) -> bool:
+    iteration.require_exact_type(x)
     if isinstance(x, Varying):
         return issubclass(identity.eager_type(x), classes)
     if numbers.is_symbolic(x):  # PyTorch's own functions ask for `SymInt`
         return issubclass(identity.eager_type(x), classes) or issubclass(type(x), classes)
+    return NotImplemented
+
+
+@_replaces(hasattr, torch.is_tensor)
+def _ask_about_type(_: Function, x: object, *__: object) -> object:
+    iteration.require_exact_type(x)
     return NotImplemented
 
 

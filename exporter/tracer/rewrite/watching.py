@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
 from exporter.errors import UnsupportedError
-from exporter.python import effects, frames, stepping, type_tests
+from exporter.python import frames, stepping, type_tests
+from exporter.python.interruptions import Interruptions
 from exporter.python.stepping import Skip, Stops
 from exporter.python.type_tests import UNKNOWN, Test
 from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context
 from exporter.tracer.proxies import numbers, sequences
+from exporter.tracer.rewrite import varying_calls
 from exporter.tracer.rewrite.symbolic_builtins import callee
 
 OnStart = Callable[[Context, FrameType], None]
@@ -34,6 +36,7 @@ class _Type:
         return isinstance(x, type)
 
 
+_TYPE_TESTS = frozenset({"isinstance", "hasattr", "is_tensor"})
 _SHADOWS = {"type": _Type(), "isinstance": callee(isinstance)}
 
 
@@ -43,15 +46,17 @@ class Watcher:
     _ctx: Context
 
     def __init__(self, on_start: OnStart) -> None:
-        self._on_start = on_start
+        self._on_start, self._interruptions = on_start, Interruptions()
         self._tests: dict[int, tuple[CodeType, dict[int, Test], Stops]] = {}
         self._shadowed: tuple[dict[str, object], str] | None = None
 
     @contextlib.contextmanager
     def watching(self, ctx: Context) -> Iterator[None]:
         self._ctx = ctx
+        if ctx.plan.watches_type_tests:
+            self._tests.clear()
         try:
-            with stepping.stepping(self):
+            with self._interruptions.watched(), stepping.stepping(self):
                 yield
         finally:
             self._unshadow()
@@ -62,13 +67,34 @@ class Watcher:
             return known[2]
         if frames.role_of(frame) is not frames.Role.MODEL:
             return Skip.MODULE
-        if effects.is_importing(ctx.recorder.root_frame):
+        if self._interruptions.is_running(ctx.recorder.root_frame):
             return Skip.CALL
         is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in ctx.session.lines.recompiled
         tests = type_tests.type_tests(code, frame.f_globals) if is_watched else {}
         self._tests[id(code)] = code, tests, (stops := Stops(tests, bool(code.co_exceptiontable)))
         self._on_start(ctx, frame)
+        if is_watched:
+            self._see_calls(frame, code)
         return stops
+
+    def _see_calls(self, frame: FrameType, code: CodeType) -> None:
+        """Has a function rewritten if it makes calls that only rewritten code shows."""
+        ctx = self._ctx
+        if varying_calls.are_named_in(code, frame.f_globals):
+            if self._mark(frame):
+                ctx.retracer.later("a function may read the clock, or take random numbers from the system")
+            else:
+                ctx.session.surroundings.note("may read the clock", ctx.origin)
+        elif ctx.plan.watches_type_tests and not _TYPE_TESTS.isdisjoint(code.co_names) and self._mark(frame):
+            ctx.retracer.later("a function may ask whether a number is a tensor")
+        if "import_module" in code.co_names or {"sys", "modules"}.issubset(code.co_names):
+            ctx.session.surroundings.note("looks up a module", ctx.origin)
+
+    def _mark(self, frame: FrameType) -> bool:
+        ctx = self._ctx
+        return ctx.session.lines.mark(
+            ctx.recorder.root_frame, outwards=False, is_dry_run=ctx.retracer.is_dry_run, start=frame
+        )
 
     def see_error(self, error: BaseException) -> None:
         """The model must not take the rejection of a proxy for an error of its own."""
@@ -115,7 +141,7 @@ class Watcher:
 
     def _rewrite(self, frame: FrameType, *, is_certain: bool, may_refuse: bool = True) -> None:
         ctx, retracer = self._ctx, self._ctx.retracer
-        if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=frame):
+        if self._mark(frame):
             (retracer.now if is_certain else retracer.later)("`is`, `match` or `type` may be asked about a proxy")
         elif may_refuse and not retracer.is_dry_run:
             ctx.session.refusal = UnsupportedError(

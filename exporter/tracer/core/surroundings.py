@@ -1,0 +1,60 @@
+"""The clock and the random numbers that a trace sees, and whether the model has read what no snapshot holds."""
+
+from __future__ import annotations
+
+import random
+from typing import NamedTuple
+
+import numpy
+
+from exporter.ir.graph import Origin
+from exporter.python.preserve import is_only_thread
+
+_WORDS = 624
+_PATIENCE = 20_000
+"""After about this many readings the clock speeds up, so that a model which waits for it goes on."""
+
+
+class Setting(NamedTuple):
+    """How a trace's surroundings differ from the real ones."""
+
+    ahead: float = 0.0
+    tick: float = 1e-6
+    """The seconds between two readings of the clock. A trace is slow, and must not run into the model's time limits."""
+    word: int | None = None
+    """What the state of the global Mersenne Twisters is filled with."""
+
+
+OTHER_SETTINGS = (Setting(45_296.789, 1.7e-6, 0x0C099132), Setting(17_301_234.567, 2.9e-6, 0x02FFDF7A))
+"""Another time of day with draws near 0, and another time of year with draws near 1."""
+
+
+class Surroundings:
+    """They belong to all the traces of one export."""
+
+    def __init__(self) -> None:
+        self.setting = Setting()
+        self.use: str | None = None
+        """The first use, in words, of something that may differ from call to call."""
+        self._starts: dict[object, float] = {}
+        self._readings, self._slept = 0, 0.0
+
+    def note(self, what: str, origin: Origin | None = None) -> None:
+        self.use = self.use or (f"{what} at {origin}" if origin else what)
+
+    def enter(self) -> None:
+        """Called before each run of the model, after which the global generators are rewound."""
+        self._readings, self._slept = 0, 0.0
+        if (word := self.setting.word) is not None and is_only_thread():
+            random.setstate((3, (*[word] * _WORDS, 0), None))
+            if isinstance(numpy.random.get_bit_generator(), numpy.random.MT19937):
+                numpy.random.set_state(("MT19937", numpy.full(_WORDS, word, numpy.uint32), 0))
+
+    def seconds(self, clock: object, real: float) -> float:
+        """What a clock shows. It starts at its first real reading."""
+        self._readings += 1
+        elapsed = self.setting.tick * self._readings + (self._readings / _PATIENCE) ** 4 + self._slept
+        return self._starts.setdefault(clock, real) + self.setting.ahead + elapsed
+
+    def sleep(self, seconds: float) -> None:
+        self._slept += seconds
