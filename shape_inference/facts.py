@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -106,15 +107,25 @@ class Facts:
         """New values for a few of the condition's symbols under which it holds along with these facts."""
         wanted = [(condition, True), *((c, t) for c, t in self._truths.items() if c.symbols & condition.symbols)]
         start = {symbol: near[symbol] for c, _ in wanted for symbol in c.symbols if symbol in near}
-        groups = dict.fromkeys([condition.symbols, frozenset(start)])
-        tries = (itertools.islice(_changes(free, condition, start), _MOST_TRIES) for free in groups)
-        for change in itertools.chain.from_iterable(tries):
-            try:
-                if all(evaluate(c, start | change) == truth for c, truth in wanted):
-                    return change
-            except (ArithmeticError, ValueError, KeyError):
-                continue
-        return None
+        change = _search(tuple(wanted), tuple(start.items()))
+        return change and dict(change)
+
+
+@functools.lru_cache(maxsize=256)
+def _search(
+    wanted: tuple[tuple[Expr, bool], ...], values: tuple[tuple[Symbol, float], ...]
+) -> dict[Symbol, float] | None:
+    """Each replay of a region asks the same, and a search that fails is long."""
+    condition, start = wanted[0][0], dict(values)
+    groups = dict.fromkeys([condition.symbols, frozenset(start)])
+    tries = (itertools.islice(_changes(free, condition, start), _MOST_TRIES) for free in groups)
+    for change in itertools.chain.from_iterable(tries):
+        try:
+            if all(evaluate(c, start | change) == truth for c, truth in wanted):
+                return change
+        except (ArithmeticError, ValueError, KeyError):
+            continue
+    return None
 
 
 def _about_integers(condition: Expr) -> bool:

@@ -28,6 +28,7 @@ _STORES = (dis.opmap["STORE_ATTR"], dis.opmap["DELETE_ATTR"])
 _READS_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
 _READS_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__"})
 _FINDS_MODULES = frozenset({"import_module", "__import__", "modules"})
+_SEEDING = frozenset({"seed", "setstate", "set_state"})
 _SETTINGS = {"set_default_dtype": DefaultDtype, "set_default_tensor_type": DefaultDtype, "environ": Environment}
 """State of the process, by the names through which code gets at it."""
 _BY_COMPUTED_NAME = frozenset({"setattr", "delattr", "globals", "vars", "__dict__"})
@@ -242,7 +243,7 @@ class Namespaces:
         self._fresh |= names
         if "getattr" in names:
             self._fresh |= self._by_prefix(code)
-        if "random" in names and not {"random", "np", "numpy"}.isdisjoint(code.co_names):
+        if not _SEEDING.isdisjoint(code.co_names):  # unseeded draws make a model unrepeatable, wherever they are
             yield from GLOBAL_GENERATORS
         table = self._watch(table)
         is_own = table.get("__name__") in self._own_modules

@@ -151,6 +151,8 @@ def test_a_counter_and_a_cycle_are_carried_by_a_loop():
     [
         lambda: random.Random(0).random,
         lambda: np.random.default_rng(0).random,
+        lambda: random.seed(0) or random.random,
+        lambda: np.random.seed(0) or np.random.rand,
         lambda: iter(range(99)).__next__,
         lambda: (k for k in range(99)).__next__,
     ],
