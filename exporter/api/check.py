@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import onnx
+from google.protobuf.message import DecodeError
 
 from exporter.api import options
 from exporter.api.example import with_example
@@ -18,6 +19,7 @@ from exporter.model.dynamic_axes import flat_model, input_shapes
 from exporter.model.eval_mode import Mode, in_mode
 from exporter.model.flat_model import FlatModel, Request
 from exporter.model.unwrap import Model, unwrap
+from exporter.onnx_file.fragile import is_fragile
 from exporter.parity import Effort, ParityReport, verify
 from exporter.runtime import RunError, Session, check_providers
 
@@ -89,7 +91,16 @@ def check(
             effort=Effort.THOROUGH if derive else Effort.GIVEN,
             tolerance=tolerance,
             sessions=[session],
+            tries_empty=derive and (isinstance(f, Program) or _survives_empty_inputs(file)),
         )
+
+
+def _survives_empty_inputs(file: Path | bytes) -> bool:
+    """Nothing in a file shows that its fragile nodes are guarded."""
+    try:
+        return not is_fragile(onnx.load_model_from_string(file if isinstance(file, bytes) else file.read_bytes()))
+    except DecodeError:  # ONNX Runtime's own format
+        return False
 
 
 def source_of(f: Source) -> Path | bytes:

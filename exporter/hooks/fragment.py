@@ -12,14 +12,13 @@ import torch
 from onnx import helper
 
 from exporter.hooks.hook import Dim, Operand, Written
+from exporter.onnx_file.fragile import is_fragile
 from exporter.onnx_file.subgraphs import all_graphs
 from exporter.runtime import RunError, Session, is_available
 from symbolic import TORCH_TYPES
 
 RESULT = "result_"
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-_FRAGILE = {"GRU", "LSTM", "RNN", "TopK"}
-"""Some releases of ONNX Runtime end the process if one of these meets an empty batch."""
 _DROPOUT_INPUTS = 3  # the last of them turns it on
 
 Tensors = list[torch.Tensor]
@@ -104,7 +103,7 @@ class Fragment:
         self.hook, self.model, self._placeholder = hook, model, placeholder
         nodes = _nodes(model.graph)
         self.is_standard = not any(node.domain for node in nodes)
-        self.is_fragile = any(node.op_type in _FRAGILE for node in nodes)
+        self.is_fragile = is_fragile(model)
         self.draws = any(
             node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) == _DROPOUT_INPUTS)
             for node in nodes

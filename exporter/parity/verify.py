@@ -17,6 +17,7 @@ from exporter.parity.branches import Branches
 from exporter.parity.compare import compare_all
 from exporter.parity.comparisons import Coverage, Input
 from exporter.parity.diagnose import UNREPEATABLE
+from exporter.parity.empty_batches import EmptyBatches
 from exporter.parity.judge import Case, Judge
 from exporter.parity.loaded_file import LoadedFile, has_spare_cores
 from exporter.parity.locate import Build
@@ -45,6 +46,7 @@ LIGHT_WORK = 10**6
 MOST_BRANCH_INPUTS = {"light": 64, "heavy": 8}
 MOST_CROSSINGS = {"light": 16, "heavy": 4}
 REPEATS = 3
+_FRAGILE = "the file has a node that may end the process at size 0"
 
 
 def verify(
@@ -163,7 +165,7 @@ class Verification:
         if any(size < 0 for shape in shapes for size in shape):
             return self._skipped(label, shapes, "an axis would have a negative size")
         if not self.tries_empty and 0 in probe.sizes.values():
-            return self._skipped(label, shapes, "the file has a node that may end the process at size 0")
+            return self._skipped(label, shapes, _FRAGILE)
         if growth > MOST_GROWTH and growth * self.work > CHEAP_WORK:
             return self._skipped(label, shapes, "too large to try; pass such an input in `examples`")
         generator = torch.Generator().manual_seed(len(self.report.trials))
@@ -175,15 +177,19 @@ class Verification:
     def _derived(self, case: Case, growth: float, is_safe: bool) -> list[Trial]:
         shapes = [tuple(tensor.shape) for tensor in case.tensors]
         limit = time_limit(2 + 20 * max(growth, 1) * self.reference.seconds)
+        empty_batches = EmptyBatches()
         with self._file_running_ahead(case, is_safe):
             try:
-                answer = self.reference.run(case.tensors, limit, thresholds=self.thresholds)
+                with contextlib.nullcontext() if self.tries_empty else empty_batches:
+                    answer = self.reference.run(case.tensors, limit, thresholds=self.thresholds)
             except Overdue:
                 return self._skipped(case.label, shapes, "PyTorch did not finish")
             except NewEffect as effect:
                 return self._skipped(case.label, shapes, f"not run to its end, since {effect}")
             except NO_ANSWER as error:
                 return self._skipped(case.label, shapes, f"PyTorch refuses it: {str(error).splitlines()[0]}")
+            if empty_batches.seen:
+                return self._skipped(case.label, shapes, _FRAGILE)
             return self._judged(case, answer)
 
     def _judged(self, case: Case, answer: Answer) -> list[Trial]:

@@ -3,6 +3,7 @@
 import io
 import json
 
+import onnx.parser
 import pytest
 import torch
 
@@ -135,3 +136,31 @@ def test_inputs_and_outputs_are_matched_by_name_where_names_agree(x):
 def test_bad_input_is_named(file, args, message):
     with pytest.raises(exporter.UsageError, match=message):
         exporter.check(torch.add, file, args)
+
+
+GRU = torch.nn.GRU(3, 1, bias=False)
+BARE = {
+    "TopK": ("y, i = TopK(rest, one)", lambda rest: rest.topk(1).values),
+    "GRU": (
+        "steps = Unsqueeze(rest, zero) all, y = GRU<hidden_size = 1>(steps, w, r)",
+        lambda rest: GRU(rest[None])[1] * 0,
+    ),
+}
+
+
+@pytest.mark.parametrize("op", BARE)
+def test_a_bare_node_that_may_end_the_process_meets_no_empty_batch(op, x):
+    """With one row in, none is left."""
+    nodes, function = BARE[op]
+    file = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 18]> bare {ROWS}
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{99}},
+         float[1, 3, 3] w = {{0, 0, 0, 0, 0, 0, 0, 0, 0}}, float[1, 3, 1] r = {{0, 0, 0}}>
+        {{ rest = Slice(x, one, end) {nodes} }}
+    """)
+    report = exporter.check(lambda x: function(x[1:]), file, x)
+    assert report.ok
+    assert {(trial.shapes["x"][0] > 1, trial.verdict) for trial in report.trials} == {
+        (True, "match"),
+        (False, "skipped"),
+    }
