@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from exporter.ir.graph import Block, Control, Graph
 from exporter.ir.liveness import prune
 from exporter.ir.verify import verify_if_enabled
-from exporter.passes import attention, folding, formulas, rotary, scores, simplify
+from exporter.passes import attention, folding, formulas, masks, rotary, scores, simplify
 from exporter.passes.blocks import drop_unread_results
 from exporter.passes.branches import simplify_branches
 from exporter.passes.chunks import unchunk
@@ -24,6 +24,13 @@ GENERAL = (
     simplify.combine_reshapes,
     simplify.unflatten_product,
     simplify.sum_before_widening,
+    masks.drop_identity_index,
+    masks.settle_positions,
+    masks.drop_true_operand,
+    masks.choose_before_expanding,
+    masks.add_by_broadcasting,
+    masks.drop_zero_mask,
+    masks.drop_true_mask,
     folding.fold_batch_norm,
     folding.fold_channel_constant,
     formulas.fuse_gelu,

@@ -130,3 +130,9 @@ def keep_bias_apart(r: Rewriter, out: Value) -> Value | None:
             if r.used_once(product, bias) and x.dtype == out.dtype:
                 return r.emit(aten.gelu.default, r.emit_layer(product, x, weight, row), approximation)
     return None
+
+
+@rule("gelu")
+def keep_approximation(r: Rewriter, out: Value) -> Value | None:
+    """As `keep_bias_apart`, for the tanh form, which ONNX Runtime's transformer optimiser takes for the exact one."""
+    return keep_bias_apart.apply(r, out) if r.producer(out)[2] == "tanh" else None

@@ -8,7 +8,7 @@ from typing import cast
 
 import torch
 
-from shape_inference import Size
+from shape_inference import Size, Symbol
 from symbolic.builder import Builder, Input, initial_state, side_result
 from symbolic.dialect import workaround
 from symbolic.ops import arithmetic, layers, recurrent
@@ -41,6 +41,18 @@ def sums_of_sizes(plain: Callable[..., Value], g: Builder, x: Value, *axes: Inpu
 def sums_of_squares(plain: Callable[..., Value], g: Builder, x: Value, *axes: Input, **keywords: object) -> Value:
     """As `sums_of_sizes`."""
     return g.Sqrt(g.ReduceSum(g.Mul(x, x), *axes, **keywords)) if axes else plain(g, x, **keywords)
+
+
+@workaround("Slice")
+def position_ids(plain: Callable[..., Value], g: Builder, x: Value, *bounds: Input, **keywords: object) -> Value:
+    """ONNX Runtime's transformer optimiser knows a row of positions only if its end is gathered from a whole shape."""
+    match x.shape, bounds:
+        case (1, _), ([0], [Symbol() as end], [1], None) if x.constant is not None and x.dtype == torch.int64:
+            reading = g.vector(end).wire.node
+            if reading and reading.op == "Shape" and reading.inputs[0] and reading.attributes.get("start") == 1:
+                shape = Value(g.emit("Shape", [Value(reading.inputs[0], x.dtype)], {})[0], torch.int64)
+                return plain(g, x, [0], g.Unsqueeze(g.Gather(shape, 1, shape=()), [0], shape=(1,)), [1], **keywords)
+    return plain(g, x, *bounds, **keywords)
 
 
 @workaround("IsNaN")

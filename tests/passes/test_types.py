@@ -67,6 +67,18 @@ def rotated(v, a, b):
     return [a * cos - b * sin, b * cos + a * sin]
 
 
+def count(x, axis):
+    return torch.arange(x.shape[axis])
+
+
+def padding(v, x):
+    return torch.where(v(x.mT[:, :1, :1]) > 0, v(0.0), v(-9.0))
+
+
+def spread(x):
+    return x.expand(3, *x.shape)
+
+
 def repeated(x):
     return x[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
 
@@ -92,6 +104,14 @@ PATTERNS = {
     "combine_reshapes": lambda v, x: v(v(x).flatten(1)).unsqueeze(0),
     "unflatten_product": lambda v, x: torch.addmm(v(noise(4)), x.reshape(-1, 4), v(noise(4, 4))).view(*x.shape[:3], -1),
     "sum_before_widening": lambda v, x: (v((x > 0).long()).sum(1), v(x.int()).long().sum(dtype=torch.int64)),
+    "drop_identity_index": lambda v, x: v(x[:, :, 0, 0])[v(count(x, 0)[:, None, None]), v(count(x, 1))],
+    "settle_positions": lambda v, x: v(count(x, 2)) >= v(0),
+    "drop_true_operand": lambda v, x: torch.logical_and(v(torch.ones(3, 1, dtype=torch.bool)), v(x > 0)),
+    "choose_before_expanding": lambda v, x: torch.where(spread(x > 0), v(0.0), v(-9.0)),
+    "add_by_broadcasting": lambda v, x: v(spread(x).sin()) + spread(v(x)),
+    "drop_zero_mask": lambda v, x: (v(x) + v(torch.zeros(4))).softmax(-1),
+    "drop_true_mask": lambda v, x: functional.scaled_dot_product_attention(v(x), v(x), x, v(torch.ones(1, 1)) > 0),
+    "spell_padded_scores": lambda v, x: (v(x) @ x.mT * v(0.5) + padding(v, x)).softmax(-1),
     "fold_batch_norm": lambda v, x: functional.batch_norm(convolved(v, x), v(noise(2)), v(noise(2).exp())),
     "fold_channel_constant": lambda v, x: convolved(v, x) * v(noise(2, 1, 1)) + v(noise(2, 1, 1)),
     "fuse_gelu": lambda v, x: v(0.5) * (y := v(x)) * (v(1) + torch.erf(y * v(math.sqrt(0.5)))),
@@ -111,6 +131,7 @@ PATTERNS = {
     "merge_slices": lambda v, x: v(x).split([1, 3], -1),
     "pack_projections": lambda v, x: (linear(v, y := v(x)), linear(v, y, 1)),
     "fuse_skip_norm": lambda v, x: functional.layer_norm(linear(v, x.sum(1)) + v(x.mean(1)), [4], v(noise(4))),
+    "keep_approximation": lambda v, x: functional.gelu(linear(v, v(x)), approximate="tanh"),
     "keep_bias_apart": lambda v, x: functional.gelu(linear(v, v(x))),
 }
 MODULES = [importlib.import_module(f"{passes.__name__}.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]

@@ -1,6 +1,6 @@
 """The plain, standard operators that runtimes, quantisers and accelerators all recognise."""
 
-from exporter.passes import merging
+from exporter.passes import masks, merging
 from exporter.targets import onnxruntime
 from exporter.targets.target import Target
 from symbolic.dialect import Dialect
@@ -21,6 +21,6 @@ WORKAROUNDS = (
 
 TARGET = Target(
     name="portable",
-    dialect=Dialect(onnxruntime.KERNELS, WORKAROUNDS, names_inner_sizes=False),
-    late_passes=(merging.merge_slices,),
+    dialect=Dialect(onnxruntime.KERNELS, (*WORKAROUNDS, importers.position_ids), names_inner_sizes=False),
+    late_passes=(merging.merge_slices, merging.keep_approximation, masks.spell_padded_scores),
 )
