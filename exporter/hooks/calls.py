@@ -15,10 +15,10 @@ from exporter.hooks.fragment import Fragment, ResultType, Tensors, assemble, ops
 from exporter.hooks.hook import Args, Dim, Hook, Operand, as_placeholder, leaves_of, map_leaves
 from exporter.ir.graph import Origin
 from exporter.python import frames
+from exporter.python.untraced import untraced
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context, active, handle
 from exporter.tracer.core.failures import acts_for_model, summary
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.core.recorder import SMALL_CONSTANT
 from exporter.tracer.core.slots import Slot
 from exporter.tracer.proxies import numbers

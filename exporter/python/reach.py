@@ -27,6 +27,7 @@ _OF_THE_PROCESS = frozenset(
     "_frozen_importlib _frozen_importlib_external typing inspect pathlib re _abc os".split()
 )
 """The objects of these packages belong to the process rather than to the model."""
+_HIDE_NOTHING = ("torch", "numpy", "_contextvars", "decimal")
 _WRAPPERS: tuple[type, ...] = (
     *(types.MethodType, types.MethodWrapperType, types.MappingProxyType, functools.partial, slice, frozenset),
     *(staticmethod, classmethod, property, type({}.keys()), type({}.values()), type({}.items())),
@@ -102,10 +103,11 @@ def _unknown(item: object) -> list[object]:
 
 @objects.once_per_class
 def _may_hide_state(kind: type) -> bool:
-    """Whether its compiled part has methods that could change it. Those of torch and NumPy are known not to."""
+    """Whether its compiled part has methods that could change it unseen."""
     base = objects.compiled_base(kind) or kind
     methods = [name for name, member in vars(base).items() if callable(member) and not name.startswith("_")]
-    return bool(methods) and str(base.__module__).partition(".")[0] not in ("torch", "numpy", "_contextvars")
+    homes = {str(each.__module__).partition(".")[0] for each in kind.__mro__}
+    return bool(methods) and homes.isdisjoint(_HIDE_NOTHING)
 
 
 def _file(file: io.IOBase) -> list[object]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from exporter.python.untraced import untraced
 from exporter.quantized import tracing
 from exporter.quantized.calls import substitute
 from exporter.quantized.tensor import Grid
-from exporter.tracer.core.interception import untraced
 from symbolic.ops.quantization import LEVEL_DTYPES, along
 
 Scale = Tensor | float

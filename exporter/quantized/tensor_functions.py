@@ -7,9 +7,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from exporter.python.untraced import untraced
 from exporter.quantized import tracing
 from exporter.quantized.tensor import Grid, Quantized, lifted
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.dispatch.substitutes import Function
 from shape_inference import torch_private
 

@@ -14,13 +14,13 @@ from torch import nn
 
 from exporter.errors import UnsupportedError, UsageError
 from exporter.python.preserve import preserved
+from exporter.python.untraced import untraced
 from exporter.torchscript import boundary, graphs
 from exporter.torchscript.boundary import Compiled
 from exporter.torchscript.codegen import as_function
 from exporter.torchscript.operators import Function
 from exporter.tracer.core.context import active, current
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.patches import Patches
 from shape_inference import torch_private
 

@@ -10,8 +10,8 @@ from typing import cast
 import torch
 
 from exporter.ir.graph import Value
+from exporter.python.untraced import untraced
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.proxies.numbers import expression, wrap
 from exporter.tracer.proxies.tensor import TracedTensor
 from exporter.tracer.rewrite.symbolic_builtins import callee

@@ -19,13 +19,13 @@ from exporter.python import frames
 from exporter.python.names import Names
 from exporter.python.preserve import is_only_thread, preserved, python_random_kept, torch_random_kept, uninterrupted
 from exporter.python.snapshot import Snapshot
+from exporter.python.untraced import untraced
 from exporter.tracer import state_check
 from exporter.tracer.aliasing import views
 from exporter.tracer.control_flow import iteration
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context, Session
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.core.marked_lines import MarkedLines
 from exporter.tracer.core.recorder import Recorder
 from exporter.tracer.core.retrace import Plan, Retrace, Retracer

@@ -15,7 +15,7 @@ from exporter.ir.operators import in_schema_order
 from exporter.python import stepping
 from exporter.tracer.core.context import Context, active, handle
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.dispatch import indexing, routing, torch_functions  # noqa: F401  (`indexing` adds its methods)
+from exporter.tracer.dispatch import caught_errors, indexing, routing, torch_functions  # noqa: F401  (`indexing` adds its methods)
 from exporter.tracer.dispatch.substitutes import FINDERS
 from exporter.tracer.proxies.metadata import QUERIES
 from exporter.tracer.proxies.sequences import SymbolicList, Unmaterialized
@@ -50,7 +50,12 @@ class _DispatchMode(torch_private.DispatchMode):
 
 
 def _dispatch(ctx: Context, op: OpOverload, args: tuple[object, ...]) -> object:
-    return torch_private.with_conjugates(routing.dispatch, ctx, op, args)
+    try:
+        return torch_private.with_conjugates(routing.dispatch, ctx, op, args)
+    except (RuntimeError, IndexError) as error:
+        if not ctx.recorder.on_example and caught_errors.must_fail(ctx, op, args):
+            ctx.failures.certain[id(error)] = error
+        raise
 
 
 class _FunctionMode(TorchFunctionMode):

@@ -12,6 +12,7 @@ from exporter.ir.graph import Binding, Block, Condition, Control, Node, Real, Va
 from exporter.ir.interpret import Interpreter
 from exporter.python import snapshot
 from exporter.python.holders import ABSENT, Changes
+from exporter.python.untraced import untraced
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.growing_list import ItemForm, grown_lists, replace_list
 from exporter.tracer.control_flow.loop_state import Carried, LoopState, Observed
@@ -19,7 +20,6 @@ from exporter.tracer.control_flow.merge_objects import Combine, Conflict, Object
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core import failures, values
 from exporter.tracer.core.context import Context
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.core.slots import Content, OnConflict, Slot
 from exporter.tracer.proxies import numbers

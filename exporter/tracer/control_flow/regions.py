@@ -11,15 +11,16 @@ from typing import Generic, NoReturn, TypeVar, cast
 
 from exporter.errors import ExportError
 from exporter.ir.graph import Control
+from exporter.ir.liveness import has_check
 from exporter.python import frames, snapshot
 from exporter.python.holders import Changes
+from exporter.python.untraced import untraced
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.merge import merge_sides
 from exporter.tracer.control_flow.merge_objects import Conflict
 from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import is_deliberate, summary
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.core.retrace import Hoist, Site
 from exporter.tracer.proxies.numbers import Unhashable
 from shape_inference import Expr, Truth, algebra, symbols
@@ -122,6 +123,8 @@ class Region(Generic[Result]):
             self._decisions, error = script, error or ExportError("the model does not repeat itself when run again")
         changes = checkpoint.live(self._restore_objects())
         side = checkpoint.leave()
+        if id(error) in ctx.failures.certain and any(map(has_check, side.nodes)):  # it may follow from what they assume
+            del ctx.failures.certain[id(error)]
         return dataclasses.replace(side, changes=changes, decisions=self._decisions, result=result, error=error)
 
     def _restore_objects(self) -> Changes:
@@ -181,7 +184,7 @@ class Region(Generic[Result]):
         for resize in (True, False):
             del conditions.log[logged:]
             other = self._follow([*before, decision.turned()._replace(resize=resize)])
-            if other.error is None or is_deliberate(other.error):
+            if other.error is None or is_deliberate(other.error) or id(other.error) in self.ctx.failures.certain:
                 break
         other = self._complete(other, len(before) + 1)
         if other.error is not None:
@@ -199,6 +202,7 @@ class Region(Generic[Result]):
         return outermost._recursive_paths <= MOST_RECURSIVE_PATHS
 
     def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
+        certain = self.ctx.failures.certain
         if taken.error is None and other.error is None:
             try:
                 self._hoist_checks(decision, taken, other)
@@ -209,11 +213,16 @@ class Region(Generic[Result]):
             except RuntimeError as error:  # a view could not be brought up to date at made-up sizes
                 other.error = self._give_up(Conflict(summary(error)))
         if taken.error is not None and other.error is not None:
+            if id(taken.error) in certain or id(other.error) in certain:
+                return other if id(taken.error) in certain else taken
             return other if is_deliberate(taken.error) else taken
         if taken.error is not None:
             decision, taken, other = decision.turned(), other, taken
         assert other.error is not None
         conditions, holds, origin = self.ctx.conditions, decision.holds, decision.origin
+        if id(other.error) in certain:
+            conditions.log_precondition(holds, origin)
+            return taken
         if is_deliberate(other.error):
             # The error need not follow from this decision: a proxy may have failed some test. So the file checks too.
             conditions.log_precondition(holds, origin)

@@ -11,7 +11,7 @@ from exporter.errors import ExportError, InternalError
 from exporter.ir.operators import invoke
 from exporter.python import bytecode, frames
 from exporter.python.frames import Role
-from exporter.tracer.core.interception import untraced
+from exporter.python.untraced import untraced
 from exporter.tracer.core.retrace import Hoist
 from shape_inference.expr import remember
 
@@ -97,6 +97,8 @@ class Failures:
     def __init__(self) -> None:
         self._noted: BaseException | None = None
         self._source: BaseException | None = None
+        self.certain: dict[int, Exception] = {}
+        """By id, errors of operators that PyTorch raises for every input on their path, not only for made-up ones."""
 
     def note(self, error: BaseException) -> None:
         """Called as an error passes from the tracer into the model."""

@@ -47,8 +47,8 @@ class Surroundings:
         self._readings, self._slept = 0, 0.0
         if (word := self.setting.word) is not None and is_only_thread():
             random.setstate((3, (*[word] * _WORDS, 0), None))
-            if isinstance(numpy.random.get_bit_generator(), numpy.random.MT19937):
-                numpy.random.set_state(("MT19937", numpy.full(_WORDS, word, numpy.uint32), 0))
+            if numpy.random.get_state(legacy=False)["bit_generator"] == "MT19937":
+                numpy.random.set_state(("MT19937", numpy.full(_WORDS, word, numpy.uint32), 0, 0, 0.0))
 
     def seconds(self, clock: object, real: float) -> float:
         """What a clock shows. It starts at its first real reading."""

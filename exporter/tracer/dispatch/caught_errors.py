@@ -15,6 +15,7 @@ from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Slot
 from exporter.tracer.dispatch.calls import Args, Call
+from exporter.tracer.proxies.convert import from_model
 from shape_inference import Expr, Size, Truth, algebra, torch_private
 from shape_inference.algebra import all_of, any_of, eq, le
 from shape_inference.axes import listed, wrap_axis, wrap_index
@@ -53,8 +54,12 @@ Requirement = Callable[[Operands], Iterator[Truth]]
 _REQUIREMENTS: dict[object, Requirement] = {}
 
 
-def _requires(*packets: object) -> Callable[[Requirement], None]:
-    return lambda requirement: _REQUIREMENTS.update(dict.fromkeys(packets, requirement))
+def _requires(*packets: object) -> Callable[[Requirement], Requirement]:
+    def register(requirement: Requirement) -> Requirement:
+        _REQUIREMENTS.update(dict.fromkeys(packets, requirement))
+        return requirement
+
+    return register
 
 
 def explore(ctx: Context, op: OpOverload, args: Args) -> None:
@@ -64,13 +69,24 @@ def explore(ctx: Context, op: OpOverload, args: Args) -> None:
         return
     if requirement is None or ctx.conditions.regions[-1].is_operator or not catching.has_handler(_ERRORS):
         return
-    needs_rank = any(type(arg) is Slot and arg.value.shape is None for arg in torch_private.tree_flatten(args)[0])
-    if needs_rank and not any(map(catching.is_caught, _ERRORS)):
+    if _lacks_a_rank(args) and not any(map(catching.is_caught, _ERRORS)):
         return
     for condition in requirement(Operands(ctx, op, args)):
         is_open = ctx.recorder.facts.settle(condition) is not True and isinstance(condition, Expr)
         if is_open and any(map(catching.is_caught, _ERRORS)) and not ctx.conditions.decide(condition):
             _fail(Call(ctx, op, args))
+
+
+def must_fail(ctx: Context, op: OpOverload, given: Args) -> bool:
+    """Whether the conditions on this path break a requirement on sizes. The call has failed for made-up ones."""
+    requirement, args = _requirement_of(op), from_model(ctx, given)
+    if requirement is None or requirement not in _ON_SIZES or _lacks_a_rank(args) or ctx.catching.is_probing:
+        return False
+    return any(ctx.recorder.facts.settle(condition) is False for condition in requirement(Operands(ctx, op, args)))
+
+
+def _lacks_a_rank(args: Args) -> bool:
+    return any(type(arg) is Slot and arg.value.shape is None for arg in torch_private.tree_flatten(args)[0])
 
 
 @functools.cache
@@ -165,6 +181,16 @@ def _same_other_sizes(x: Operands) -> Iterator[Truth]:
             yield from (eq(a, b) for axis, (a, b) in enumerate(zip(first, shape)) if axis != joined)
 
 
+@_requires(aten.pad)
+def _enough_to_pad_from(x: Operands) -> Iterator[Truth]:
+    amounts, mode = x.named["pad"], x.named["mode"]
+    for size, *ends in zip(reversed(x.shape(x.args[0])), amounts[::2], amounts[1::2]):
+        if mode == "reflect":
+            yield from (algebra.lt(end, size) for end in ends)
+        elif mode == "circular":
+            yield from (le(end, size) for end in ends)
+
+
 @_requires(aten.embedding)
 def _valid_ids(x: Operands) -> Iterator[Truth]:
     yield x.within(x.named["indices"], 0, x.length(0))
@@ -193,3 +219,6 @@ def _valid_subscripts(x: Operands) -> Iterator[Truth]:
             yield from (eq(own, size) for own, size in zip(x.shape(index), sizes))
         elif (size := next(sizes, None)) is not None:
             yield x.within(index, -size, size)
+
+
+_ON_SIZES = (_broadcastable, _not_empty, _same_count, _enough_elements, _valid_position, _enough_to_pad_from)

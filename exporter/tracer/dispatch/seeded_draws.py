@@ -9,9 +9,9 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import leaves
 from exporter.ir.operators import is_draw
+from exporter.python.untraced import untraced
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context, current
-from exporter.tracer.core.interception import untraced
 from exporter.tracer.dispatch.calls import Args, Call, traits
 from shape_inference import Expr, torch_private
 from shape_inference.torch_private import OpOverload

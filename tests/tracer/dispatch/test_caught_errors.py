@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn, ones, randn, tensor
 
 import exporter
-from tests.support.eager import assert_right, unverified
+from tests.support.eager import assert_right, assert_stops, unverified
 
 TABLE, ROW = nn.Embedding(5, 2).requires_grad_(False), randn(5)
 IDS = [tensor([0, 4]), tensor([1, -1, 2]), tensor([5]), tensor([-6, 0])]
@@ -64,3 +64,24 @@ def test_an_error_for_some_sizes_is_a_branch(function, first):
 def test_a_caught_error_that_values_cause_in_another_operator_is_refused():
     with pytest.raises(exporter.UnsupportedError, match="for some values only"):
         unverified(falling_back(lambda x: F.binary_cross_entropy(x, ones(x.shape))), tensor([2.0, 0.5]))
+
+
+def test_a_side_on_which_an_operator_must_fail_needs_no_check():
+    def model(x):
+        if x.shape[0] < 3:
+            return torch.nn.functional.pad(x[None], (2, 2), mode="reflect")[0] * 2
+        return x + 1
+
+    program = assert_right(model, torch.ones(4), torch.ones(3))
+    assert [each.outcome for each in program.ir.conditions] == ["precondition"]
+    assert "check" not in str(program.ir)
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+def test_a_failure_that_follows_from_a_check_is_checked():
+    def model(x):
+        if x.sum() < 0:
+            return x[len(str(x.shape[0])) + 5] + x
+        return x + 1
+
+    assert_stops(assert_right(model, torch.ones(4)), -torch.ones(20))
