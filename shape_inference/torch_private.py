@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -33,6 +35,14 @@ try:
     _set_excluded = _C._SetExcludeDispatchKeyGuard
     _CONJUGATE, _NEGATIVE = _C.DispatchKey.Conjugate, _C.DispatchKey.Negative
     torch_function_off = _C.DisableTorchFunction
+    transforms_off = _C._DisableFuncTorch
+    is_in_transform = _C._are_functorch_transforms_active
+    is_transformed = _C._functorch.is_functorch_wrapped_tensor
+    run_backward = torch.autograd.graph._engine_run_backward
+    function_modes = torch.overrides._get_current_function_mode_stack
+    start_legacy_vmap = torch._add_batch_dim
+    scoped_library = torch.library._scoped_library
+    legacy_vmap = torch._vmap_internals._vmap
     ASSERTIONS = (torch._assert, torch._check, torch._check_index, torch._check_value, torch._check_type)
     READ_NUMBER = torch.ops.aten._local_scalar_dense.default
     MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -43,6 +53,11 @@ except (ImportError, AttributeError) as error:
     ) from error
 
 __all__ = ["OpOverload", "register_pytree_node", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
+
+SIZE_CACHES = tuple(
+    f"_{kind}{what}_capsule{part}" for kind in ("", "sym_") for what in ("sizes", "strides") for part in ("", "_len")
+)
+"""The attributes in which C++ keeps the answers of a tensor that is asked for its sizes."""
 
 PLUMBING_MODULES = frozenset(
     f"torch.{name}"
@@ -78,6 +93,46 @@ def with_conjugates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         return function(*args, **kwargs)
 
 
+@contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """Within a dispatch mode, lets a call be recorded by autograd on its way to the next mode."""
+    guard, keys = _C._SetExcludeDispatchKeyGuard, _C.DispatchKey
+    with guard(keys.AutogradFunctionality, False), guard(keys.ADInplaceOrView, False):
+        yield
+
+
+def below_transforms() -> Any:
+    """A context in which calls pass the layers of `torch.func` by, and reach a dispatch mode with wrapped tensors."""
+    return _C._ExcludeDispatchKeyGuard(_transform_keys())
+
+
+@functools.cache
+def _transform_keys() -> Any:
+    names = "DynamicLayerFrontMode DynamicLayerBackMode GradWrapper Batched BatchedDecomposition VmapMode"
+    keys = [_C._dispatch_key_parse(f"FuncTorch{name}") for name in names.split()]
+    keys += [_C.DispatchKey.AutogradFunctionality, _C.DispatchKey.ADInplaceOrView]
+    return functools.reduce(operator.or_, map(_C.DispatchKeySet, keys))
+
+
+@contextlib.contextmanager
+def under_function_modes(modes: Sequence[Any]) -> Iterator[None]:
+    """Puts back those that PyTorch has taken off its stack while their handlers run."""
+    with contextlib.ExitStack() as stack, _C._EnableTorchFunction():
+        for mode in modes[_C._len_torch_function_stack() :]:
+            stack.enter_context(mode)
+        yield
+
+
+def is_in_dual_level() -> bool:
+    """Whether tensors may carry tangents."""
+    return bool(torch.autograd.forward_ad._current_level >= 0 and _C._is_fwd_grad_enabled())
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor whose history a write to this one changes."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def schema(op: Any) -> Any:
     return op._schema
 
@@ -89,6 +144,10 @@ def _has_kernel(op: Any, key: str) -> bool:
 def is_composite(op: Any) -> bool:
     """Whether PyTorch itself runs this op by calling others."""
     return _has_kernel(op, "CompositeImplicitAutograd")
+
+
+def has_derivative(op: Any) -> bool:
+    return _has_kernel(op, "Autograd")
 
 
 def is_autocast_aware(op: Any, device: str) -> bool:
@@ -135,22 +194,34 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-class Interception(NamedTuple):
-    """The state in which a model's code runs, kept so that a handler can run more such code."""
+class DispatchKeys(NamedTuple):
+    """The dispatch keys that a thread has switched on and off."""
 
     included: Any
     excluded: Any
+
+    @classmethod
+    def now(cls) -> DispatchKeys:
+        return cls(_C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set())
+
+    def forced(self) -> Any:
+        return _C._ForceDispatchKeyGuard(self.included, self.excluded)
+
+
+class Interception(NamedTuple):
+    """The state in which a model's code runs, kept so that a handler can run more such code."""
+
+    keys: DispatchKeys
     dispatch_mode: Any
     function_mode: Any
 
     @classmethod
     def now(cls, dispatch_mode: Any, function_mode: Any) -> Interception:
-        keys = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
-        return cls(*keys, dispatch_mode, function_mode)
+        return cls(DispatchKeys.now(), dispatch_mode, function_mode)
 
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
-        with _C._ForceDispatchKeyGuard(self.included, self.excluded), _C._EnableTorchFunction():
+        with self.keys.forced(), _C._EnableTorchFunction():
             # PyTorch takes a mode off its stack while that mode's handler runs.
             dispatch_popped, function_popped = not _C._len_torch_dispatch_stack(), not _C._len_torch_function_stack()
             if dispatch_popped:

@@ -17,6 +17,7 @@ from exporter.model.loose_inputs import Loose
 from exporter.model.signature import Signature, assign_names, name_list, output_name
 from exporter.model.state_inputs import State, quantised_modules
 from exporter.model.unwrap import Model, unwrap
+from exporter.python.grad_mode import lacks_grad_mode
 from exporter.python.preserve import Observer, preserved
 from exporter.python.snapshot import Snapshot
 from exporter.runtime.interface import Feed
@@ -90,6 +91,8 @@ class FlatModel:
         """The structure of the result, once it has been traced."""
         self.numbers: list[bool] = []
         """Which outputs are Python numbers."""
+        self.needs_grad_mode = False
+        """Whether the model differentiates, and leaves it to its caller to turn grad mode on."""
 
     def tensors(
         self, args: tuple[object, ...], kwargs: Mapping[str, object], state: list[torch.Tensor]
@@ -150,6 +153,7 @@ class FlatModel:
 
     def traced(self, *tensors: torch.Tensor) -> list[torch.Tensor | float]:
         """What the tracer calls, once for each way through the model."""
+        self.needs_grad_mode = torch.is_grad_enabled()
         leaves, tree, state = self._run(tensors, contextlib.nullcontext())
         if self.result is not None and tree != self.result:
             path, first, second = trees.first_difference(self.result, tree)
@@ -166,14 +170,26 @@ class FlatModel:
 
     def eager(self, tensors: Sequence[torch.Tensor], *contexts: Context) -> dict[trees.Path, torch.Tensor]:
         """What PyTorch returns, when run inside these contexts. The model and the inputs stay as they were."""
-        return self.eager_on(self.copies(tensors), contexts).outputs
+        try:
+            return self.eager_on(self.copies(tensors), contexts).outputs
+        except ModelError as error:
+            if contexts or not self.turns_to_grad_mode(error):
+                raise
+        return self.eager(tensors)
+
+    def turns_to_grad_mode(self, error: ModelError) -> bool:
+        """Whether a run that failed like this is worth another, as it lacked the grad mode that later runs get."""
+        if self.needs_grad_mode or not lacks_grad_mode(error):
+            return False
+        self.needs_grad_mode = True
+        return True
 
     def eager_on(
         self, copies: Sequence[torch.Tensor], contexts: Sequence[Context], observe: Observer | None = None
     ) -> EagerRun:
         """Like `eager`, for inputs that the model may overwrite."""
-        with torchscript.unchanged(self.root), preserved(self.snapshot, observe=observe) as watch, torch.no_grad():
-            with contextlib.ExitStack() as stack:
+        with torchscript.unchanged(self.root), preserved(self.snapshot, observe=observe) as watch:
+            with torch.set_grad_enabled(self.needs_grad_mode), contextlib.ExitStack() as stack:
                 for context in contexts:
                     stack.enter_context(context)
                 leaves, _, state = self._run(copies, _model_errors())

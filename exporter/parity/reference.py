@@ -64,7 +64,13 @@ class Reference:
         """
         started, copies = time.perf_counter(), self.model.copies(tensors)
         sightings = None if thresholds is None else Sightings(copies, thresholds)
-        outputs, drew = self.model.eager_on(copies, [*contexts, self._effects.watched(allow_new=is_given)], sightings)
+        watched = self._effects.watched(allow_new=is_given)
+        try:
+            outputs, drew = self.model.eager_on(copies, [*contexts, watched], sightings)
+        except ModelError as error:
+            if contexts or not is_given or not self.model.turns_to_grad_mode(error):
+                raise
+            return self.run(tensors, thresholds=thresholds, is_given=True)
         named = {output_name(path): tensor for path, tensor in outputs.items()}
         return Answer(named, time.perf_counter() - started, drew, sightings.found if sightings else [])
 

@@ -79,18 +79,24 @@ class Buffer(View):
 
 
 class GradientFlags(View):
-    """The `requires_grad` of some tensors."""
+    """The `requires_grad` of some tensors, and the `grad` of the leaves among them."""
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         self._tensors = tensors
 
     def get(self) -> Frozen:
-        return Frozen(list(map(operator.attrgetter("requires_grad"), self._tensors)), "requires_grad")
+        flags = list(map(operator.attrgetter("requires_grad"), self._tensors))
+        leaves = filter(operator.attrgetter("is_leaf"), self._tensors)
+        grads = {id(leaf): leaf.grad for leaf in leaves if leaf.grad is not None}
+        key = flags, {leaf: id(grad) for leaf, grad in grads.items()}
+        return Frozen(key, "requires_grad or grad", grads, list(grads.values()))
 
     def put(self, new: Any) -> None:
-        for tensor, flag in zip(self._tensors, new.key):
-            if tensor.requires_grad != flag and tensor.is_leaf:
+        for tensor, flag in zip(self._tensors, new.key[0]):
+            if tensor.is_leaf and tensor.requires_grad != flag:
                 tensor.requires_grad = flag
+            if tensor.is_leaf and tensor.grad is not new.saved.get(id(tensor)):
+                tensor.grad = new.saved.get(id(tensor))
 
 
 class GeneratorFrame(View):

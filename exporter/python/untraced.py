@@ -16,7 +16,7 @@ def untraced(function: Callable[Params, Result], /, *args: Params.args, **kwargs
     """Calls one of our own functions."""
     was_stepping = stepping.switch(False)
     try:
-        with torch_private.dispatch_off(), torch_private.torch_function_off():
+        with torch_private.dispatch_off(), torch_private.torch_function_off(), torch_private.transforms_off():
             return function(*args, **kwargs)
     finally:
         if was_stepping:

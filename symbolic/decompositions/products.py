@@ -75,11 +75,38 @@ def attention_with_normaliser(
     result = functional.scaled_dot_product_attention(
         query, key, value, mask, dropout, causal, scale=scale, enable_gqa=True
     )
-    query, key = (
-        x.to(working_dtype(x.dtype)) for x in (query, key.repeat_interleave(query.shape[1] // key.shape[1], 1))
-    )
-    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale) + (0 if mask is None else mask)
-    if causal:
-        scores = torch.where(torch.ones_like(scores, dtype=torch.bool).tril(), scores, -math.inf)
-    normaliser = scores.logsumexp(-1)
+    normaliser = _scores(query, _per_query_head(key, query), causal, mask, scale).logsumexp(-1)
     return result, torch.where(normaliser.isneginf(), 0, normaliser)
+
+
+def _per_query_head(x: Tensor, query: Tensor) -> Tensor:
+    return x.repeat_interleave(query.shape[1] // x.shape[1], 1).to(working_dtype(x.dtype))
+
+
+def _scores(query: Tensor, key: Tensor, causal: bool, mask: Tensor | None, scale: float | None) -> Tensor:
+    scores = query.to(key.dtype) @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = scores if mask is None else scores + mask
+    return torch.where(torch.ones_like(scores, dtype=torch.bool).tril(), scores, -math.inf) if causal else scores
+
+
+@decomposition("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_backward(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    result: Tensor,
+    normaliser: Tensor,
+    dropout: float,
+    causal: bool,
+    mask: Tensor | None,
+    scale: float | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    keys, values = _per_query_head(key, query), _per_query_head(value, query)
+    grad, query = grad.to(keys.dtype), query.to(keys.dtype)
+    weights = (_scores(query, keys, causal, mask, scale) - normaliser[..., None]).exp()
+    of_scores = weights * (grad @ values.mT - (grad * result).sum(-1, keepdim=True))
+    of_scores = of_scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    groups = key.shape[1], query.shape[1] // key.shape[1]
+    of_key, of_value = (x.unflatten(1, groups).sum(2) for x in (of_scores.mT @ query, weights.mT @ grad))
+    return of_scores @ keys, of_key, of_value

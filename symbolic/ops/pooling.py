@@ -68,12 +68,14 @@ def _gathered_average(g: Builder, x: Value, taps: Sequence[_Taps], counts: Seque
 def _gathered_max(g: Builder, x: Value, taps: Sequence[_Taps]) -> tuple[Value, Value]:
     """The last axis goes first, so that a tie goes to the first element in row-major order."""
     sizes = [g.size(x, axis) for axis in range(-len(taps), 0)]
+    rank = None if x.shape is None else x.rank
     indices = g.Expand(g.reshape(g.Range(0, algebra.prod(sizes), 1), sizes), g.shape(x))
     for axis, (positions, _) in zip(range(-1, -len(taps) - 1, -1), reversed(taps)):
         x, indices = (g.Gather(part, positions, axis=axis) for part in (x, indices))
-        best = g.ArgMax(x, axis=axis)
+        along = axis if rank is None else rank + 1 + axis  # ONNX Runtime 1.23 needs this of an empty tensor
+        best = g.ArgMax(x, axis=along)
         if _may_be_odd(g, x):  # the last NaN wins
-            last_nan = g.ArgMax(g.cast(g.IsNaN(x), torch.int32), axis=axis, select_last_index=1)
+            last_nan = g.ArgMax(g.cast(g.IsNaN(x), torch.int32), axis=along, select_last_index=1)
             best = g.Where(g.IsNaN(g.GatherElements(x, last_nan, axis=axis)), last_nan, best)
         x, indices = (g.Squeeze(g.GatherElements(part, best, axis=axis), [axis]) for part in (x, indices))
     return x, indices

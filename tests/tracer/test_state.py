@@ -168,15 +168,6 @@ def test_parametrizations_and_compiled_parts():
     check(nn.Sequential(layer, torch.compile(nn.Tanh()), nn.DataParallel(nn.Linear(3, 2))), "n, 3")
 
 
-def test_gradients_are_refused_by_name():
-    def force(x):
-        with torch.enable_grad():
-            return torch.autograd.grad(x.requires_grad_().square().sum(), x)
-
-    with pytest.raises(exporter.ExportError, match="computes gradients"):
-        exporter.export(force, (ones(3),))
-
-
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_threads_are_refused_by_name():
     def threaded(x):

@@ -13,7 +13,7 @@ from exporter.python.mutation import declared_writes, undeclared_writes
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Slot
-from exporter.tracer.proxies.convert import proxy_of, to_model, to_slot
+from exporter.tracer.proxies.convert import proxy_of, slot_of, to_model
 from exporter.tracer.proxies.tensor import method
 from shape_inference import algebra, torch_private
 from shape_inference.torch_private import OpOverload
@@ -74,7 +74,7 @@ def mutate(ctx: Context, op: OpOverload, variant: Functional, given: Sequence[An
 
 
 def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_out: bool) -> None:
-    memory, slot = ctx.memory, to_slot(ctx, target)
+    memory, slot = ctx.memory, slot_of(ctx, target)
     if torch.Tag.inplace_view in op.tags:
         return memory.rebind(proxy_of(ctx, target), source)
     if not is_out:
@@ -103,7 +103,7 @@ def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
 @method("set_data")
 def set_data(ctx: Context, target: torch.Tensor, source: torch.Tensor) -> None:
     """`target.data = source`."""
-    ctx.memory.rebind(proxy_of(ctx, target), to_slot(ctx, source))
+    ctx.memory.rebind(proxy_of(ctx, target), slot_of(ctx, source))
 
 
 def shield_undeclared_writes(op: OpOverload, args: tuple[Any, ...]) -> tuple[object, ...]:

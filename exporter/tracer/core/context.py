@@ -24,7 +24,7 @@ from exporter.tracer.core.sentinels import Sentinels
 from exporter.tracer.core.skip_compute import ComputeSkipper
 from exporter.tracer.core.slots import Memory, Operators, Slot
 from exporter.tracer.core.surroundings import Surroundings
-from shape_inference import Expr, Size
+from shape_inference import Expr, Size, Truth
 
 Result = TypeVar("Result")
 
@@ -63,6 +63,19 @@ class Iteration(Protocol):
     def repeat(self, item: object, count: Size) -> Sequence[object]: ...
 
 
+class Autograd(Protocol):
+    """What the core asks of `exporter.gradients`, in a trace of a model that differentiates."""
+
+    def require_no_history(self, x: torch.Tensor) -> None:
+        """Called for a tensor whose value goes where autograd cannot follow, such as into an `If` or a `Loop`."""
+
+    def takes_general_path(self) -> bool:
+        """Whether PyTorch gets its default for a question that it asks only to find a special case."""
+
+    def expect(self, condition: Truth) -> bool:
+        """What that general path then relies on."""
+
+
 class Context:
     """The parts of one trace. Each layer works on the parts that it needs.
 
@@ -88,9 +101,10 @@ class Context:
         self.captured: dict[int, tuple[torch.Tensor, Any]] = {}
         """The model's own tensors by id, each with the proxy that stands for it."""
         self.captured_by_storage: dict[int, list[Slot]] = {}
-        self.has_complex = False
         self.has_loose_extreme = False
         """Whether a `min` or `max` has given a tensor where Python may give an int."""
+        self.autograd: Autograd | None = None
+        self.has_enabled_grad = self.has_complex = False
         self.is_seeded = False
         """Whether the model has set PyTorch's global generator to a known state."""
         self.unseeded_states: list[torch.Tensor] = []

@@ -58,6 +58,10 @@ class Plan:
     """Loops that cannot be a `Loop`, and why."""
     plain_lines: set[Site] = dataclasses.field(default_factory=set)
     """Lines that accept no proxy or sentinel, and get plain numbers and text."""
+    differentiates: bool = False
+    """Whether autograd has to record the model."""
+    needs_grad_mode: bool = False
+    """Whether the model leaves it to its caller to turn that on."""
     caught_errors: dict[Hashable, bool] = dataclasses.field(default_factory=dict)
     """For a kind of error and the handlers that it passes, whether the model went on when it was raised."""
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
-from exporter.errors import UnsupportedError
 from exporter.tracer.aliasing import inplace, views
 from exporter.tracer.control_flow.growing_list import GrowingList, has_columns
 from exporter.tracer.control_flow.iteration import concatenate, mapped
@@ -18,7 +17,7 @@ from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies import metadata, numbers, splitting
-from exporter.tracer.proxies.convert import to_slot, to_tensor
+from exporter.tracer.proxies.convert import slot_of, to_tensor
 from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import METHODS
 from shape_inference import torch_private
@@ -61,12 +60,12 @@ def from_data(ctx: Context, data: Any, dtype: DType, device: Device) -> Slot:
         return Slot(Content(ctx.recorder.constant(real), real))
     if isinstance(data, SymbolicList):
         rows = ctx.interception.resume(lambda: mapped(functools.partial(_as_row, dtype), data))
-        return to_slot(ctx, ctx.interception.resume(lambda: _stacked_or_empty(rows, dtype).to(device)))
+        return slot_of(ctx, ctx.interception.resume(lambda: _stacked_or_empty(rows, dtype).to(device)))
     if dtype is None and not any(isinstance(x, SymbolicList) for x in _scalars(data)):
         dtype = functools.reduce(torch.promote_types, map(_natural_dtype, _scalars(data)))
     place = None if device is None else torch.device(device)
     if isinstance(data, Tensor):
-        return ctx.ops.call(aten._to_copy.default, to_slot(ctx, data), dtype, None, place)
+        return ctx.ops.call(aten._to_copy.default, slot_of(ctx, data), dtype, None, place)
     if numbers.is_symbolic(data):
         return ctx.ops.call(aten.scalar_tensor.default, numbers.expression(data), dtype, None, place)
     parts = [from_data(ctx, item, dtype, device or "cpu") for item in data]
@@ -147,12 +146,6 @@ def _pad_sequence(
     return torch.stack(mapped(padded, tensors), 0 if batch_first else 1)
 
 
-def _refuse_gradients(ctx: Context, *_: object, **__: object) -> NoReturn:
-    raise UnsupportedError(
-        f"{ctx.origin} computes gradients, which are not exported. Write the derivative out in forward."
-    )
-
-
 def _once_written(handler: Handler) -> Handler:
     """One of the model's own tensors answers for itself until the model has written to something."""
 
@@ -174,14 +167,11 @@ def handlers() -> dict[object, Handler]:
     return {
         **methods,
         tensor.shape.__get__: _once_written(metadata.size),
-        tensor.data.__get__: lambda ctx, x: to_tensor(ctx, views.alias(ctx, to_slot(ctx, x))),
+        tensor.data.__get__: lambda ctx, x: to_tensor(ctx, views.alias(ctx, slot_of(ctx, x))),
         tensor.data.__set__: inplace.set_data,
         tensor.__array__: lambda ctx, x, dtype=None: numpy.asarray(metadata.to_numpy(ctx, x), dtype),
-        tensor.__deepcopy__: lambda ctx, x, memo: to_tensor(ctx, views.clone(ctx, to_slot(ctx, x))),
+        tensor.__deepcopy__: lambda ctx, x, memo: to_tensor(ctx, views.clone(ctx, slot_of(ctx, x))),
         tensor.new_tensor: _new_tensor,
-        tensor.backward: _refuse_gradients,
-        torch.autograd.grad: _refuse_gradients,
-        torch.autograd.backward: _refuse_gradients,
         torch.tensor: _tensor,
         torch.as_tensor: _as_tensor,
         torch.asarray: _as_tensor,

@@ -23,13 +23,20 @@ def to_tensor(ctx: Context, slot: Slot) -> TracedTensor:
 
 def to_slot(ctx: Context, x: torch.Tensor | Slot | float) -> Slot:
     """The slot of a tensor; a number gets a new one."""
+    if ctx.autograd and isinstance(x, torch.Tensor):
+        ctx.autograd.require_no_history(x)
+    return slot_of(ctx, x)
+
+
+def slot_of(ctx: Context, x: torch.Tensor | Slot | float) -> Slot:
+    """`to_slot`, for a use through which no gradient flows."""
     if isinstance(x, torch.Tensor):
         return proxy_of(ctx, x).slot
     return x if isinstance(x, Slot) else values.scalar(ctx, numbers.expression(x))
 
 
 def read(ctx: Context, x: torch.Tensor | Slot | float) -> Content:
-    return ctx.memory.read(to_slot(ctx, x))
+    return ctx.memory.read(slot_of(ctx, x))
 
 
 def placeholder_like(ctx: Context, like: torch.Tensor | float) -> Slot:
@@ -51,6 +58,11 @@ def proxy_of(ctx: Context, tensor: torch.Tensor) -> TracedTensor:
 def _capture(ctx: Context, tensor: torch.Tensor) -> Slot:
     real = tensor.slot.content.real if isinstance(tensor, TracedTensor) else tensor
     name = ctx.session.tensor_names.get(id(tensor), "")
+    if torch_private.is_transformed(real):
+        raise UnsupportedError(
+            f"{ctx.origin} uses a tensor of vmap or another transform of torch.func where that cannot be traced. "
+            "Return it from the transformed function first."
+        )
     if real.is_quantized:
         raise UnsupportedError(
             f"{name or 'A tensor'} is quantised, and cannot be a result of the model"

@@ -14,7 +14,7 @@ from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import DENSE, Slot, layout_of
 from exporter.tracer.proxies import numbers
-from exporter.tracer.proxies.convert import read, to_slot
+from exporter.tracer.proxies.convert import read, slot_of
 from exporter.tracer.proxies.tensor import method
 from shape_inference import Shape, Size, Truth, algebra, layouts, strides, torch_private
 from shape_inference.strides import Layout
@@ -34,7 +34,7 @@ def axis_size(ctx: Context, x: torch.Tensor, dim: int) -> Size:
 @method("size")
 def size(ctx: Context, x: torch.Tensor, dim: int | None = None) -> torch.Size | int:
     if dim is None:
-        return torch.Size([numbers.wrap(each) for each in values.sizes(ctx, to_slot(ctx, x))])
+        return torch.Size([numbers.wrap(each) for each in values.sizes(ctx, slot_of(ctx, x))])
     return numbers.wrap(axis_size(ctx, x, dim))
 
 
@@ -45,7 +45,7 @@ def dim(ctx: Context, x: torch.Tensor) -> int:
 
 @method("numel", "nelement")
 def numel(ctx: Context, x: torch.Tensor) -> int:
-    slot = to_slot(ctx, x)
+    slot = slot_of(ctx, x)
     if ctx.memory.read(slot).value.shape is None:
         slot = ctx.ops.call(aten.reshape.default, slot, (-1,))
     return numbers.wrap(algebra.prod(values.sizes(ctx, slot)))
@@ -78,13 +78,13 @@ def known_layout(ctx: Context, slot: Slot) -> Layout:
 @method("stride")
 @acts_for_model
 def stride(ctx: Context, x: torch.Tensor, dim: int | None = None) -> tuple[int, ...] | int:
-    steps = tuple(numbers.wrap(step) for step in known_layout(ctx, to_slot(ctx, x)).strides)
+    steps = tuple(numbers.wrap(step) for step in known_layout(ctx, slot_of(ctx, x)).strides)
     return steps if dim is None else steps[dim]
 
 
 @method("storage_offset")
 def storage_offset(ctx: Context, x: torch.Tensor) -> int:
-    return numbers.wrap(known_layout(ctx, to_slot(ctx, x)).offset)
+    return numbers.wrap(known_layout(ctx, slot_of(ctx, x)).offset)
 
 
 def contiguity(shape: Shape, layout: Layout, memory_format: torch.memory_format) -> Truth:
@@ -97,7 +97,7 @@ def contiguity(shape: Shape, layout: Layout, memory_format: torch.memory_format)
 
 @method("is_contiguous")
 def is_contiguous(ctx: Context, x: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> int:
-    slot = to_slot(ctx, x)
+    slot = slot_of(ctx, x)
     return numbers.wrap(contiguity(values.sizes(ctx, slot), known_layout(ctx, slot), memory_format))
 
 
@@ -105,7 +105,7 @@ def _is_surely_contiguous(
     ctx: Context, x: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format
 ) -> bool:
     """C++ asks only to skip a copy or take a shortcut, so "no" is always a safe answer."""
-    slot = to_slot(ctx, x)
+    slot = slot_of(ctx, x)
     shape, layout = slot.value.shape, layout_of(slot)
     return shape is not None and layout is not None and contiguity(shape, layout, memory_format) is True
 
@@ -116,7 +116,7 @@ def _has_strides_like(ctx: Context, x: torch.Tensor, memory_format: torch.memory
 
 @method("item")
 def item(ctx: Context, x: torch.Tensor) -> float:
-    return numbers.wrap(values.item(ctx, to_slot(ctx, x)))
+    return numbers.wrap(values.item(ctx, slot_of(ctx, x)))
 
 
 @method("numpy")
@@ -167,15 +167,15 @@ def _pinned(ask: Callable[[Context, torch.Tensor], Any]) -> Callable[[Context, t
 
 
 def _sizes(ctx: Context, x: torch.Tensor) -> tuple[int, ...]:
-    return tuple(numbers.wrap(each) for each in values.sizes(ctx, to_slot(ctx, x)))
+    return tuple(numbers.wrap(each) for each in values.sizes(ctx, slot_of(ctx, x)))
 
 
 def _is_nonzero(ctx: Context, x: torch.Tensor) -> bool:
-    return ctx.conditions.decide(algebra.to_bool(values.item(ctx, to_slot(ctx, x))))
+    return ctx.conditions.decide(algebra.to_bool(values.item(ctx, slot_of(ctx, x))))
 
 
 QUERIES: dict[OpOverload, Callable[..., object]] = {
-    aten.dim.default: lambda ctx, x: len(values.sizes(ctx, to_slot(ctx, x))),
+    aten.dim.default: lambda ctx, x: len(values.sizes(ctx, slot_of(ctx, x))),
     aten.sym_size.default: _sizes,
     aten.sym_size.int: size,
     aten.sym_stride.default: stride,

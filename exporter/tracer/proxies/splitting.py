@@ -10,7 +10,7 @@ from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import metadata, numbers
-from exporter.tracer.proxies.convert import to_slot, to_tensor
+from exporter.tracer.proxies.convert import slot_of, to_tensor
 from exporter.tracer.proxies.metadata import axis_size
 from exporter.tracer.proxies.sequences import Row, SymbolicList, sequence
 from exporter.tracer.proxies.tensor import method
@@ -22,7 +22,7 @@ Sections = int | torch.Tensor | Sequence[int] | None
 
 def _as_size(ctx: Context, number: object) -> Size:
     if isinstance(number, torch.Tensor):
-        return algebra.to_int(values.item(ctx, to_slot(ctx, number)))
+        return algebra.to_int(values.item(ctx, slot_of(ctx, number)))
     return numbers.expression(number)
 
 
@@ -87,7 +87,7 @@ def _pieces(ctx: Context, x: torch.Tensor, dim: int, count: Size, each: Size) ->
 
 @method("tolist")
 def to_list(ctx: Context, x: torch.Tensor) -> object:
-    slot = ctx.memory.copy_of(to_slot(ctx, x))
+    slot = ctx.memory.copy_of(slot_of(ctx, x))
     if ctx.recorder.is_constant(slot.value):
         return slot.content.real.tolist()
     shape, frozen, place = values.sizes(ctx, slot), to_tensor(ctx, slot), (ctx.line, "rows")

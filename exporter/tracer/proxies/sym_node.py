@@ -65,7 +65,7 @@ class SymNode:
             return SymNode
         if name in ("is_int", "is_float", "is_bool", "is_nested_int"):
             return lambda: kind_of(self.expr).__name__ == name[3:]
-        if name in ("guard_bool", "guard_or_false", "guard_or_true", "guard_size_oblivious", "bool_"):
+        if name in ("guard_bool", "guard_size_oblivious", "bool_"):
             return lambda *_: current().conditions.decide(algebra.to_bool(self.current()))
         raise AttributeError(name)
 
@@ -82,8 +82,23 @@ class SymNode:
     def int_(self) -> float:
         return pin(self.current(), "PyTorch")
 
+    def guard_or_false(self, *_: object) -> bool:
+        return self._guard_or(False)
+
+    def guard_or_true(self, *_: object) -> bool:
+        return self._guard_or(True)
+
+    def _guard_or(self, default: bool) -> bool:
+        ctx, condition = current(), algebra.to_bool(self.current())
+        if ctx.autograd and ctx.autograd.takes_general_path() and ctx.recorder.facts.settle(condition) is None:
+            return default
+        return ctx.conditions.decide(condition)
+
     def expect_true(self, *_: object) -> bool:
-        return current().conditions.require(algebra.to_bool(self.current()))
+        ctx, condition = current(), algebra.to_bool(self.current())
+        if ctx.autograd and ctx.autograd.takes_general_path():
+            return ctx.autograd.expect(condition)
+        return ctx.conditions.require(condition)
 
     def statically_known_true(self, *_: object) -> bool:
         return current().recorder.facts.settle(algebra.to_bool(self.current())) is True

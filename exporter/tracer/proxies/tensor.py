@@ -12,6 +12,7 @@ import torch
 from exporter.errors import UnsupportedError
 from exporter.python import bytecode
 from exporter.tracer.core.context import Session, active, current, handle
+from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Slot
 from exporter.tracer.proxies import numbers
 from shape_inference import torch_private
@@ -21,12 +22,14 @@ Handler = TypeVar("Handler", bound=Callable[..., object])
 
 METHODS: dict[str, Callable[..., object]] = {}
 """Tensor methods that PyTorch settles before its dispatcher. Each takes the context and the tensor."""
+_SUBSCRIPTS = ("__getitem__", "__setitem__")
+"""The methods whose handlers autograd and `torch.func` cannot follow. Under those, function modes come first."""
 
 
 class TracedTensor(torch.Tensor):
     """A handle on a slot. It has no data or sizes of its own, so PyTorch's C++ has to ask for them, which is seen."""
 
-    __slots__ = ("session", "slot")  # its `__dict__` is the model's
+    __slots__ = ("session", "slot", *torch_private.SIZE_CACHES)  # its `__dict__` is the model's
     slot: Slot
     session: Session
     __torch_function__ = torch_private.no_torch_function
@@ -136,9 +139,12 @@ def method(*names: str) -> Callable[[Handler], Handler]:
 
 
 def _as_method(name: str, handler: Callable[..., object]) -> Callable[..., object]:
+    @acts_for_model
     def call(self: TracedTensor, *args: object, **kwargs: object) -> object:
         if active.context is None:
             return getattr(_outside_trace(self), name)(*args, **kwargs)
+        if name in _SUBSCRIPTS and (active.context.autograd or torch_private.is_in_transform()):
+            return getattr(torch.Tensor, name)(self, *args)
         return handle(handler, self, *args, **kwargs)
 
     return call

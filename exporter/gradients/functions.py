@@ -1,0 +1,50 @@
+"""The function mode that stands above the tracer's, and keeps from it what autograd and `torch.func` have to see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from exporter.gradients import transforms
+from exporter.gradients.history import History, can_have_history
+from exporter.python.eager_mode import Args, Kwargs
+from exporter.tracer.core.context import Context
+from exporter.tracer.core.failures import acts_for_model
+from shape_inference import torch_private
+
+_SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
+_HOOKS = (Tensor.register_hook, Tensor.retain_grad, Tensor.detach_)
+BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+_MAKING_LEAVES = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+_FROM_DATA = (torch.tensor, torch.asarray, Tensor.new_tensor)
+
+
+class Functions(TorchFunctionMode):
+    def __init__(self, ctx: Context, history: History) -> None:
+        super().__init__()
+        self._ctx, self._history = ctx, history
+
+    @acts_for_model
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        kwargs, history = kwargs or {}, self._history
+        tensors = [x for x in torch_private.tree_flatten((args, kwargs))[0] if isinstance(x, Tensor)]
+        if func in BACKWARD_PASSES:
+            return func(*args, **kwargs)
+        if func in _HOOKS:
+            history.note_change(tensors[0])
+        if func in _MAKING_LEAVES:
+            history.settle_rank(tensors[0])
+        with torch_private.torch_function_off(), history.running(is_native=True):
+            if any(map(torch_private.is_transformed, tensors)):
+                return transforms.call(history, func, args, kwargs)
+            if func in _SUBSCRIPTS and can_have_history(tensors[0]):
+                return func(*args, **kwargs)
+        with history.running(is_native=self._ctx.interception.is_native or torch_private.is_in_transform()):
+            result = func(*args, **kwargs)
+        return result.requires_grad_() if func in _FROM_DATA and kwargs.get("requires_grad") else result
