@@ -95,6 +95,10 @@ class Snapshot:
             return self._earlier[id(holder)][1]
         return next(moment.tracker for moment in self._moments if holder in moment).held(holder)
 
+    def include(self, holder: Holder) -> None:
+        """Covers one more holder, which must not have changed since the snapshot was taken."""
+        self._tracker.include(holder)
+
     def holders_of(self, ids: Set[int]) -> list[Holder]:
         """Those that held an object with one of these ids, where another could be put in its place."""
         known = {key: holder for moment in self._moments for key, (holder, _) in moment.tracker.latest.items()}

@@ -125,10 +125,7 @@ class Tracker:
                 self.hidden.append(item.get().what)
                 continue
             if issubclass(kind, HOLDER_TYPES):
-                now = holders.contents(item)
-                self.latest[key] = item, now
-                self._watch.add(item, now)
-                pending += _reached(item, now)
+                pending += _reached(item, self.include(item))
             elif issubclass(kind, torch.Tensor):
                 tensors.append(item)
             elif kind is LRU_CACHE:
@@ -145,6 +142,13 @@ class Tracker:
         else:
             self.tensors += tensors
         return found
+
+    def include(self, holder: Holder) -> Contents:
+        """Watches one holder, but not what it holds, which it gives."""
+        key, now = id(holder), holders.contents(holder)
+        self.seen[key], self.latest[key] = holder, (holder, now)
+        self._watch.add(holder, now)
+        return now
 
     def look(self) -> None:
         """Brings the log up to date."""

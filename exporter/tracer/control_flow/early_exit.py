@@ -32,7 +32,7 @@ def taken_unnoticed(
             item = next(iterator, ABSENT)
         else:
             sources = list(advanced_with(iterator).values())
-            if not is_private and _is_shared(ctx, sources):
+            if not is_private and is_shared(ctx, sources):
                 give_up("shares its iterator")
             is_private = True
             item = _next_without_effects(ctx, iterator, sources, give_up)
@@ -41,8 +41,10 @@ def taken_unnoticed(
         yield item
 
 
-def _is_shared(ctx: Context, sources: list[object]) -> bool:
-    variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
+def is_shared(ctx: Context, sources: list[object]) -> bool:
+    """Whether the model can reach one of these other than through the running loop."""
+    stack = (frame for frame in frames.stack(ctx.recorder.root_frame) if frames.role_of(frame) is frames.Role.MODEL)
+    variables = (list(frame.f_locals.values()) for frame in stack)
     reachable = Snapshot(*variables, within=ctx.session.snapshot)
     return any(source in reachable for source in sources)
 

@@ -16,6 +16,7 @@ from exporter.python.holders import Changes
 from exporter.python.snapshot import Snapshot
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.merge_objects import is_leaf
+from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.recorder import LooseShape
@@ -35,12 +36,15 @@ class ItemForm:
         self.is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
         self.on_conflict = on_conflict
 
-    def leaves(self, item: object) -> list[torch.Tensor | float]:
+    def fits(self, item: object) -> bool:
         leaves, structure = torch_private.tree_flatten(item)
         is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
-        if structure != self.structure or is_number != self.is_number or not all(map(is_leaf, leaves)):
+        return structure == self.structure and is_number == self.is_number and all(map(is_leaf, leaves))
+
+    def leaves(self, item: object) -> list[torch.Tensor | float]:
+        if not self.fits(item):
             raise UnsupportedError("the items of a list that grows in it must all be tensors or numbers, nested alike")
-        return leaves
+        return torch_private.tree_flatten(item)[0]
 
 
 class GrowingList(SymbolicList):
@@ -180,9 +184,29 @@ def replace_list(
     else:
         for holder in before.holders_of({id(plain)}):
             holders.replace(holder, {id(plain): grown})
-    variables = (list(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
-    if id(plain) in changes and plain in Snapshot(*variables):
-        form.on_conflict()  # a caller still holds the plain list, out of our reach
+    if id(plain) in changes and plain in _reach_of_callers(ctx):
+        _replace_for_callers(ctx, plain, grown)
+
+
+def _reach_of_callers(ctx: Context, *roots: object) -> Snapshot:
+    variables = (tuple(frame.f_locals.values()) for frame in frames.stack(ctx.recorder.root_frame))
+    return Snapshot(*variables, *roots)
+
+
+def _replace_for_callers(ctx: Context, plain: Sequence[object], grown: GrowingList) -> None:
+    """Other names of the list lie outside the loop. A function's variables can be reached once it is rewritten."""
+    regions = [each for each in ctx.conditions.regions if isinstance(each, Region) and each.roots]
+    for holder in _reach_of_callers(ctx, *(region.roots for region in regions)).holders_of({id(plain)}):
+        for snapshot in (region.checkpoint.snapshot for region in regions):
+            if plain in snapshot and holder not in snapshot:
+                snapshot.include(holder)
+        holders.replace(holder, {id(plain): grown})
+    for frame in frames.stack(ctx.recorder.root_frame):
+        is_held = any(each is plain for each in frame.f_locals.values())
+        if is_held and ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=False, start=frame):
+            ctx.retracer.now("a caller holds a list that grows in a loop")
+    if plain in _reach_of_callers(ctx):
+        grown.form.on_conflict()
 
 
 def _replace_tuple(changes: Changes, plain: Sequence[object], grown: GrowingList) -> None:

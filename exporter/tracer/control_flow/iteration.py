@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from exporter.python import frames
+from exporter.tracer.control_flow import assigned_list, generators
 from exporter.tracer.control_flow.statements import (
     BREAK,
     NEXT,
@@ -36,6 +37,11 @@ from symbolic.scalars import KIND_DTYPES
 _CONTAINERS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
 
 
+def needs_loop(items: object) -> bool:
+    """Whether the number of its items may be known only at run time."""
+    return is_varying(items) or generators.can_push(items)
+
+
 def count_of(items: Any) -> Size:
     """`len(items)` as an expression."""
     if isinstance(items, SymbolicList):
@@ -57,7 +63,9 @@ def iterator(items: Any) -> SymbolicIterator:
 @acts_for_model
 def loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Names, is_innermost: bool) -> Ending:
     """Runs a `for` loop, also over an iterator that is used again, or over a list that changes meanwhile."""
-    is_changeable = isinstance(items, SymbolicList) and items.eager_type is list
+    if generators.can_push(items) and (ctx := exploring()):
+        return generators.run(ctx, site, items, body, dead)
+    is_changeable = isinstance(items, SymbolicList) and items.eager_type is list and is_varying(items)
     if exploring() is None or not (is_changeable or isinstance(items, SymbolicIterator)):
         return for_loop(site, _unrolled_if_fixed(items), body, dead, is_innermost)
     source = iterator(items)
@@ -171,13 +179,13 @@ def concatenate(*parts: Iterable[object], eager_type: type = list) -> Any:
 
 def repeat(item: object, count: Size) -> SymbolicList:
     """`[item] * count`."""
-    return SymbolicList(algebra.maximum(count, 0), lambda _: item)
+    return assigned_list.repeated(item, count)
 
 
 @acts_for_model
 def display(is_list: bool, *parts: Iterable[object]) -> Sequence[object]:
     """A list or tuple display with starred items, such as `[a, *b]`, given as its parts `[a]` and `b`."""
-    if exploring() and any(map(is_varying, parts)):
+    if exploring() and any(map(needs_loop, parts)):
         return concatenate(*parts, eager_type=list if is_list else tuple)
     items = itertools.chain(*parts)
     return list(items) if is_list else tuple(items)

@@ -168,6 +168,9 @@ class Loop:
             return end
 
         def note(before: object, after: object) -> object:
+            is_first_of_while = self.rounds is None and not self.ctx.plan.peeled_rounds[self.site]
+            if is_first_of_while and type(before) is bool and type(after) is bool:
+                raise Conflict("a flag marks the first round")
             if after is not ABSENT:
                 end.reassigned.append((before, state.observe(after)))
             return after if before is ABSENT else before

@@ -12,7 +12,7 @@ from exporter.ir.graph import Block, Condition, Control, Node, Value
 from exporter.ir.liveness import has_check
 from exporter.python.holders import ABSENT, Changes
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
-from exporter.tracer.control_flow.merge_objects import Combine, Conflict, ObjectMerger
+from exporter.tracer.control_flow.merge_objects import Combine, Conflict, Copying, ObjectMerger
 from exporter.tracer.core import values
 from exporter.tracer.core.recorder import LooseShape, LooseSize, type_key
 from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, add_may_alias, layout_of
@@ -26,13 +26,17 @@ Versions = tuple[Value, Value]
 
 
 def merge_sides(
-    checkpoint: Checkpoint, decision: Decision, sides: tuple[Side, Side], final: bool, on_conflict: OnConflict | None
+    checkpoint: Checkpoint,
+    decision: Decision,
+    sides: tuple[Side, Side],
+    merges_flags: bool,
+    on_conflict: OnConflict | None,
 ) -> Side:
     """One side for both, the taken one first. Raises `Conflict` if no graph can hold their difference.
 
     `on_conflict` is called if a later write needs the aliasing that a merged tensor had on one side.
     """
-    return _Merge(checkpoint, decision, sides, final, on_conflict).side()
+    return _Merge(checkpoint, decision, sides, merges_flags, on_conflict).side()
 
 
 @dataclasses.dataclass
@@ -55,11 +59,11 @@ class _Merge:
         checkpoint: Checkpoint,
         decision: Decision,
         sides: tuple[Side, Side],
-        final: bool,
+        merges_flags: bool,
         on_conflict: OnConflict | None,
     ) -> None:
         self.checkpoint, self.ctx, self.decision, self.sides = checkpoint, checkpoint.ctx, decision, sides
-        self.final, self.on_conflict = final, on_conflict
+        self.merges_flags, self.on_conflict = merges_flags, on_conflict
         self.phis: dict[tuple[int, int], _Phi] = {}
         self.one_sided = set(sides[0].nodes) ^ set(sides[1].nodes)
 
@@ -87,7 +91,10 @@ class _Merge:
     def _merge_objects(self, combine: Combine) -> tuple[object, Changes]:
         """The result and the changed Python state, with `combine` of each pair of leaves that differ."""
         snapshot, (taken, other) = self.checkpoint.snapshot, self.sides
-        merger = ObjectMerger(combine, snapshot.__contains__, share_leaves=True)
+        site = ("copy", self.decision.origin)
+        may_copy = self.on_conflict is not None and site not in self.ctx.plan.plain_lines
+        copying = Copying(site, (taken.changes | other.changes).keys()) if may_copy else None
+        merger = ObjectMerger(combine, snapshot.__contains__, share_leaves=True, copying=copying)
         changes: Changes = {}
         for key, (holder, _) in (taken.changes | other.changes).items():
             versions = [side.changes[key][1] if key in side.changes else snapshot.before(holder) for side in self.sides]
@@ -96,8 +103,8 @@ class _Merge:
 
     def _collect(self, a: object, b: object) -> object:
         phi = self.phis[id(a), id(b)] = _Phi((a, b))
-        if type(a) is bool and type(b) is bool and not self.final:
-            # A proxy would fail `flag is True`, so the code that reads the flag is explored as well.
+        if type(a) is bool and type(b) is bool and not self.merges_flags:
+            # Flags mostly choose between operators, so the code that reads one is explored as well.
             raise Conflict("a flag is True or False")
         first, second = (b if a is ABSENT else a), (a if b is ABSENT else b)
         if not isinstance(first, torch.Tensor):

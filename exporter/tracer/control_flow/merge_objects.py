@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import copy
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
 
 import torch
 
 from exporter.errors import UnsupportedError
 from exporter.python import holders, objects
 from exporter.python.holders import ABSENT, Frozen
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
-from exporter.tracer.proxies.sequences import SymbolicList
+from exporter.tracer.proxies.sequences import ListCopy, SymbolicList
 
 Combine = Callable[[Any, Any], object]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
@@ -38,6 +39,13 @@ class Conflict(UnsupportedError):
         """Whether they are lists of different lengths."""
 
 
+class Copying(NamedTuple):
+    """Lets a shared list be merged as a `ListCopy`, unless its id is among those that the sides have `changed`."""
+
+    site: Site
+    changed: Container[int]
+
+
 def is_leaf(x: object) -> bool:
     return isinstance(x, torch.Tensor | int | float)
 
@@ -49,7 +57,10 @@ class ObjectMerger:
     With `share_leaves`, a pair that stands in several places is combined once.
     """
 
-    def __init__(self, combine: Combine, is_shared: Callable[[object], bool], share_leaves: bool) -> None:
+    def __init__(
+        self, combine: Combine, is_shared: Callable[[object], bool], share_leaves: bool, copying: Copying | None = None
+    ) -> None:
+        self._copying = copying
         self._combine = combine
         self._is_shared = is_shared
         self._share_leaves = share_leaves
@@ -78,7 +89,7 @@ class ObjectMerger:
         if is_leaf(a) or is_leaf(b):
             if not self._share_leaves:
                 return self._leaves(a, b)
-        elif a is not ABSENT and b is not ABSENT and type(a) is not type(b):
+        elif a is not ABSENT and b is not ABSENT and _kind(a) is not _kind(b):
             raise _differ(a, b)
         key = (id(a), id(b))
         if key not in self._done:
@@ -112,6 +123,8 @@ class ObjectMerger:
             absent = dict.fromkeys(present, ABSENT) if isinstance(present, dict) else [ABSENT] * len(present)
             return (absent, present) if a is ABSENT else (present, absent)
 
+        if not one_sided and (copied := self._list_copy(a, b)) is not None:
+            return copied
         if isinstance(model, tuple):
             items = self.contents(model, *pair(list))
             return type(model)._make(items) if hasattr(model, "_make") else type(model)(items)
@@ -139,6 +152,26 @@ class ObjectMerger:
         if has_attributes:
             objects.set_attributes(merged, self.contents(model, *pair(objects.attributes)))
         return merged
+
+    def _list_copy(self, a: Any, b: Any) -> ListCopy | None:
+        """Of two lists of which one is such a copy, or is shared."""
+        copies = [each for each in (a, b) if type(each) is ListCopy]
+        shared = [each for each in (a, b) if type(each) is list and self._is_shared(each)]
+        if not copies and not shared:
+            return None
+        if shared and (self._copying is None or any(id(each) in self._copying.changed for each in shared)):
+            raise _differ(a, b)
+        originals = [(each, tuple(each)) for each in (a, b) if type(each) is list]
+        first, second = (each.items if type(each) is ListCopy else each for each in (a, b))
+        if len(first) != len(second):
+            raise _differ(a, b)
+        items = list(map(self.objects, first, second))
+        sources = [*(pair for each in copies for pair in each.sources), *originals]
+        return ListCopy(items, sources, copies[0].place if self._copying is None else self._copying.site)
+
+
+def _kind(x: object) -> type:
+    return list if type(x) is ListCopy else type(x)
 
 
 def _with_attributes(merged: object, source: torch.Tensor) -> object:

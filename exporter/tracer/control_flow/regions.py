@@ -49,8 +49,10 @@ class Region(Generic[Result]):
         *,
         is_operator: bool = False,
         final: bool = False,
+        merges_flags: bool = False,
     ) -> None:
         self.ctx, self.site, self.is_operator, self.final = ctx, site, is_operator, final
+        self.roots, self._merges_flags = roots, merges_flags or final
         self.checkpoint = Checkpoint(ctx, (*roots, *contextvars.copy_context().values()) if roots else (), dead)
         self.frame: FrameType | None = None
         self.depth = 0
@@ -255,7 +257,7 @@ class Region(Generic[Result]):
 
     def merge(self, decision: Decision, taken: Side, other: Side) -> Side:
         on_conflict = None if self.site is None else self.on_conflict
-        return untraced(merge_sides, self.checkpoint, decision, (taken, other), self.final, on_conflict)
+        return untraced(merge_sides, self.checkpoint, decision, (taken, other), self._merges_flags, on_conflict)
 
     def _give_up(self, conflict: Conflict) -> Exception:
         if not self.final:

@@ -41,22 +41,24 @@ def exploring() -> Context | None:
     return None if ctx is None or ctx.retracer.is_dry_run else ctx
 
 
-def _cells(function: Callable[..., object], names: Iterable[str]) -> list[CellType]:
+def cells_of(function: Callable[..., object], names: Iterable[str]) -> list[CellType]:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     return [cells[name] for name in names if name in cells]
 
 
 def statement(site: Site, body: Callable[[], Result], dead: Names, is_innermost: bool) -> Result:
     """Runs a statement that holds a condition. `dead` are the variables that it assigns and nothing reads later."""
-    return _region(site, body, _cells(body, dead), is_innermost)
+    return _region(site, body, cells_of(body, dead), is_innermost)
 
 
-def _region(site: Site, body: Callable[[], Result], dead: list[CellType], is_needed: bool) -> Result:
+def _region(
+    site: Site, body: Callable[[], Result], dead: list[CellType], is_needed: bool, merges_flags: bool = False
+) -> Result:
     ctx = exploring()
     if ctx is None or site in ctx.plan.inlined_regions:
         return body()
     if is_needed or site in ctx.plan.active_regions:
-        return Region(ctx, site, body, [body], dead).run()
+        return Region(ctx, site, body, [body], dead, merges_flags=merges_flags).run()
     inactive = ctx.conditions.inactive_sites
     inactive.append(site)
     try:
@@ -82,7 +84,7 @@ def _as_in_example(site: Site, condition: bool) -> bool:
 @acts_for_model
 def for_loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Names, is_innermost: bool) -> Ending:
     """Runs a `for` loop: as a `Loop` if its length varies, or if a long one may end early; otherwise round by round."""
-    ctx, ending, cells = exploring(), ended(NEXT), _cells(body, dead)
+    ctx, ending, cells = exploring(), ended(NEXT), cells_of(body, dead)
     if ctx is not None and is_varying(items):
         rows = items if isinstance(items, SymbolicList) else items.unbind()
         if isinstance(rows, SymbolicList):
@@ -161,7 +163,7 @@ def while_loop(
     site: Site, test: Callable[[], object], body: Callable[[], Ending], dead: Names, is_innermost: bool
 ) -> Ending:
     """Runs a `while` loop: round by round until its test is undecided, and as a `Loop` from there."""
-    progress, cells = [ended(NEXT)], _cells(body, dead)
+    progress, cells = [ended(NEXT)], cells_of(body, dead)
 
     def goes_on() -> bool:
         return _region((site, "test"), lambda: _as_number(test()) if progress[0][0] == NEXT else 0, [], True) != 0
@@ -182,6 +184,9 @@ def while_loop(
             peeled += 1
         if not going:
             break
-        progress[0] = _region((site, "round"), body, cells, is_innermost)
+        if ctx and peeled and site not in ctx.plan.unrolled_loops:
+            progress[0] = _region((site, "peeled"), body, cells, True, merges_flags=True)
+        else:
+            progress[0] = _region((site, "round"), body, cells, is_innermost)
         going = goes_on()
     return progress[0]

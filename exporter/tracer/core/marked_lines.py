@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 from types import CodeType, FrameType
 
 from exporter.python import frames
@@ -38,7 +39,8 @@ class MarkedLines:
                 self._searched.add(id(code))
                 self.escaped.append(code)
             is_expression = code.co_name.startswith("<")  # a lambda or comprehension is rewritten with its function
-            if not is_expression and (is_new or not outwards):
+            is_generator = code.co_flags & inspect.CO_GENERATOR  # the loop that consumes it has to be rewritten too
+            if not is_expression and not is_generator and (is_new or not outwards):
                 break
         return is_new
 

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import logging
 from collections.abc import Callable, Hashable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from exporter.ir.graph import Condition, Origin
 from shape_inference import Symbol
@@ -54,6 +54,8 @@ class Plan:
     has_exact_extremes: bool = False
     """Whether `min` and `max` of an int and a tensor give each as it is, at the price of more paths."""
     peeled_rounds: collections.Counter[Site] = dataclasses.field(default_factory=collections.Counter)
+    item_types: dict[Site, Any] = dataclasses.field(default_factory=dict)
+    """What the model assigns to the items of the lists that it makes with `[item] * count`."""
     unrolled_loops: dict[Site, str] = dataclasses.field(default_factory=dict)
     """Loops that cannot be a `Loop`, and why."""
     plain_lines: set[Site] = dataclasses.field(default_factory=set)

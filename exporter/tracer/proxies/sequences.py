@@ -13,7 +13,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
-from exporter.python import bytecode, frames
+from exporter.python import bytecode, frames, holders
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
@@ -26,6 +26,7 @@ from shape_inference.slicing import range_length, slice_bounds
 from shape_inference.subscripts import in_range
 
 Getter = Callable[[int], Any]
+_LAZY_TOOLS = frozenset(name for name in dir(itertools) if not name.startswith("_"))
 
 live_non_lists: weakref.WeakValueDictionary[int, SymbolicList] = weakref.WeakValueDictionary()
 """Those that stand for a tuple or a range. While there are none, `isinstance(x, list)` cannot be misled."""
@@ -47,6 +48,15 @@ def _tripwire() -> torch.Tensor:
     return handle(lambda ctx: to_tensor(ctx, Slot(Content(Value(torch.float32, (0,)), torch.empty(0), stale=_refuse))))
 
 
+def _rewrite_makers_of_iterators(ctx: Context) -> None:
+    """A compiled iterator that asks for the items may have been made further up the stack."""
+    root, is_dry_run = ctx.recorder.root_frame, ctx.retracer.is_dry_run
+    for frame in frames.stack(root):
+        makes_one = frames.role_of(frame) is frames.Role.MODEL and not _LAZY_TOOLS.isdisjoint(frame.f_code.co_names)
+        if makes_one and ctx.session.lines.mark(root, outwards=False, is_dry_run=is_dry_run, start=frame):
+            ctx.retracer.later("an iterator is made of something whose length varies")
+
+
 def _as_number(index: object) -> Any:
     return numbers.expression(index.item() if isinstance(index, torch.Tensor) else index)
 
@@ -60,7 +70,7 @@ class SymbolicList(Varying, list[Any]):
 
     __class__ = property(lambda self: numbers.class_for_caller(self.eager_type, type(self)))
     place: Site = None
-    """Set if it lies inside a `tolist()` of varying length, as a `Row` does."""
+    """Set if a write to it would be lost, as to a `Row`: the place that has to make a plain list then."""
 
     def __init__(self, length: Size | None, get: Getter | None, eager_type: type = list) -> None:
         """`get` takes a valid index, as a model would see it. A `length` of None has no end."""
@@ -98,6 +108,8 @@ class SymbolicList(Varying, list[Any]):
                 raise ValueError(f"expected {targets} values to unpack")
             return map(self.item, range(targets))
         why = "only a `for` loop or a comprehension, with its source, can have a varying length"
+        if isinstance(self.size, Expr):
+            _rewrite_makers_of_iterators(ctx)
         ctx.conditions.pin(self.size, why, try_rewriting=True)
         return self._items(why)
 
@@ -188,7 +200,7 @@ class SymbolicList(Varying, list[Any]):
 
     def reverse(self) -> None:
         if self.place is not None:
-            _pin_outer_list(self)
+            _needs_real_list(self)
         vars(self).update(vars(self[::-1]))
 
 
@@ -200,7 +212,7 @@ def _on_plain_list(name: str) -> Callable[..., object]:
         if self.eager_type is not list:
             return getattr(self.plain(), name)(*args, **kwargs)
         if self.place is not None:
-            _pin_outer_list(self)
+            _needs_real_list(self)
         items = list(self)
         result = getattr(items, name)(*args, **kwargs)
         self.length, self.get = len(items), lambda index: current().iteration.subscript(items, index)
@@ -253,6 +265,42 @@ class SymbolicRange(SymbolicList):
         return bool((rest == 0) & (position >= 0) & (position < self.length))
 
 
+class ListCopy(SymbolicList):
+    """Stands for one list on some paths and another on the rest. That is right while none of the three changes."""
+
+    def __init__(
+        self, items: Sequence[object], sources: Iterable[tuple[list[object], Sequence[object]]], place: Site
+    ) -> None:
+        """Each source is a list with the items that it has now."""
+        super().__init__(len(items), lambda index: current().iteration.subscript(self.items, index))
+        self._held, self.place = tuple(items), place
+        self.sources = list({id(pair[0]): pair for pair in sources}.values())
+
+    @property
+    def items(self) -> Sequence[object]:
+        if not all(itertools.starmap(holders.same, self.sources)):
+            _needs_real_list(self)
+        return self._held
+
+    @property
+    def size(self) -> Size:
+        return len(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def copy(self) -> Any:
+        return list(self.items)
+
+    __copy__ = copy
+
+    def _slice(self, index: slice) -> list[Any]:
+        return list(self.items[index])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, range(len(self)))
+
+
 class Row(list[Any]):
     """A list inside a `tolist()` of varying length. Each read makes it anew, so a write to it would be lost."""
 
@@ -261,15 +309,15 @@ class Row(list[Any]):
     place: Site = None
 
 
-def _pin_outer_list(row: Row | SymbolicList, *_: object, **__: object) -> NoReturn:
+def _needs_real_list(row: Row | SymbolicList, *_: object, **__: object) -> NoReturn:
     current().plan.plain_lines.add(row.place)
-    current().retracer.now("the model writes to a list inside a list whose length varies")
+    current().retracer.now("the model writes to a list that stands for several")
 
 
 for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"):
-    setattr(Row, _name, _pin_outer_list)
+    setattr(Row, _name, _needs_real_list)
 for _name in ("__setitem__", "__delitem__", "__iadd__", "__imul__"):
-    setattr(Row, _name, _pin_outer_list)
+    setattr(Row, _name, _needs_real_list)
 
 
 def register_as_plain_list(kind: type[list[Any]]) -> None:
@@ -277,7 +325,7 @@ def register_as_plain_list(kind: type[list[Any]]) -> None:
     torch_private.register_pytree_node(kind, lambda items: (list(items), None), lambda items, _: list(items))
 
 
-for _kind in (SymbolicList, SymbolicRange, Row):
+for _kind in (SymbolicList, SymbolicRange, ListCopy, Row):
     register_as_plain_list(_kind)
 
 
@@ -293,4 +341,4 @@ def is_varying(x: object) -> bool:
     """Whether iterating over `x` takes a number of rounds that is known only at run time."""
     if isinstance(x, torch.Tensor):
         return bool(x.dim() != 0) and isinstance(numbers.expression(x.size(0)), Expr)
-    return isinstance(x, Varying)
+    return isinstance(x, Varying) and type(x) is not ListCopy

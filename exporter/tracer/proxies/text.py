@@ -25,7 +25,7 @@ def read_as_text(x: Expr) -> float:
 
 
 def f_string(build: Callable[[], str]) -> str | Text:
-    """The value of an f-string that is an argument of a call."""
+    """The value of an f-string."""
     ctx = active.context
     if ctx is None or ctx.text_reads is not None or ctx.line in ctx.plan.plain_lines:
         return build()

@@ -6,22 +6,22 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from exporter.tracer.rewrite.templates import Located, as_definition, as_loops, expression
+from exporter.tracer.rewrite.templates import Comprehension, Located, as_definition, as_loops, expression
 
 _EAGER_CONSUMERS = ("sum", "list", "tuple", "min", "max")
 _SEARCHES = {"any": ("if ITEM: return 1", "HELPER(ITEMS) == 1"), "all": ("if not ITEM: return 1", "HELPER(ITEMS) == 0")}
 """These stop at the first item that settles them. Unlike flags, numbers merge."""
+_COMPREHENSIONS = {
+    ast.ListComp: ("list_.append(ITEM)", "list_ = []\nBODY\nreturn list_"),
+    ast.SetComp: ("list_.add(ITEM)", "list_ = {*()}\nBODY\nreturn list_"),
+    ast.DictComp: ("list_.update([ITEM])", "list_ = {}\nBODY\nreturn list_"),
+    ast.GeneratorExp: ("yield ITEM", "BODY"),
+}
+"""What each does with an item, and the function around its loops."""
 
 
 def _has_effects(node: ast.expr) -> bool:
-    return any(isinstance(inner, ast.NamedExpr | ast.Await) for inner in ast.walk(node))
-
-
-def _watched(argument: ast.expr) -> ast.expr:
-    """An f-string is built where the tracer can see which numbers go into it."""
-    if not isinstance(argument, ast.JoinedStr) or _has_effects(argument):
-        return argument
-    return expression("TEXT.f_string(lambda: STRING)", argument, STRING=argument)
+    return any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom) for inner in ast.walk(node))
 
 
 class Expander(ast.NodeTransformer):
@@ -73,24 +73,20 @@ class Expander(ast.NodeTransformer):
         ):
             node.args[0] = ast.copy_location(ast.ListComp(node.args[0].elt, node.args[0].generators), node.args[0])
         self.generic_visit(node)
-        node.args = [_watched(arg) for arg in node.args]
-        for keyword in node.keywords:
-            keyword.value = _watched(keyword.value)
         match node:
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
                 return expression("ITERATION.unzipped(ROWS)", node, ROWS=rows)
         return node
 
-    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
-        if _has_effects(node):
-            return node
-        return self._as_call(node, "HELPER(ITEMS)", "list_.append(ITEM)", "list_ = []\nBODY\nreturn list_")
+    def visit_ListComp(self, node: Comprehension) -> ast.expr:
+        return node if _has_effects(node) else self._as_call(node, "HELPER(ITEMS)", *_COMPREHENSIONS[type(node)])
 
-    def _as_call(self, node: ast.ListComp | ast.GeneratorExp, call: str, each: str, around: str) -> ast.expr:
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        """An f-string is built where the tracer can see which numbers go into it."""
+        return node if _has_effects(node) else expression("TEXT.f_string(lambda: STRING)", node, STRING=node)
+
+    def _as_call(self, node: Comprehension, call: str, each: str, around: str) -> ast.expr:
         items = self.visit(node.generators[0].iter)
         return expression(call, node, HELPER=self._define(as_loops(node, each, around)), ITEMS=items)
-
-    def visit_GeneratorExp(self, node: ast.expr) -> ast.expr:
-        return node  # what is inside sees variables that a helper would not
-
-    visit_SetComp = visit_DictComp = visit_GeneratorExp

@@ -19,6 +19,7 @@ from typing import Any
 from exporter.tracer.control_flow.statements import BREAK, NEXT, RETURN
 from exporter.tracer.rewrite.expressions import Expander
 from exporter.tracer.rewrite.liveness import Liveness, assigned, own_nodes
+from exporter.tracer.rewrite.pushing import add_pushing_twin
 from exporter.tracer.rewrite.templates import Located, Part, expression, template
 
 
@@ -56,7 +57,11 @@ class Outliner:
 
     def function(self, node: ast.FunctionDef) -> None:
         own = list(own_nodes(node.body))
-        if any(isinstance(n, ast.Yield | ast.YieldFrom | ast.Await) or getattr(n, "id", "") == "locals" for n in own):
+        if any(isinstance(n, ast.Await) or getattr(n, "id", "") == "locals" for n in own):
+            return
+        if any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own):
+            if (twin := add_pushing_twin(node, self._lines)) is not None:
+                self.function(twin)
             return
         outer = getattr(self, "_liveness", None), self._globals
         self._liveness = Liveness(node)

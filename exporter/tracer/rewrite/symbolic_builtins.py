@@ -15,7 +15,7 @@ import numpy
 import torch
 
 from exporter.python import frames, objects
-from exporter.tracer.control_flow import cached_calls, counters, iteration
+from exporter.tracer.control_flow import cached_calls, counters, generators, iteration
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active, current, handle
 from exporter.tracer.core.failures import acts_for_model, may_be_rejection
@@ -25,7 +25,7 @@ from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.operations import pin
 from exporter.tracer.proxies.sequences import SymbolicList, SymbolicRange, Varying, is_varying
 from exporter.tracer.proxies.text import Text
-from exporter.tracer.rewrite import identity, varying_calls
+from exporter.tracer.rewrite import identity, iterator_tools, varying_calls
 from shape_inference import Expr, Number, Size, algebra, kind_of, torch_private
 from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.expr import FLOAT_FUNCTIONS
@@ -64,6 +64,8 @@ def callee(function: Function) -> Function:
         return functools.partial(cached_calls.call, function)
     if id(function) in REPLACEMENTS:
         return REPLACEMENTS[id(function)]
+    if type(function) is types.BuiltinFunctionType and function == itertools.chain.from_iterable:  # new at each use
+        return functools.partial(_call, _as_generator, function)
     if type(function) is not types.BuiltinFunctionType:
         return functools.partial(_call_compiled, function) if _is_compiled(function) else function
     if active.context is not None and (dated := varying_calls.for_dates(function)):
@@ -225,6 +227,8 @@ def _extreme(original: Function, *args: Any, key: Function | None = None, **rest
     if not args or not rest.keys() <= ({"default"} if len(args) == 1 else set()):
         return NotImplemented
     items = args[0] if len(args) == 1 else args
+    if generators.can_push(items):
+        items = iteration.concatenate(items)
     if not is_varying(items) and not (items := list(items)):
         return original(items, **rest)
     if key is None and not is_varying(items) and not any(map(identity.is_proxy, items)):
@@ -270,14 +274,61 @@ def _combined(original: Any, parts: Sequence[object], combine: Function, strict:
         return functools.reduce(algebra.minimum, map(iteration.count_of, columns))
 
     def get(at: int) -> object:
-        items = [each.item(at) if isinstance(each, SymbolicList) else iteration.subscript(each, at) for each in columns]
-        return combine(at, *items)
+        return combine(at, *(_item_at(column, at) for column in columns))
 
     if strict and not current().conditions.expects(
         algebra.all_of(*(algebra.eq(iteration.count_of(each), count()) for each in columns)), ValueError
     ):
         return original(*columns, strict=True)
     return SymbolicIterator(original, count, get, parts)
+
+
+def _as_generator(original: Function, *args: Any, **kwargs: object) -> object:
+    """One of the `iterator_tools`, if it is given something whose length varies."""
+    is_nested = original == itertools.chain.from_iterable and len(args) == 1 and type(args[0]) in (list, tuple)
+    is_counted = original is itertools.repeat and len(args) == 2 and numbers.is_symbolic(args[1])
+    parts = () if original is itertools.repeat else args[0] if is_nested else args
+    if not is_counted and not any(map(iteration.needs_loop, parts)):
+        return NotImplemented
+    return iterator_tools.GENERATORS[original](*(callee(x) if callable(x) else x for x in args), **kwargs)
+
+
+_replaces(*iterator_tools.GENERATORS.keys() - {enumerate, map, itertools.chain.from_iterable})(_as_generator)
+
+
+@_replaces(functools.reduce)
+def _reduce(_: Function, function: Function, items: Iterable[object], /, *initial: object) -> object:
+    return iterator_tools.reduce(callee(function), items, *initial) if iteration.needs_loop(items) else NotImplemented
+
+
+@_replaces(itertools.product)
+def _product(original: Any, *parts: Iterable[object], repeat: int = 1) -> Iterable[object]:
+    if not any(map(iteration.needs_loop, parts)):
+        return NotImplemented
+    columns = [callee(tuple)(part) for part in parts] * repeat
+    counts = list(map(iteration.count_of, columns))
+
+    def get(at: int) -> object:
+        strides = [algebra.maximum(algebra.prod(counts[place + 1 :]), 1) for place in range(len(counts))]
+        places = [algebra.floordiv(numbers.expression(at), stride) for stride in strides]
+        places[1:] = [algebra.mod(place, algebra.maximum(count, 1)) for place, count in zip(places[1:], counts[1:])]
+        return tuple(map(_item_at, columns, map(numbers.wrap, places)))
+
+    return SymbolicIterator(original, lambda: algebra.prod(counts), get, [])
+
+
+@_replaces(itertools.pairwise)
+def _pairwise(original: Any, items: Iterable[object], /) -> Iterable[object]:
+    if not is_varying(items) or isinstance(items, SymbolicIterator):
+        return NotImplemented
+    rows = _column(items)
+    return SymbolicIterator(
+        original, lambda: algebra.maximum(rows.size - 1, 0), lambda at: (rows.item(at), rows.item(at + 1)), [items]
+    )
+
+
+def _item_at(column: Sequence[object], at: int) -> object:
+    return column.item(at) if isinstance(column, SymbolicList) else iteration.subscript(column, at)
 
 
 @_replaces(zip)
@@ -290,12 +341,14 @@ def _enumerate(original: Function, iterable: Iterable[object], start: Any = 0) -
     if is_varying(iterable):
         first = callee(operator.index)(start)
         return _combined(original, [iterable], lambda at, item: (first + at, item))
-    return NotImplemented
+    return _as_generator(original, iterable, start)
 
 
 @_replaces(map)
 def _map(original: Function, function: Function, *parts: Iterable[object], **options: object) -> Iterable[object]:
     lazy = NotImplemented if options else _combined(original, parts, lambda _, *items: callee(function)(*items))
+    if lazy is NotImplemented and len(parts) == 1 and not options:
+        lazy = _as_generator(original, function, *parts)
     return original(callee(function), *parts, **options) if lazy is NotImplemented else lazy
 
 
@@ -324,10 +377,10 @@ def _next(_: Function, items: object, *default: object) -> object:
 
 @_replaces(list, tuple)
 def _copy(original: Any, *args: Any) -> Sequence[object]:
-    if len(args) != 1 or not is_varying(args[0]):
+    if len(args) != 1 or not iteration.needs_loop(args[0]):
         return NotImplemented
     rows = args[0].unbind() if isinstance(args[0], torch.Tensor) else args[0]
-    if isinstance(rows, SymbolicIterator):
+    if isinstance(rows, SymbolicIterator | types.GeneratorType):
         return iteration.concatenate(rows, eager_type=original)
     if not isinstance(rows, SymbolicList) or isinstance(rows.size, int):
         return original(rows)
@@ -336,7 +389,7 @@ def _copy(original: Any, *args: Any) -> Sequence[object]:
 
 @_replaces(sum)
 def _sum(_: Function, items: Iterable[object], /, start: Any = 0) -> object:
-    if not is_varying(items):
+    if not iteration.needs_loop(items):
         return NotImplemented
     total = [start]
     iteration.for_each(items, lambda item: total.__setitem__(0, total[0] + item))
@@ -345,7 +398,7 @@ def _sum(_: Function, items: Iterable[object], /, start: Any = 0) -> object:
 
 @_replaces(any, all)
 def _quantify(original: Function, items: Iterable[object]) -> object:
-    if not is_varying(items):
+    if not iteration.needs_loop(items):
         return NotImplemented
     found = iteration.has_item(items, original is any)
     return found if original is any else found ^ True

@@ -6,23 +6,25 @@ import ast
 import textwrap
 from typing import Any
 
-from exporter.tracer.control_flow import iteration, statements
+from exporter.tracer.control_flow import generators, iteration, statements
 from exporter.tracer.proxies import text
 from exporter.tracer.rewrite import identity, symbolic_builtins
 
 Located = ast.stmt | ast.expr
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Part = ast.AST | list[ast.stmt]
 
 _MODULES = {
     "STATEMENTS": statements,
     "ITERATION": iteration,
+    "GENERATORS": generators,
     "BUILTINS": symbolic_builtins,
     "IDENTITY": identity,
     "TEXT": text,
 }
 RUNTIME = {f"<runtime {name}>": module for name, module in _MODULES.items()}
 """The modules that rewritten code calls. They become constants of it, so that it needs no globals of its own."""
-_TEMPORARIES = ("body_", "round_", "test_", "item_", "items_", "list_", "how_", "value_")
+_TEMPORARIES = ("body_", "round_", "test_", "item_", "items_", "list_", "how_", "value_", "push_", "pushing_", "each_")
 
 
 def runtime_module(name: str) -> ast.Constant:
@@ -66,7 +68,7 @@ def as_definition(node: ast.Lambda, name: str) -> ast.FunctionDef:
     return definition
 
 
-def as_loops(node: ast.ListComp | ast.GeneratorExp, each: str, around: str) -> ast.FunctionDef:
+def as_loops(node: Comprehension, each: str, around: str) -> ast.FunctionDef:
     """The function that a comprehension stands for. It takes the outermost iterable, as Python's own does.
 
     It does `each` with every ITEM, and `around` is its body, with the loops as BODY.
@@ -75,7 +77,8 @@ def as_loops(node: ast.ListComp | ast.GeneratorExp, each: str, around: str) -> a
     def spanning(source: str, **parts: Part) -> list[Any]:
         return [ast.copy_location(statement, node) for statement in template(source, node, **parts)]
 
-    body = spanning(each, ITEM=node.elt)
+    item = expression("K, V", node, K=node.key, V=node.value) if isinstance(node, ast.DictComp) else node.elt
+    body = spanning(each, ITEM=item)
     if isinstance(body[0], ast.Expr):
         ast.copy_location(body[0].value, node)
     for depth, generator in reversed(list(enumerate(node.generators))):

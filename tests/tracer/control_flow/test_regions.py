@@ -14,7 +14,7 @@ def test_a_recursion_on_both_halves_ends():
 
 def test_a_check_on_one_side_comes_before_the_shared_nodes_that_it_guards():
     def rows(x):
-        yield from x
+        _ = yield from x  # what is sent to it keeps the loop from being traced as one
 
     def flagged(x):
         is_long = bool(x.sum() > 100)

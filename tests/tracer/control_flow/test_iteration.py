@@ -1,0 +1,245 @@
+"""Generators, itertools, comprehensions and lists under several names, at lengths other than the example's."""
+
+import contextlib
+import functools
+import itertools
+import operator
+import warnings
+
+import pytest
+import torch
+
+import exporter
+from tests.support.eager import assert_right, unverified
+
+
+def table(n):
+    return (torch.arange(n * 2.0).reshape(n, 2) * 7) % 5 - 2
+
+
+def total(items):
+    """It depends on the order."""
+    result = torch.zeros(2)
+    for item in items:
+        result = result * 0.5 + item
+    return result
+
+
+def windows(x, width):
+    for start in range(len(x) - width + 1):
+        yield x[start : start + width].sum(0)
+
+
+def framed(x):
+    yield torch.ones(2)
+    yield from windows(x, 2)
+    if len(x) > 3:
+        return
+    yield -torch.ones(2)
+
+
+def halved(value):
+    while value.abs().max() > 0.1:
+        value = value / 2
+        yield value
+
+
+def interleaved(x):
+    scale = [torch.ones(2)]
+
+    def scaled():
+        for row in x:
+            yield row * scale[0]
+
+    for item in scaled():
+        scale[0] = item + 1
+    return scale[0]
+
+
+def stops_early(x):
+    found = torch.zeros(2)
+    for i, window in enumerate(windows(x, 2)):
+        found = found + window * i
+        if window.sum() > 1:
+            break
+    else:
+        found = -found
+    return found
+
+
+def returns_from_the_loop(x):
+    for window in windows(x, 1):
+        if window.sum() > 1:
+            return window
+    return torch.zeros(2)
+
+
+def named_generator_expression(x):
+    large = (row * 2 for row in x if row.sum() > 0)
+    return total(large)
+
+
+def by_sign(x):
+    parts = {name: x * sign if (x * sign).sum() > 0 else x for name, sign in zip("abcdefgh", itertools.cycle((1, -1)))}
+    return sum(parts.values())
+
+
+def fill(rows, x):
+    for row in x:
+        rows.append(row + 1)
+
+
+def list_of_the_caller(x):
+    rows = [torch.zeros(2)]
+    fill(rows, x)
+    return torch.stack(rows)
+
+
+def lists_in_a_dict(x):
+    low, high = [torch.zeros(2)], [torch.zeros(2)]
+    both = {"low": low, "high": high}
+    for row in x:
+        low.append(row - 1)
+        high.append(row + 1)
+    return torch.cat([torch.stack(part) for part in both.values()])
+
+
+def slots(x):
+    found = [torch.zeros(1)] * (len(x) + 1)
+    for i, row in enumerate(x):
+        if row.sum() > 0:
+            found[-1 - i] = row[row > 0]
+    return torch.cat(found)
+
+
+def empty_slots(x):
+    found = [None] * len(x)
+    for i, row in enumerate(x):
+        if row.sum() > 0:
+            found[i] = row
+    return total(item for item in found if item is not None)
+
+
+def kept_or_replaced(x):
+    kept = [torch.zeros(2), torch.ones(2)]
+    for row in x:
+        if row.sum() > 0:
+            kept = [kept[1], row]
+    return torch.cat(kept)
+
+
+def text_for_later(x):
+    hint = f"there are {x.shape[0]} rows"
+    if x.shape[0] > 1000:
+        warnings.warn("slow: " + hint, stacklevel=1)
+    return x * 2
+
+
+def first_round_apart(x):
+    result, is_later, budget = {"sum": x.sum(0), "note": "first"}, False, len(x)
+    while budget > 0:
+        if is_later:
+            result = {"sum": x[budget - 1], "note": "later"}
+        is_later, budget, x = True, budget - 1, x + result["sum"]
+        del result
+    return x
+
+
+VARYING = {
+    "generator": lambda x: total(windows(x, 2)),
+    "yield from": lambda x: torch.stack(list(framed(x))),
+    "while": lambda x: sum(halved(x.sum(0)), torch.zeros(2)),
+    "any": lambda x: x * any(map(torch.all, windows(x, 2))),
+    "max": lambda x: max(framed(x), key=torch.sum),
+    "product": lambda x: total(x[i] * k for i, k in itertools.product(range(len(x)), (1, 2))),
+    "product twice": lambda x: total(a * b + a for a, b in itertools.product(x, repeat=2)),
+    "pairwise": lambda x: total(b - a for a, b in itertools.pairwise(x)),
+    "chain": lambda x: total(itertools.chain(x, [torch.ones(2)], -x)),
+    "from_iterable": lambda x: total(itertools.chain.from_iterable([x, x + 1])),
+    "accumulate": lambda x: total(itertools.accumulate(x, operator.mul)),
+    "islice": lambda x: total(itertools.islice(x, 1, 6, 2)),
+    "filter": lambda x: total(filter(lambda row: row.sum() > 0, x)),
+    "takewhile": lambda x: total(itertools.takewhile(lambda row: row.sum() < 2, x)),
+    "dropwhile": lambda x: total(itertools.dropwhile(lambda row: row.sum() < 2, x)),
+    "starmap": lambda x: total(map(torch.add, x, x.flip(0))),
+    "repeat": lambda x: total(itertools.repeat(x.sum(0), len(x))),
+    "reduce": lambda x: functools.reduce(torch.maximum, x, torch.zeros(2)),
+    **{
+        function.__name__: function
+        for function in (
+            *(interleaved, stops_early, returns_from_the_loop, named_generator_expression, by_sign),
+            *(list_of_the_caller, lists_in_a_dict, slots, empty_slots, kept_or_replaced, text_for_later),
+            first_round_apart,
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_it_is_right_at_any_length(name):
+    assert_right(VARYING[name], *map(table, (4, 0, 1, 2, 7)))
+
+
+def resumed(x):
+    items = windows(x, 1)
+    for item in items:
+        if item.sum() > 1:
+            break
+    return total(items)
+
+
+def guarded(x):
+    with contextlib.suppress(IndexError):
+        for row in x:  # noqa: UP028
+            yield row
+
+
+def error_of_the_consumer(x):
+    try:
+        for row in guarded(x):
+            row[2]
+    except IndexError:
+        return -x
+    return x
+
+
+def copy_is_written(x):
+    first = [torch.zeros(2)]
+    chosen = first if len(x) > 2 else [torch.ones(2)]
+    chosen[0] = chosen[0] + 5
+    return first[0]
+
+
+def original_is_written(x):
+    first = [torch.zeros(2)]
+    chosen = first if len(x) > 2 else [torch.ones(2)]
+    first.append(first[0] + 5)
+    joined = torch.cat(chosen)
+    first.pop()
+    return joined
+
+
+def slot_is_written(x):
+    found = [torch.zeros(2)] * len(x)
+    for i, row in enumerate(x):
+        found[i] = row.clone()
+    for item in found[:1]:
+        item += 1
+    return total(found)
+
+
+def text_is_read(x):
+    label = f"{x.shape[0]}"
+    return x * ("4" in "".join([label]))
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+@pytest.mark.parametrize(
+    "function", [resumed, error_of_the_consumer, copy_is_written, original_is_written, slot_is_written, text_is_read]
+)
+def test_where_the_model_could_tell_it_is_right_or_stops(function):
+    program = unverified(function, table(4))
+    torch.testing.assert_close(program(table(4)), function(table(4)))
+    for x in map(table, (0, 1, 2, 7)):
+        with contextlib.suppress(exporter.ExportError):
+            torch.testing.assert_close(program(x), function(x))
