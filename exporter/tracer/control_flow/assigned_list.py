@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 
@@ -66,7 +66,7 @@ class AssignedList(SymbolicList):
     def item(self, index: int) -> object:
         if self.get is not None:
             return self.get(index)
-        place = self.places[index].item()
+        place = cast(int, self.places[index].item())
         if self.filler is not None and place < 0:
             return self.filler[0]
         return self.log.item(numbers.wrap(algebra.maximum(numbers.expression(place), 0)))
@@ -78,7 +78,7 @@ class AssignedList(SymbolicList):
             return
         if not self.log.form.fits(item):
             self.log.form.on_conflict()
-        at = index.item() if isinstance(index, torch.Tensor) else index
+        at: Any = index.item() if isinstance(index, torch.Tensor) else index
         if not current().conditions.expects(in_range(numbers.expression(at), self.size), IndexError):
             raise IndexError("list assignment index out of range")
         self.places = self.places.select_scatter(torch.scalar_tensor(self.log.length, dtype=torch.int64), 0, at)

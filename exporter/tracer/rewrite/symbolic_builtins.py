@@ -283,7 +283,7 @@ def _combined(original: Any, parts: Sequence[object], combine: Function, strict:
     return SymbolicIterator(original, count, get, parts)
 
 
-def _as_generator(original: Function, *args: Any, **kwargs: object) -> object:
+def _as_generator(original: Function, *args: Any, **kwargs: object) -> Any:
     """One of the `iterator_tools`, if it is given something whose length varies."""
     is_nested = original == itertools.chain.from_iterable and len(args) == 1 and type(args[0]) in (list, tuple)
     is_counted = original is itertools.repeat and len(args) == 2 and numbers.is_symbolic(args[1])
