@@ -61,6 +61,8 @@ def _add_model(parser: argparse.ArgumentParser, with_file: bool = False) -> None
     model.add_argument("--weights", type=_path, metavar="FILE", help="a safetensors, .pt or .ckpt file, or shards")
     model.add_argument("--weights-key", metavar="KEY", help="which state dict of the checkpoint, if several fit")
     model.add_argument("--task", help="the task of a Hugging Face model (default: from its config)")
+    model.add_argument("--revision", metavar="NAME", help="a branch, tag or commit of a Hugging Face repository")
+    model.add_argument("--subfolder", metavar="PATH", help="where in the repository the model is")
     model.add_argument("--trust", action="store_true", help="let pickled modules, .pt2 files and Hub code run")
 
     inputs = parser.add_argument_group("its inputs (default: inferred from the model)")
@@ -104,6 +106,9 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     )
     file.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="(default: float32)")
     file.add_argument("--quantize", choices=["int8", "int4"], help="store the weights as integers")
+    file.add_argument(
+        "--tolerance", type=_positive, metavar="LOSS", help="the loss to accept in a smaller file (default: 0.5)"
+    )
     file.add_argument(
         "--external-data", action="store_true", default=None, help="put the weights in a second file even below 2 GB"
     )

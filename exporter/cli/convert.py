@@ -28,6 +28,8 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     is_folder = _names_folder(arguments.output)
     output = Path(arguments.output).expanduser()
     method = Method(arguments.quantize, arguments.dtype)
+    if arguments.tolerance and not method.steps:
+        raise UsageError("--tolerance is the loss to accept in a smaller file; it needs --quantize or --dtype float16.")
     if arguments.verify or method.steps:
         check_providers(arguments.provider or "cpu")  # before the model, which may take long to load
     bundle, description = load_bundle(arguments, terminal)
@@ -52,7 +54,8 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     outcomes = [job.outcome(name) for name in targets]
     if arguments.report:
         write_report(arguments.report, description, outcomes)
-    return summarise(description, outcomes, {"task": job.task_result, "report": arguments.report})
+    notes = {"task": job.task_result, "note": "\n".join(bundle.notes), "report": arguments.report}
+    return summarise(description, outcomes, notes)
 
 
 def _names_folder(output: str) -> bool:
@@ -153,7 +156,7 @@ class _Job:
         if not model.has_new_weights:
             self.terminal.warn(f"{file_name} has no float32 weights that {self.method} would make smaller.")
         draft = self.stage(scratch, name, model)
-        self.shrinkages[name] = model.measure(draft.model, program.outputs)
+        self.shrinkages[name] = model.measure(draft.model, program.outputs, self.arguments.tolerance)
         return draft
 
     def outcome(self, name: str, file: Path | None = None) -> Outcome:

@@ -30,7 +30,13 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
     if from_library:
         terminal.stop_progress()  # the libraries draw their own
     bundle = load_source(
-        source, task=arguments.task, trust=arguments.trust, pretrained=not weights, infer_inputs=inputs is None
+        source,
+        task=arguments.task,
+        trust=arguments.trust,
+        pretrained=not weights,
+        infer_inputs=inputs is None,
+        revision=arguments.revision,
+        subfolder=arguments.subfolder,
     )
     if bundle.warning:
         terminal.warn(bundle.warning)

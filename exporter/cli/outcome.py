@@ -23,6 +23,8 @@ def describe_shrinkage(shrinkage: Shrinkage, size: int) -> str:
     ]
     if shrinkage.worst != first:
         lines.append(f"at worst (all outputs and examples, padding included), {_off_by(shrinkage.worst)}")
+    if shrinkage.loss:
+        lines.append(str(shrinkage.loss))
     if shrinkage.kept_in_float32:
         lines.append(f"{len(shrinkage.kept_in_float32)} ops stay in float32 for the range of their values")
     return "\n".join(lines)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import onnx
+import torch
 
 from exporter.errors import ParityError
 from exporter.model.flat_model import FlatModel
@@ -18,6 +19,7 @@ from exporter.parity import Difference
 from exporter.parity.compare import compare_all
 from exporter.runtime import Session
 from exporter.shrink.half import to_float16
+from exporter.shrink.loss import RUINOUS, Loss, loss_of
 from exporter.shrink.model import Model
 from exporter.shrink.quantize import quantize
 
@@ -50,6 +52,8 @@ class Shrinkage:
     worst: Difference
     """Over all examples."""
     kept_in_float32: list[str]
+    loss: Loss | None
+    """Of the output that loses most."""
 
 
 class SmallerModel(Model):
@@ -69,14 +73,14 @@ class SmallerModel(Model):
         self.kept_in_float32 = to_float16(self, self.examples, provider) if method.dtype == "float16" else []
         self.has_new_weights = self.weights.keys() != weights.keys()
 
-    def measure(self, file: Path | bytes, outputs: Sequence[Port]) -> Shrinkage:
-        """Compares this model, as written to `file`, with PyTorch. Only a new NaN or infinity is an error."""
+    def measure(self, file: Path | bytes, outputs: Sequence[Port], tolerance: float | None = None) -> Shrinkage:
+        """Compares this model, as written to `file`, with PyTorch. A new NaN or too great a loss is an error."""
         session = Session(file, self.provider)
         names = [port.name for port in outputs]
-        runs = []
-        for feeds in self.examples:
-            want = self.source.eager(list(feeds.values()))
-            runs.append(compare_all(names, list(want.values()), session.run(feeds)))
+        results = [
+            (list(self.source.eager(list(feeds.values())).values()), session.run(feeds)) for feeds in self.examples
+        ]
+        runs = [compare_all(names, want, got) for want, got in results]
         differences = [difference for run in runs for difference in run]
         floats = {port.name for port in outputs if port.dtype.is_floating_point}
         for each in differences:
@@ -85,4 +89,19 @@ class SmallerModel(Model):
                     f"In {self.method}, {each.name} has NaN or infinity where PyTorch has none. Use float32."
                 )
         worst = max(differences, key=lambda each: each.error)
-        return Shrinkage(str(self.method), self.float32_bytes, runs[0], worst, self.kept_in_float32)
+        loss = _greatest_loss(names, results)
+        limit = RUINOUS if tolerance is None else tolerance
+        if loss and loss.share > limit:
+            raise ParityError(
+                f"In {self.method}, {loss}, which is more than {limit:g}. Use more bits, or accept the loss with "
+                f"--tolerance {math.ceil(loss.share * 100) / 100:g}."
+            )
+        return Shrinkage(str(self.method), self.float32_bytes, runs[0], worst, self.kept_in_float32, loss)
+
+
+def _greatest_loss(names: list[str], results: list[tuple[list[torch.Tensor], list[torch.Tensor]]]) -> Loss | None:
+    """A cache is left out, since it matters only through the next step's logits."""
+    pairs = [dict(zip(names, zip(want, got))) for want, got in results if len(want) == len(got) == len(names)]
+    judged = [name for name in names if not ("logits" in names and name.startswith("present"))]
+    losses = [loss_of(name, [example[name] for example in pairs]) for name in judged]
+    return max(filter(None, losses), key=lambda loss: loss.share, default=None)

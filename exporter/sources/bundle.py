@@ -38,6 +38,8 @@ class Request:
     """False if the caller brings the weights."""
     infer_inputs: bool
     """False if the caller brings the inputs, which are then those of a single component."""
+    revision: str | None = None
+    subfolder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,5 @@ class Bundle:
     external_data_suffix: str = ".data"
     # What the user should know of a model that did load.
     warning: str | None = None
+    # Sentences for the summary, on what the files do not do.
+    notes: Sequence[str] = ()

@@ -55,7 +55,14 @@ def find_source(reference: str) -> Source:
 
 
 def load_source(
-    reference: str, *, task: str | None = None, trust: bool = False, pretrained: bool = True, infer_inputs: bool = True
+    reference: str,
+    *,
+    task: str | None = None,
+    trust: bool = False,
+    pretrained: bool = True,
+    infer_inputs: bool = True,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> Bundle:
     """Loads what the command line calls MODEL. The options are those of `Request`."""
     source = find_source(reference)
@@ -63,7 +70,10 @@ def load_source(
         raise UsageError(f"'{reference}' names no model. Write for example hf:google-t5/t5-small or timm:resnet18.")
     if task and not source.has_tasks:
         raise UsageError(f"--task chooses the head of a transformers model; {reference} has only one.")
-    return source.load(Request(reference.removeprefix(source.prefix), task, trust, pretrained, infer_inputs))
+    if (revision or subfolder) and source.load is not huggingface.load_repository:
+        raise UsageError(f"--revision and --subfolder choose within a Hugging Face repository; {reference} is none.")
+    name = reference.removeprefix(source.prefix)
+    return source.load(Request(name, task, trust, pretrained, infer_inputs, revision, subfolder))
 
 
 def infer_example(model: torch.nn.Module) -> Component:

@@ -39,6 +39,18 @@ class Unsupported(nn.Module):
 class Interrupted(nn.Module):
     def forward(self, x):
         raise KeyboardInterrupt
+
+
+class Outliers(nn.Module):
+    # Huge weights that meet only zeros, and beside which the others round to nothing.
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64)
+        self.layer.weight.data[:, ::32] = 300
+
+    def forward(self, x):
+        return self.layer(x * (torch.arange(64) % 32 != 0))
 """
 
 

@@ -95,6 +95,16 @@ def test_smaller_files_report_their_true_size_and_error(cli, flags, share, error
     assert (run_file("small.onnx", x) - full).norm() < error * full.norm()
 
 
+def test_a_ruined_file_is_written_only_if_its_loss_is_accepted(cli):
+    line = "convert nets.py:Outliers --input x:batch,64 -o small.onnx --quantize int4"
+    refused = cli(line)
+    assert (refused.status, os.path.exists("small.onnx")) == (1, False)
+    remedy = refused.err[refused.err.index("--tolerance") :].strip().removesuffix(".")
+    accepted = cli(f"{line} --json {remedy}")
+    assert accepted.json["files"][0]["shrinkage"]["loss"]["share"] > 0.9
+    assert cli(f"{NET} -o full.onnx --tolerance 0.1").status == 2
+
+
 @pytest.mark.parametrize("flags", ["--dtype float16", "--quantize int8"])
 def test_smaller_files_with_control_flow(cli, flags):
     cli(f"convert {DEMO} --input signal:batch,length,8 -o full.onnx")

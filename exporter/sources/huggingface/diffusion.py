@@ -63,7 +63,9 @@ def load_pipeline(repository: Repository, request: Request) -> Bundle:
     from diffusers import DiffusionPipeline
 
     models = _load_models(repository, request)
-    pipeline = DiffusionPipeline.from_pretrained(repository.location, trust_remote_code=request.trust, **models)
+    pipeline = DiffusionPipeline.from_pretrained(
+        repository.location, revision=repository.revision, trust_remote_code=request.trust, **models
+    )
     with torch.no_grad():
         calls = _record_one_step(pipeline, models)
         components = [component for name in calls for component in _components(name, models[name], calls[name])]
@@ -83,7 +85,7 @@ def load_network(repository: Repository, request: Request, class_name: str) -> B
 
 
 def _load_network(model_class: type[Network], repository: Repository, request: Request, subfolder: str = "") -> Network:
-    model, missing = load_pretrained(model_class, repository.location, subfolder=subfolder)
+    model, missing = load_pretrained(model_class, repository, subfolder=subfolder)
     refuse_missing(request.name, model, missing)
     return model.float()
 

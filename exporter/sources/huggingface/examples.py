@@ -6,7 +6,7 @@ There are always two examples, made from media of different sizes: an axis on wh
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -44,13 +44,17 @@ class Processors:
     audio: SequenceFeatureExtractor | None = None
 
     @classmethod
-    def load(cls, repository: Repository, model: PreTrainedModel, trust: bool) -> Processors:
+    def load(cls, repositories: Sequence[Repository], model: PreTrainedModel, trust: bool) -> Processors:
+        """Each from the first repository that has it."""
         import transformers
 
         def load(auto: str, wanted: bool, *files: str) -> Any:
-            if not (wanted and repository.has(*files)):
+            source = next((each for each in repositories if wanted and each.has(*files)), None)
+            if source is None:
                 return None
-            return getattr(transformers, auto).from_pretrained(repository.location, trust_remote_code=trust)
+            return getattr(transformers, auto).from_pretrained(
+                source.location, revision=source.revision, trust_remote_code=trust
+            )
 
         takes = parameters_of(model)
         files = ("preprocessor_config.json", "processor_config.json")

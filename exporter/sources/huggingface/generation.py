@@ -36,7 +36,12 @@ def decoder_bundle(model: PreTrainedModel, processors: Processors) -> Bundle:
         component = _decoder_with_cache(model, tokens, axes)
     else:
         component = Component(Forward(model), kwargs=tokens, dynamic_axes=axes)
-    return Bundle([component], verify=partial(greedy.verify_decoder, model, prompt, component))
+    notes = (
+        []
+        if isinstance(component.model, Decoder)
+        else ["The decoder has no cache: pass the whole sequence at each step."]
+    )
+    return Bundle([component], verify=partial(greedy.verify_decoder, model, prompt, component), notes=notes)
 
 
 def _decoder_with_cache(model: PreTrainedModel, tokens: Inputs, axes: DynamicAxes) -> Component:

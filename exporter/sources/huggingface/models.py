@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 import transformers
@@ -11,30 +12,45 @@ from transformers import PreTrainedModel
 
 from exporter.errors import UnsupportedError
 from exporter.sources.bundle import BATCH, Bundle, Component, Request
-from exporter.sources.huggingface import tasks
+from exporter.sources.huggingface import adapters, coverage, tasks
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.generation import decoder_bundle, encoder_decoder_bundle
-from exporter.sources.huggingface.repository import Repository
+from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
 from exporter.sources.libraries import guessing_inputs
 from exporter.sources.samples import placed, token_ids
 
 
-def load_transformers_model(repository: Repository, request: Request) -> Bundle:
-    config = transformers.AutoConfig.from_pretrained(repository.location, trust_remote_code=request.trust)
-    model_class, task = tasks.choose_class(config, request.task)
-    model, missing = load_pretrained(
-        model_class, repository.location, dtype=torch.float32, trust_remote_code=request.trust
+def load_transformers_model(repository: Repository, base: Repository, request: Request) -> Bundle:
+    """`base` is `repository` itself, unless that holds only an adapter."""
+    config = transformers.AutoConfig.from_pretrained(
+        base.location, revision=base.revision, trust_remote_code=request.trust
     )
-    processors = Processors.load(repository, model, request.trust)
+    model_class, task = tasks.choose_class(config, request.task or adapters.task_of(repository))
+    has_adapter = repository.has(ADAPTER_CONFIG)
+    options = {"dtype": torch.float32, "trust_remote_code": request.trust}
+    model, missing = load_pretrained(model_class, base, **options, **(adapters.WITHOUT_ADAPTER if has_adapter else {}))
+    if has_adapter:
+        model, missing = adapters.merged(model, missing, repository)
+    processors = Processors.load([repository, base], model, request.trust)
     write_defaults = defaults_writer(processors.tokenizer, config)
+
+    def save_side_files(folder: Path) -> None:
+        base.copy_side_files(folder)
+        repository.copy_side_files(folder, then=write_defaults)
+
     if request.pretrained:
         _accept_only_unread(missing, model, processors, request.name)
-    with guessing_inputs(model), torch.no_grad():
-        bundle = _bundle(model, task, processors) if request.infer_inputs else Bundle([Component(Forward(model))])
-    return replace(bundle, task=task, model=model, save_side_files=write_defaults)
+    bundle = Bundle([Component(Forward(model))])
+    if request.infer_inputs:
+        with guessing_inputs(model), torch.no_grad():
+            bundle = _bundle(model, task, processors)
+        if not (request.task and task == tasks.TEXT_GENERATION):
+            coverage.require_all_kinds(model, bundle.components)
+        bundle = replace(bundle, notes=[*bundle.notes, *coverage.side_inputs_left_out(model, bundle.components)])
+    return replace(bundle, task=task, model=model, save_side_files=save_side_files)
 
 
 def single_component(model: PreTrainedModel) -> Component:

@@ -6,11 +6,14 @@ import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from functools import partial
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from exporter.errors import UsageError
 
+ADAPTER_CONFIG = "adapter_config.json"
+_OTHER_FORMATS = ("*.onnx", "*.onnx_data", "*.h5", "*.msgpack", "*.gguf", "*optimizer.pt")
 _SIDE_FILES = (
     *("*config.json", "config_*.json", "modules.json", "model_index.json"),
     *("tokenizer.json", "*vocab*.json", "vocab.txt", "merges.txt", "bpe.codes", "*.model", "*.spm", "*.tiktoken"),
@@ -24,17 +27,31 @@ class Repository:
 
     location: str  # what `from_pretrained` takes
     folder: Path  # holds at least the side files
+    revision: str | None = None
 
     @classmethod
-    def find(cls, name: str) -> Repository:
+    def find(cls, name: str, revision: str | None = None, subfolder: str | None = None) -> Repository:
         folder = Path(name).expanduser()
         if folder.is_dir():
-            return cls(str(folder), folder)
+            if revision:
+                raise UsageError(f"--revision chooses within a repository on the Hub; {name} is a folder.")
+            return cls._local(folder, subfolder or "", name)
         if name.startswith((".", "~")) or PureWindowsPath(name).anchor:
             raise UsageError(f"There is no folder {name}.")
         from huggingface_hub import snapshot_download
 
-        return cls(name, Path(snapshot_download(name, allow_patterns=[f"*{pattern}" for pattern in _SIDE_FILES])))
+        download = partial(snapshot_download, name, revision=revision)
+        if subfolder:  # weights and all, since not every library loads from one
+            inside = PurePosixPath(subfolder)
+            folder = Path(download(allow_patterns=f"{inside}/*", ignore_patterns=list(_OTHER_FORMATS)))
+            return cls._local(folder, subfolder, name)
+        return cls(name, Path(download(allow_patterns=[f"*{pattern}" for pattern in _SIDE_FILES])), revision)
+
+    @classmethod
+    def _local(cls, root: Path, subfolder: str, name: str) -> Repository:
+        if not (root / subfolder).is_dir():
+            raise UsageError(f"{name} has no subfolder {subfolder}.")
+        return cls(str(root / subfolder), root / subfolder)
 
     @property
     def is_local(self) -> bool:
@@ -56,7 +73,7 @@ class Repository:
         for folder in [self.folder, *(path for path in self.folder.iterdir() if path.name in parts)]:
             for file in {file for pattern in _SIDE_FILES for file in folder.glob(pattern) if file.is_file()}:
                 copy = target / file.relative_to(self.folder)
-                if not (copy.exists() and copy.samefile(file)):
+                if file.name != ADAPTER_CONFIG and not (copy.exists() and copy.samefile(file)):
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy)
         if then:

@@ -46,13 +46,17 @@ def load_sentence_model(repository: Repository, request: Request) -> Bundle:
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(
-        repository.location, device="cpu", trust_remote_code=request.trust, model_kwargs={"dtype": torch.float32}
+        repository.location,
+        revision=repository.revision,
+        device="cpu",
+        trust_remote_code=request.trust,
+        model_kwargs={"dtype": torch.float32},
     ).eval()
     for entry, module in zip(entries, model):
         # The library does not pass on which weights were missing, so ask transformers again.
         encoder: Any = getattr(module, "auto_model", None)
         if request.pretrained and is_instance(encoder, "transformers", "PreTrainedModel"):
-            _, missing = load_pretrained(type(encoder), repository.location, subfolder=entry["path"])
+            _, missing = load_pretrained(type(encoder), repository, subfolder=entry["path"])
             refuse_missing(request.name, encoder, without_pooler(missing))
     write_defaults = defaults_writer(getattr(model, "tokenizer", None))
     with guessing_inputs(model):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from exporter.errors import UsageError
+from exporter.sources.huggingface.repository import Repository
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -16,10 +17,12 @@ _LISTED_KEYS = 12
 
 
 def load_pretrained(
-    model_class: type[PreTrainedModel], location: str, **options: object
+    model_class: type[PreTrainedModel], repository: Repository, **options: object
 ) -> tuple[PreTrainedModel, list[str]]:
     """The model, and the keys of the weights that its files lack."""
-    model, report = model_class.from_pretrained(location, output_loading_info=True, **options)
+    model, report = model_class.from_pretrained(
+        repository.location, revision=repository.revision, output_loading_info=True, **options
+    )
     weights: dict[str, torch.Tensor] = model.state_dict()
     return model, sorted(key for key in report["missing_keys"] if weights[key].is_floating_point())
 
