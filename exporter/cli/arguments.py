@@ -63,6 +63,7 @@ def _add_model(parser: argparse.ArgumentParser, with_file: bool = False) -> None
     model.add_argument("--task", help="the task of a Hugging Face model (default: from its config)")
     model.add_argument("--revision", metavar="NAME", help="a branch, tag or commit of a Hugging Face repository")
     model.add_argument("--subfolder", metavar="PATH", help="where in the repository the model is")
+    model.add_argument("--no-cache", dest="cache", action="store_false", help="a decoder that takes whole sequences")
     model.add_argument("--trust", action="store_true", help="let pickled modules, .pt2 files and Hub code run")
 
     inputs = parser.add_argument_group("its inputs (default: inferred from the model)")

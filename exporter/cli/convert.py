@@ -45,7 +45,14 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
         side_files = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
         if is_folder and bundle.save_side_files:
             bundle.save_side_files(side_files)
-        job.write(scratch)
+        try:
+            job.write(scratch)
+        except (UnsupportedError, ParityError) as error:
+            if not bundle.may_drop_cache or job.is_exported:
+                raise
+            terminal.warn(f"With a cache, the export fails. Trying again with --no-cache.\n{error}")
+            scratch.close()
+            return run(Namespace(**vars(arguments) | {"cache": False}), terminal)
         for file in filter(Path.is_file, side_files.rglob("*")):
             target = output / file.relative_to(side_files)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -80,6 +87,8 @@ class _Job:
     programs: dict[str, Program] = dataclasses.field(default_factory=dict)
     shrinkages: dict[str, Shrinkage] = dataclasses.field(default_factory=dict)
     task_result: str | None = None
+    is_exported: bool = False
+    """Whether the float32 files have passed."""
 
     def write(self, scratch: contextlib.ExitStack) -> None:
         """No file reaches its target until all of them have passed every test."""
@@ -98,6 +107,7 @@ class _Job:
             drafts = {name: self.stage(scratch, name, program) for name, program in self.programs.items()}
         if verify_task:
             self.task_result = self.test_task(drafts)
+        self.is_exported = True
         if smaller:
             drafts = {name: self.shrink(scratch, name, program) for name, program in self.programs.items()}
         if smaller and verify_task:

@@ -37,6 +37,7 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
         infer_inputs=inputs is None,
         revision=arguments.revision,
         subfolder=arguments.subfolder,
+        cache=arguments.cache,
     )
     if bundle.warning:
         terminal.warn(bundle.warning)

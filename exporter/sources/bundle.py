@@ -40,6 +40,8 @@ class Request:
     """False if the caller brings the inputs, which are then those of a single component."""
     revision: str | None = None
     subfolder: str | None = None
+    cache: bool = True
+    """Whether a decoder is to take and return its state."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,5 @@ class Bundle:
     warning: str | None = None
     # Sentences for the summary, on what the files do not do.
     notes: Sequence[str] = ()
+    # Whether to try again without a cache if these components cannot be exported.
+    may_drop_cache: bool = False

@@ -63,6 +63,7 @@ def load_source(
     infer_inputs: bool = True,
     revision: str | None = None,
     subfolder: str | None = None,
+    cache: bool = True,
 ) -> Bundle:
     """Loads what the command line calls MODEL. The options are those of `Request`."""
     source = find_source(reference)
@@ -73,7 +74,7 @@ def load_source(
     if (revision or subfolder) and source.load is not huggingface.load_repository:
         raise UsageError(f"--revision and --subfolder choose within a Hugging Face repository; {reference} is none.")
     name = reference.removeprefix(source.prefix)
-    return source.load(Request(name, task, trust, pretrained, infer_inputs, revision, subfolder))
+    return source.load(Request(name, task, trust, pretrained, infer_inputs, revision, subfolder, cache))
 
 
 def infer_example(model: torch.nn.Module) -> Component:

@@ -56,12 +56,18 @@ class OnnxFile:
         return dict(zip(self.outputs, map(torch.from_numpy, results)))
 
     def empty_past(self, batch_size):
-        shapes = {name: shape for name, shape in self.inputs.items() if name.startswith("past_key_values")}
-        return {name: torch.zeros(batch_size, heads, 0, size) for name, (_, heads, _, size) in shapes.items()}
+        shapes = {name: shape for name, shape in self.inputs.items() if name.startswith("past_")}
+        return {
+            name: torch.zeros(batch_size, *(size if isinstance(size, int) else 0 for size in shape[1:]))
+            for name, shape in shapes.items()
+        }
 
 
 def next_step(outputs):
-    past = {name.replace("present", "past_key_values"): tensor for name, tensor in outputs.items()}
+    past = {
+        name.replace("present.", "past_key_values.").replace("present_", "past_"): tensor
+        for name, tensor in outputs.items()
+    }
     return {**past, "input_ids": outputs["logits"][:, -1:].argmax(-1)}
 
 
@@ -79,8 +85,9 @@ def decode_greedily(folder, input_ids, attention_mask, steps):
 def translate_greedily(folder, source, start_ids, steps):
     decoder = OnnxFile(folder / "decoder_model_merged.onnx")
     inputs, tokens = {"input_ids": start_ids, **decoder.empty_past(len(start_ids))}, []
-    inputs["encoder_hidden_states"] = OnnxFile(folder / "encoder_model.onnx")(source)["last_hidden_state"]
     inputs["encoder_attention_mask"] = source.get("attention_mask")
+    inputs |= OnnxFile(folder / "encoder_model.onnx")(source)
+    inputs["encoder_hidden_states"] = inputs["last_hidden_state"]
     for step in range(steps):
         inputs |= next_step(decoder({**inputs, "use_cache_branch": torch.tensor([step > 0])}))
         tokens.append(inputs["input_ids"])

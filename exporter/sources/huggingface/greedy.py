@@ -12,7 +12,9 @@ from exporter.parity.compare import compare, scale_of
 from exporter.runtime import Session
 from exporter.sources.bundle import Component, TaskMismatch
 from exporter.sources.huggingface.examples import Inputs
-from exporter.sources.huggingface.wrappers import PAST, as_past
+from exporter.sources.huggingface.state import PAST, as_past
+from exporter.sources.huggingface.tokens import between, decoder_inputs
+from exporter.sources.huggingface.wrappers import handed_over
 from exporter.sources.samples import tensors_in
 
 STEPS = 6
@@ -20,19 +22,9 @@ STEPS = 6
 _TIE = 1e-5
 # Looser than for one call, since the cache carries rounding from step to step.
 _LOGIT_TOLERANCE = 1e-3
-_REMEDY = "Pass --input to export a single call without a cache."
+_REMEDY = "Pass --no-cache to export it without one."
 
 Step = Callable[[torch.Tensor, int], torch.Tensor]
-
-
-def decoder_inputs(input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Inputs:
-    positions = (attention_mask.cumsum(-1) - 1).clamp(min=0)
-    return {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": positions}
-
-
-def latest(tokens: Inputs, count: int) -> Inputs:
-    """What a decoder takes when it has the rest in its cache. The mask always covers everything."""
-    return {name: tensor if name == "attention_mask" else tensor[:, -count:] for name, tensor in tokens.items()}
 
 
 def emptied(inputs: Inputs) -> Inputs:
@@ -40,15 +32,17 @@ def emptied(inputs: Inputs) -> Inputs:
     return {name: tensor[:, :, :0].clone() for name, tensor in inputs.items() if name.startswith(PAST)}
 
 
-def verify_decoder(model: PreTrainedModel, prompt: Inputs, decoder: Component, files: Mapping[str, Path]) -> str:
-    run = _runner(files[decoder.file_name])
-    past = emptied(tensors_in(decoder.kwargs))
+def verify_decoder(
+    model: PreTrainedModel, prompt: Inputs, decoder: Component, start: Inputs, files: Mapping[str, Path]
+) -> str:
+    """`start` is the state before the first token, if the decoder has one."""
+    run, past = _runner(files[decoder.file_name]), dict(start)
     if "attention_mask" not in decoder.kwargs:
         prompt = {**prompt, "attention_mask": torch.ones_like(prompt["attention_mask"])}
 
     def step(ids: torch.Tensor, index: int) -> torch.Tensor:
         tokens = decoder_inputs(ids, torch.nn.functional.pad(prompt["attention_mask"], (0, index), value=1))
-        outputs = run({**(latest(tokens, 1) if index and past else tokens), **past})
+        outputs = run({**(between(tokens, -1, None) if index and past else tokens), **past})
         past.update(as_past(outputs))
         return outputs["logits"]
 
@@ -60,8 +54,7 @@ def verify_encoder_decoder(
 ) -> str:
     run = _runner(files[decoder.file_name])
     source, example = tensors_in(encoder.kwargs), tensors_in(decoder.kwargs)
-    states = _runner(files[encoder.file_name])(source)["last_hidden_state"]
-    inputs = {**example, **emptied(example), "encoder_hidden_states": states}
+    inputs = example | emptied(example) | handed_over(source, _runner(files[encoder.file_name])(source))
 
     def step(ids: torch.Tensor, index: int) -> torch.Tensor:
         outputs = run(

@@ -13,9 +13,10 @@ from transformers import PreTrainedModel
 from exporter.errors import UnsupportedError
 from exporter.sources.bundle import BATCH, Bundle, Component, Request
 from exporter.sources.huggingface import adapters, coverage, tasks
+from exporter.sources.huggingface.decoders import NO_CACHE, decoder_bundle
 from exporter.sources.huggingface.defaults import defaults_writer
+from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
-from exporter.sources.huggingface.generation import decoder_bundle, encoder_decoder_bundle
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
@@ -46,7 +47,7 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
     bundle = Bundle([Component(Forward(model))])
     if request.infer_inputs:
         with guessing_inputs(model), torch.no_grad():
-            bundle = _bundle(model, task, processors)
+            bundle = _bundle(model, task, processors, request.cache)
         if not (request.task and task == tasks.TEXT_GENERATION):
             coverage.require_all_kinds(model, bundle.components)
         bundle = replace(bundle, notes=[*bundle.notes, *coverage.side_inputs_left_out(model, bundle.components)])
@@ -60,13 +61,15 @@ def single_component(model: PreTrainedModel) -> Component:
     return _plain_component(model, Processors())
 
 
-def _bundle(model: PreTrainedModel, task: str | None, processors: Processors) -> Bundle:
+def _bundle(model: PreTrainedModel, task: str | None, processors: Processors, cache: bool) -> Bundle:
     if not tasks.generates(model, task):
         return Bundle([_plain_component(model, processors)])
-    if model.config.is_encoder_decoder and task != tasks.TEXT_GENERATION:
-        return encoder_decoder_bundle(model, processors)
     if task == tasks.TEXT_GENERATION:
-        return decoder_bundle(model, processors)
+        return decoder_bundle(model, processors, cache)
+    if model.config.is_encoder_decoder and not cache:
+        return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: it was exported with --no-cache."])
+    if model.config.is_encoder_decoder:
+        return encoder_decoder_bundle(model, processors)
     raise UnsupportedError(
         f"{type(model).__name__} mixes images or audio into its prompt, and only its processor knows how. "
         f"Pass --inputs with a real example, or --task {tasks.TEXT_GENERATION} for the language model alone."

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from transformers import PreTrainedModel
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, EncoderDecoderCache
+from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from exporter.sources.huggingface.examples import Inputs, parameters_of
+from exporter.sources.huggingface.state import PAST, PRESENT, Layout, is_past, with_whole_past
+from exporter.sources.huggingface.tokens import count_of
 from exporter.sources.samples import tensors_in
 
-PAST = "past_key_values"
-PRESENT = "present"
+ENCODER_STATES = "encoder_hidden_states"
+ENCODER_MASK = "encoder_attention_mask"
 
 
 class Forward(torch.nn.Module):
@@ -32,28 +34,54 @@ class Forward(torch.nn.Module):
 
 
 class Encoder(Forward):
+    """Returns the last hidden state, and these other `fields` of the result under the names that the decoder takes."""
+
+    def __init__(self, model: PreTrainedModel, fields: Sequence[str]) -> None:
+        super().__init__(model)
+        self.fields = fields
+
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        return {"last_hidden_state": super().forward(**inputs)["last_hidden_state"]}
+        outputs = self.model(**inputs, **self.options, return_dict=True)
+        return {"last_hidden_state": outputs["last_hidden_state"]} | {
+            f"encoder_{name}": outputs[name] for name in self.fields
+        }
+
+
+def handed_over(source: Inputs, encoded: Inputs) -> Inputs:
+    """What the decoder takes of the encoder's inputs and outputs. A mask that comes out replaces one that went in."""
+    mask = {ENCODER_MASK: source["attention_mask"]} if "attention_mask" in source else {}
+    others = {name: tensor for name, tensor in encoded.items() if name != "last_hidden_state"}
+    return {ENCODER_STATES: encoded["last_hidden_state"]} | mask | others
 
 
 class Decoder(torch.nn.Module):
-    """One step of a decoder-only model. Prefill is a step with a past of length 0."""
+    """One step of a decoder-only model. Prefill is a step from the layout's state at the start."""
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, layout: Layout) -> None:
         super().__init__()
-        self.model = model
-        self.cache_keyword = _cache_keyword(model)
+        self.model, self.layout = model, layout
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        cache = DynamicCache()
-        _fill(cache, inputs, "")
-        tokens = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
-        logits = self.model(**tokens, **{self.cache_keyword: cache}, use_cache=True, return_dict=True).logits
-        return {"logits": logits, **dict(_present({"": cache}))}
+        tokens = {name: tensor for name, tensor in inputs.items() if not is_past(name)}
+        logits, cache = self.step(tokens, self.layout.cache(inputs, count_of(tokens)))
+        return {"logits": logits, **self.layout.present(cache)}
+
+    def step(self, tokens: Inputs, cache: object) -> tuple[torch.Tensor, object]:
+        """With the model's own kind of cache, or None. One that keeps no tokens wants no mask for them."""
+        if "attention_mask" in tokens and not self.layout.keeps_tokens:
+            tokens = tokens | {"attention_mask": tokens["attention_mask"][:, -count_of(tokens) :]}
+        outputs = self.model(**tokens, **{self.layout.keyword: cache}, use_cache=True, return_dict=True)
+        return outputs.logits, outputs[self.layout.keyword]
 
 
-class MergedDecoder(Decoder):
+class MergedDecoder(torch.nn.Module):
     """One step of an encoder-decoder's decoder. The first has `use_cache_branch` false and ignores the past."""
+
+    def __init__(self, model: PreTrainedModel, encoded: type = BaseModelOutput, fields: Sequence[str] = ()) -> None:
+        """`encoded` is the class of the encoder's result, and `fields` are those of `Encoder`."""
+        super().__init__()
+        self.model, self.encoded, self.fields = model, encoded, fields
+        self.cache_keyword = "cache" if "cache" in parameters_of(model) else PAST  # renamed during transformers 5
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
         caches = {"decoder.": DynamicCache(), "encoder.": DynamicCache()}
@@ -63,11 +91,12 @@ class MergedDecoder(Decoder):
                 _fill(caches[part], inputs, part)
             cache.is_updated = dict.fromkeys(range(len(cache)), True)
         options = {self.cache_keyword: cache}
-        if "encoder_attention_mask" in inputs:
-            options["attention_mask"] = inputs["encoder_attention_mask"]
+        if ENCODER_MASK in inputs:
+            options["attention_mask"] = inputs[ENCODER_MASK]
+        others = {name: inputs[f"encoder_{name}"] for name in self.fields}
         logits = self.model(
             decoder_input_ids=inputs["input_ids"],
-            encoder_outputs=BaseModelOutput(last_hidden_state=inputs["encoder_hidden_states"]),
+            encoder_outputs=self.encoded(last_hidden_state=inputs[ENCODER_STATES], **others),
             use_cache=True,
             return_dict=True,
             **options,
@@ -75,41 +104,10 @@ class MergedDecoder(Decoder):
         return {"logits": logits, **dict(_present(caches))}
 
 
-class _PastLayer(DynamicLayer):
-    """A layer's cache that is given, so that its length is that of an axis even if the batch is empty."""
-
-    def __init__(self, keys: torch.Tensor, values: torch.Tensor) -> None:
-        super().__init__()
-        self.update(keys, values)
-
-    def get_seq_length(self) -> int:
-        return self.keys.shape[-2]
-
-
-def as_past(outputs: Mapping[str, torch.Tensor]) -> Inputs:
-    """The cache that one step returned, named as the next step takes it."""
-    return {PAST + name.removeprefix(PRESENT): tensor for name, tensor in outputs.items() if name.startswith(PRESENT)}
-
-
-def has_key_value_cache(model: PreTrainedModel, example: Inputs) -> bool:
-    """Whether the model's whole state is a key and a value per layer. That of a recurrent layer is not."""
-    outputs = model(**example, use_cache=True, return_dict=True)
-    return any(
-        type(cache) is DynamicCache
-        and all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
-        for cache in outputs.values()
-    )
-
-
-def _cache_keyword(model: PreTrainedModel) -> str:
-    """transformers renamed it during version 5."""
-    return "cache" if "cache" in parameters_of(model) else PAST
-
-
 def _fill(cache: DynamicCache, inputs: Mapping[str, torch.Tensor], part: str) -> None:
-    """Every layer keeps its whole past, as consumers expect; a sliding window is then applied by the mask alone."""
     while (prefix := f"{PAST}.{len(cache.layers)}.{part}") + "key" in inputs:
-        cache.layers.append(_PastLayer(inputs[prefix + "key"], inputs[prefix + "value"]))
+        cache.layers.append(with_whole_past(DynamicLayer)())
+        cache.layers[-1].update(inputs[prefix + "key"], inputs[prefix + "value"])
 
 
 def _present(caches: Mapping[str, DynamicCache]) -> Iterator[tuple[str, torch.Tensor]]:

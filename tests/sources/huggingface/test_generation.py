@@ -5,7 +5,8 @@ import torch
 import transformers
 
 from exporter.errors import ParityError
-from exporter.sources import load_source
+from exporter.sources import TaskMismatch, load_source
+from exporter.sources.huggingface import greedy
 from tests.support.hub import (
     TINY_TEXT,
     OnnxFile,
@@ -84,9 +85,55 @@ def test_penalties_in_the_generation_config_raise_no_false_alarm(windowed, tmp_p
     assert "6 greedy steps match" in bundle.verify({"model.onnx": out / "model.onnx"})
 
 
-def test_a_recurrent_state_is_not_passed_off_as_keys_and_values(tmp_path):
-    (component,) = load_source(save(tmp_path, build("MambaForCausalLM", **TINY_TEXT))).components
-    assert list(component.kwargs) == ["input_ids", "attention_mask"]
+@pytest.mark.parametrize(
+    "class_name, options, state",
+    [
+        ("MambaForCausalLM", {}, ["past_conv.0", "past_recurrent.0", "past_conv.1", "past_recurrent.1"]),
+        (
+            "Lfm2ForCausalLM",
+            {"layer_types": ["conv", "full_attention"], "num_key_value_heads": 1},
+            ["past_key_values.1.key", "past_key_values.1.value", "past_conv.0"],
+        ),
+    ],
+)
+def test_other_state_than_keys_and_values_is_carried(tmp_path, class_name, options, state):
+    if not hasattr(transformers.cache_utils, "LinearAttentionLayer"):
+        pytest.skip("these models have caches of their own in this transformers")
+    model = build(class_name, **DECODER, **options)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    assert [name for name in OnnxFile(out / "model.onnx").inputs if name.startswith("past")] == state
+    prompt = tokenizer()(PROMPTS, padding=True, padding_side="left", return_token_type_ids=False, return_tensors="pt")
+    assert decode_greedily(out, **prompt, steps=10).tolist() == generate(model, 10, **prompt).tolist()
+
+
+def test_a_decoder_without_a_cache_says_so(tmp_path, capsys):
+    out = convert(save(tmp_path / "in", build("OpenAIGPTLMHeadModel", **TINY_TEXT)), tmp_path / "out")
+    assert "The decoder has no cache" in capsys.readouterr().out
+    assert not any(name.startswith("past") for name in OnnxFile(out / "model.onnx").inputs)
+
+
+def test_a_cache_that_cannot_be_exported_is_dropped_aloud(tmp_path, capsys, monkeypatch):
+    def refuse(*_):
+        raise TaskMismatch("Step 2 differs", "")
+
+    monkeypatch.setattr(greedy, "verify_decoder", lambda *args: refuse() if args[3] else "the same")
+    convert(save(tmp_path / "in", build("RwkvForCausalLM", **TINY_TEXT)), tmp_path / "out")
+    printed = capsys.readouterr()
+    assert "Step 2 differs" in printed.err and "The decoder has no cache" in printed.out
+
+
+def test_an_encoder_hands_over_all_that_its_decoder_reads(tmp_path):
+    sizes = {
+        f"{part}_num_{size}": 1 for part in ("encoder", "decoder") for size in ("hidden_layers", "attention_heads")
+    }
+    model = build("MoonshineForConditionalGeneration", **sizes, hidden_size=16, intermediate_size=8, vocab_size=20)
+    extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=True)
+    out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
+    assert list(OnnxFile(out / "encoder_model.onnx").outputs) == ["last_hidden_state", "encoder_attention_mask"]
+    waves = [torch.randn(length).numpy() for length in (9000, 3000)]
+    source = extractor(waves, sampling_rate=16000, padding=True, return_tensors="pt")
+    start = torch.ones(2, 1, dtype=torch.int64)
+    assert translate_greedily(out, source, start, 4).tolist() == generate(model, 4, **source).tolist()
 
 
 def test_a_text_encoder_decoder(tmp_path):
