@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from exporter import gradients, targets, torchscript
+from exporter import gradients, numpy_bridge, targets, torchscript
 from exporter.api import options
 from exporter.api.caveats import caveats, require_no_checks
 from exporter.api.example import with_example
@@ -112,7 +112,7 @@ def export(
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"), torchscript.as_python(flat.root):
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
-            call = gradients.followed(hooks.honoured(flat.traced))
+            call = numpy_bridge.followed(gradients.followed(hooks.honoured(flat.traced)))
             traced = trace(
                 call, inputs, flat.function, flat.snapshot, needs_rank=lambda node: needs_rank(node, opsets[-1])
             )

@@ -46,7 +46,9 @@ _INERT = (
 def steps(kind: type) -> tuple[Step, ...]:
     """The functions that give the holders of such an object's state, and the other objects that it refers to."""
     if frames.is_our_module(kind.__module__):
-        is_data = issubclass(kind, list | torch.Tensor) or hasattr(kind, "__next__")
+        is_data = (
+            issubclass(kind, list | torch.Tensor) or hasattr(kind, "__next__") or hasattr(kind, "__array_function__")
+        )
         return (_instance_dict,) if is_data and not issubclass(kind, holders.View) else ()
     if kind in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
         return (_file,)

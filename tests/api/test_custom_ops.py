@@ -14,7 +14,7 @@ def opaque(name):
 
     @torch.library.custom_op(f"test_custom::{name}", mutates_args=())
     def op(x: torch.Tensor, scale: int) -> torch.Tensor:
-        return torch.from_numpy(np.unique(x.numpy() * scale))
+        return torch.from_numpy(np.union1d(x.numpy() * scale, x.numpy()[:0]))
 
     return op
 

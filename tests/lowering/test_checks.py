@@ -15,7 +15,7 @@ def guarded(then):
     def model(x):
         if x.shape[0] < 5:
             return then(x)
-        return torch.from_numpy(x.numpy() ** 2)
+        return torch.from_numpy(x.numpy().byteswap())
 
     return model
 
@@ -55,7 +55,7 @@ def test_a_node_on_sizes_cannot_run_before_the_check():
 
 def test_the_first_of_two_failed_checks_is_reported():
     def then(x):
-        return x if x.shape[0] < 7 - x.shape[0] else torch.from_numpy(-x.numpy())
+        return x if x.shape[0] < 7 - x.shape[0] else torch.from_numpy(x.numpy().byteswap())
 
     with pytest.raises(exporter.ExportError, match=rf"py:{guarded(then).__code__.co_firstlineno + 1} "):
         export(then)(torch.ones(9))

@@ -82,7 +82,7 @@ def test_a_check_stops_the_file():
     def detour(x):
         if x.min() >= 0:
             return x.sqrt()
-        return torch.from_numpy(x.numpy() ** 2)
+        return torch.from_numpy(x.numpy().byteswap())
 
     with pytest.warns(ExportWarning, match="refuses some inputs"):
         program = exporter.export(detour, torch.ones(3), opset_version=11)

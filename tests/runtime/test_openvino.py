@@ -60,7 +60,7 @@ def test_what_is_no_model_is_an_error():
 
 
 def outside(x):
-    return torch.from_numpy(x.numpy())
+    return torch.from_numpy(x.numpy().byteswap())
 
 
 @needs_openvino

@@ -113,6 +113,8 @@ class Context:
         """The device for which the model has turned autocast on."""
         self.text_reads: list[Expr] | None = None
         """While an f-string is being built, the numbers that go into it."""
+        self.array_lines: set[Hashable] = set()
+        """The lines at which NumPy got sizes, and gave a proxy."""
         self.text_lines: set[Hashable] = set()
         """The lines whose f-strings gave a proxy."""
 

@@ -20,6 +20,7 @@ from exporter.tracer.dispatch import caught_errors
 from exporter.tracer.dispatch.torch_functions import from_data
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
+from exporter.tracer.proxies.holder import held
 from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import method
 from shape_inference import Expr, Size, algebra, kind_of
@@ -38,7 +39,7 @@ def _parts(ctx: Context, index: Any, device: torch.device) -> list[Part]:
     # PyTorch reads a short list as a tuple if it holds anything but numbers.
     nested = torch.Tensor | list | tuple | slice | type(None) | type(Ellipsis)
     as_tuple = type(index) is list and len(index) < _LONGEST_LIST_AS_TUPLE and any(isinstance(i, nested) for i in index)
-    given = index if as_tuple or isinstance(index, tuple) else (index,)
+    given = list(map(held, index if as_tuple or isinstance(index, tuple) else (index,)))
     if len([part for part in given if isinstance(part, torch.Tensor | list)]) > 1:
         # A scalar among several indices counts as an integer, which decides where the others' axes go.
         for part in given:

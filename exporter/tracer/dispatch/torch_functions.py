@@ -18,6 +18,7 @@ from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies import metadata, numbers, splitting
 from exporter.tracer.proxies.convert import slot_of, to_tensor
+from exporter.tracer.proxies.holder import held
 from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import METHODS
 from shape_inference import torch_private
@@ -38,7 +39,7 @@ def _scalars(data: object) -> Iterator[object]:
         for item in data:
             yield from _scalars(item)
     else:
-        yield data
+        yield held(data)
 
 
 def has_traced_parts(data: object) -> bool:
@@ -55,6 +56,7 @@ def _natural_dtype(x: object) -> torch.dtype:
 @acts_for_model
 def from_data(ctx: Context, data: Any, dtype: DType, device: Device) -> Slot:
     """`torch.tensor(data)`, where the data may hold sizes, tensors and lists of varying length."""
+    data = held(data)
     if not has_traced_parts(data):
         real = torch.tensor(data, dtype=dtype, device=device)
         return Slot(Content(ctx.recorder.constant(real), real))
@@ -93,8 +95,8 @@ def _tensor(ctx: Context, data: object, dtype: DType = None, device: Device = No
 def _as_tensor(
     ctx: Context, data: object, dtype: DType = None, device: Device = None, copy: bool | None = None, **_: object
 ) -> Tensor:
-    if isinstance(data, Tensor) and not copy:
-        return ctx.interception.resume(lambda: data.to(device=device, dtype=dtype))
+    if isinstance(tensor := held(data), Tensor) and not copy:
+        return ctx.interception.resume(lambda: tensor.to(device=device, dtype=dtype))
     return _tensor(ctx, data, dtype, device)
 
 

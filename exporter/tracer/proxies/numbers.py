@@ -19,6 +19,7 @@ from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import arithmetic
+from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, UFUNCS, UNARY, pin
 from exporter.tracer.proxies.sym_node import SymNode
 from exporter.tracer.proxies.text import read_as_text
@@ -51,7 +52,7 @@ def expression(x: object) -> object:
     """The expression behind a symbolic number; anything else as it is."""
     if isinstance(x, _SYMBOLIC):
         return cast(SymNode, x.node).current()
-    return x.item() if isinstance(x, numpy.generic) else x
+    return expression(x.item()) if isinstance(x, numpy.generic) else x
 
 
 @overload
@@ -240,6 +241,9 @@ class _Methods:
 
     @acts_for_model
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: object, **options: object) -> object:
+        has_array = any(isinstance(x, TensorHolder | numpy.ndarray) for x in inputs)
+        if has_array and (result := TensorHolder.call_ufunc(ufunc, method, *inputs, **options)) is not NotImplemented:
+            return result
         operands = [expression(x) for x in inputs]
         function = UFUNCS.get(ufunc.__name__) if method == "__call__" and not options else None
         if function and all(isinstance(x, Expr | int | float) for x in operands):
@@ -267,6 +271,8 @@ def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object]
     @acts_for_model
     def method(self: _Methods, other: Any) -> object:
         a, b = (other, self) if reflected else (self, other)
+        if isinstance(other, TensorHolder):
+            return NotImplemented
         if isinstance(other, (*_SYMBOLIC, int, float, numpy.integer, numpy.floating, numpy.bool_)):
             is_decomposition = sys._getframe(1).f_globals.get("__name__", "").startswith("symbolic.")
             if is_decomposition or name.startswith("sym_"):  # these have 64 bits and raise nothing, as C++ does

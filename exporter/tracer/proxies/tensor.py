@@ -100,7 +100,7 @@ class TracedTensor(torch.Tensor):
         return self.clone()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
-        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+        return self.numpy().__array__(dtype)
 
 
 class _UnrankedShape:

@@ -110,7 +110,7 @@ def test_a_side_that_cannot_be_exported_is_a_check_that_names_its_line():
     def half(x):
         if x.sum() > 0:
             return x + 1
-        return torch.from_numpy(x.numpy() * 2)
+        return torch.from_numpy(x.numpy().byteswap())
 
     program = exporter.export(half, (rand(3),))
     assert torch.equal(program(ones(3)), ones(3) + 1)

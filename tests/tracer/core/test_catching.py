@@ -165,10 +165,10 @@ def test_a_raise_that_need_not_follow_from_the_decision_is_checked():
 def test_the_model_cannot_swallow_a_refusal(caught):
     def hopeful(x):
         with contextlib.suppress(caught):
-            x = torch.from_numpy(np.clip(x.numpy(), -1, 1))
+            x = torch.from_numpy(np.unwrap(x.numpy()))
         return x.sin() if x.sum() > 0 else x
 
-    with pytest.raises(exporter.UnsupportedError, match="NumPy"):
+    with pytest.raises(exporter.UnsupportedError, match="unwrap"):
         unverified(hopeful, SHORT)
 
 
@@ -176,7 +176,7 @@ def test_a_refusal_swallowed_on_one_side_is_a_check():
     def hopeful(x):
         if x.sum() > 0:
             with contextlib.suppress(Exception):
-                x = torch.from_numpy(np.clip(x.numpy(), -1, 1))
+                x = torch.from_numpy(np.unwrap(x.numpy()))
         return x + 1
 
     assert_stops(assert_right(hopeful, -ones(3)), ones(3) * 5)

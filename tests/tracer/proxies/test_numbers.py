@@ -88,7 +88,7 @@ def test_a_cache_keeps_working_after_the_export():
 
 def test_a_tensor_passed_to_numpy_is_refused_with_its_line():
     def detour(x):
-        return torch.from_numpy(np.sort(x.numpy()))
+        return torch.from_numpy(np.unwrap(x.numpy()))
 
     with pytest.raises(exporter.ExportError, match=rf"test_numbers.py:{detour.__code__.co_firstlineno + 1} passes"):
         exporter.export(detour, (ones(3),))

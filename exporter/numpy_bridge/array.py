@@ -1,0 +1,289 @@
+"""What a traced model holds in place of a NumPy array."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy
+import torch
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from exporter.numpy_bridge import subscripts
+from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refuse, tensor_of, torch_dtype
+from exporter.tracer.aliasing import views
+from exporter.tracer.core.context import Context, active, current, handle
+from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.proxies import metadata, numbers
+from exporter.tracer.proxies.convert import read, slot_of, to_tensor
+from exporter.tracer.proxies.holder import TensorHolder
+
+Function = Callable[..., Any]
+Implementation = TypeVar("Implementation", bound=Function)
+
+IMPLEMENTATIONS: dict[Function, Function] = {}
+"""For each of NumPy's functions, one that takes the dtype of its result and then its arguments, and gives tensors."""
+VIEWS: set[Function] = set()
+"""The functions whose results share memory wherever those of their implementations do."""
+ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
+"""Among the plain lines if every array that rewritten code makes has to be traced."""
+
+_AS_NUMBERS = (numpy.int64, numpy.int32, numpy.float64, numpy.bool_)
+_METHODS = (
+    "all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat round "
+    "searchsorted squeeze std sum swapaxes take trace var"
+)
+
+
+def implements(names: str, *, is_view: bool = False) -> Callable[[Implementation], Implementation]:
+    """Names that the installed NumPy lacks are passed over."""
+
+    def register(implementation: Implementation) -> Implementation:
+        for name in names.split():
+            home = numpy.linalg if name.startswith("linalg.") else numpy
+            if (function := vars(home).get(name.removeprefix("linalg."))) is not None:
+                IMPLEMENTATIONS[function] = implementation
+                VIEWS.update([function] if is_view else [])
+        return implementation
+
+    return register
+
+
+@acts_for_model
+def in_numpy(ctx: Context, function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+    """What NumPy gives, or raises, for the real values."""
+    if any(map(ctx.catching.is_caught, (ValueError, IndexError, numpy.linalg.LinAlgError))):
+        refuse("NumPy in a `try` that would handle its errors")
+    with numpy.errstate(all="ignore"):
+        return function(*real_of(ctx, args), **{name: real_of(ctx, arg) for name, arg in kwargs.items()})
+
+
+def call(function: Function, /, *args: object, **kwargs: object) -> Any:
+    """Traces a call of one of NumPy's functions."""
+    name, implementation = f"numpy.{function.__name__}", IMPLEMENTATIONS.get(function)
+    target = kwargs.pop("out", None)
+    if implementation is None:
+        return _on_constants(name, function, args, kwargs | ({} if target is None else {"out": target}))
+    real = handle(in_numpy, function, args, kwargs)
+    try:
+        inspect.signature(implementation).bind(None, *args, **kwargs)
+    except TypeError:
+        refuse(f"{name} with these arguments")
+    first = real[0] if isinstance(real, list | tuple) and real else real
+    if not isinstance(first, numpy.ndarray | numpy.generic):
+        return implementation(None, *args, **kwargs)
+    traced = implementation(torch_dtype(first.dtype), *args, **kwargs)
+    if traced is NotImplemented:
+        refuse(f"{name} with these arguments")
+    result = like(real, traced, name, is_view=function in VIEWS)
+    return result if target is None else written(target, result)
+
+
+def _on_constants(name: str, function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    def plain(x: object) -> object:
+        if type(x) in (list, tuple):
+            return type(x)(map(plain, x))  # type: ignore[call-overload]
+        return x.constant(name) if isinstance(x, TracedArray) else x
+
+    return function(*map(plain, args), **{key: plain(arg) for key, arg in kwargs.items()})
+
+
+def like(real: Any, traced: Any, name: str, *, is_view: bool = False) -> Any:
+    """Tensors as what NumPy gave: arrays or scalars, of its dtypes."""
+    if isinstance(real, list | tuple):
+        items = [like(*pair, name, is_view=is_view) for pair in zip(real, traced, strict=True)]
+        return type(real)(*items) if hasattr(real, "_fields") else type(real)(items)
+    tensor = traced.to(torch_dtype(real.dtype))
+    if current().recorder.on_example and handle(read, tensor).real.shape != real.shape:
+        refuse(f"{name} with these arguments")
+    if isinstance(real, numpy.ndarray):
+        return TracedArray(tensor if is_view else tensor.clone())
+    if type(real) in _AS_NUMBERS:
+        return numbers.as_numpy(numbers.expression(tensor.item()), type(real))
+    return TracedScalar(tensor.clone())
+
+
+def written(target: object, result: object) -> TracedArray:
+    if not isinstance(target, TracedArray):
+        trace_arrays_of_constants()
+        refuse("a NumPy array that was made before the call")
+    target.tensor.copy_(tensor_of(result))
+    return target
+
+
+def trace_arrays_of_constants() -> None:
+    """Traces again, if that has not been tried, with the running function's new arrays traced."""
+    ctx = current()
+    is_new = ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=ctx.retracer.is_dry_run)
+    if not is_new and ARRAYS_OF_CONSTANTS in ctx.plan.plain_lines:
+        return
+    if not is_new:
+        ctx.plan.plain_lines.add(ARRAYS_OF_CONSTANTS)
+    ctx.retracer.now("NumPy needs a plain array here")
+
+
+class TracedArray(TensorHolder, NDArrayOperatorsMixin):
+    """It is no subclass of `ndarray`, so compiled code has to ask for its elements, and is refused."""
+
+    __class__ = numpy.ndarray  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __array_function__(
+        self, function: Function, _: object, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        return call(function, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: object, **options: object) -> object:
+        return TensorHolder.call_ufunc(ufunc, method, *inputs, **options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
+        if active.context is None:
+            return self.tensor.__array__(dtype)
+        if not self._is_constant():
+            trace_arrays_of_constants()
+        return numpy.array(self.constant("compiled code"), dtype, copy=bool(copy or dtype) or _AS_NEEDED)
+
+    def _is_constant(self) -> bool:
+        return current().recorder.is_constant(handle(read, self.tensor).value)
+
+    def constant(self, user: str) -> numpy.ndarray:
+        return handle(metadata.to_numpy, self.tensor) if self._is_constant() else refuse(user)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.size())
+
+    @property
+    def ndim(self) -> int:
+        return self.tensor.dim()
+
+    @property
+    def size(self) -> int:
+        return self.tensor.numel()
+
+    @property
+    def dtype(self) -> numpy.dtype:
+        return numpy_dtype(self.tensor.dtype)
+
+    @property
+    def T(self) -> Any:
+        return call(numpy.transpose, self)
+
+    @property
+    def real(self) -> Any:
+        return call(numpy.real, self)
+
+    @property
+    def imag(self) -> Any:
+        return call(numpy.imag, self)
+
+    def reshape(self, *shape: object, **options: object) -> Any:
+        return call(numpy.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: object) -> Any:
+        return call(numpy.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return call(numpy.ravel, self, order).copy()
+
+    def clip(self, min: object = None, max: object = None, **options: object) -> Any:
+        return call(numpy.clip, self, min, max, **options)
+
+    def conj(self) -> Any:
+        return numpy.conjugate(self)
+
+    def astype(self, dtype: Any, copy: bool = True) -> TracedArray:
+        return type(self)(self.tensor.to(torch_dtype(numpy.dtype(dtype)), copy=copy))
+
+    def copy(self, order: str = "C") -> TracedArray:
+        """The tracer also calls this, with tracing off, to merge two arrays."""
+        layout = torch.contiguous_format if order == "C" else None
+        return type(self)(handle(lambda ctx: to_tensor(ctx, views.clone(ctx, slot_of(ctx, self.tensor), layout))))
+
+    def __copy__(self) -> TracedArray:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: object) -> TracedArray:
+        return self.copy("K")
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def sort(self, *args: object, **options: object) -> None:
+        written(self, call(numpy.sort, self, *args, **options))
+
+    def item(self) -> float:
+        return self.tensor.item()
+
+    def tolist(self) -> object:
+        return self.tensor.tolist()
+
+    def __getitem__(self, subscript: object) -> Any:
+        real = handle(in_numpy, numpy.ndarray.__getitem__, (TracedArray(self.tensor), subscript), {})
+        return like(real, subscripts.get(self.tensor, subscript), "a NumPy subscript", is_view=True)
+
+    @acts_for_model
+    def __setitem__(self, subscript: object, value: object) -> None:
+        subscripts.put(self.tensor, subscript, tensor_of(value, self.tensor.dtype))
+
+    def __len__(self) -> int:
+        return len(self.tensor)
+
+    def __iter__(self) -> Iterator[object]:
+        return iter([self[row] for row in range(len(self))])
+
+    def __contains__(self, item: object) -> bool:
+        return bool((self == item).any())
+
+    def __bool__(self) -> bool:
+        handle(in_numpy, bool, (self,), {})
+        truth = numbers.expression(self.item() != 0)
+        return current().conditions.decide(truth, sys._getframe(1))
+
+    def __int__(self) -> int:
+        return int(self.tensor)
+
+    def __float__(self) -> float:
+        return float(self.tensor)
+
+    def __index__(self) -> int:
+        return self.tensor.__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.tensor, spec)
+
+    def __repr__(self) -> str:
+        return repr(self.tensor).replace("tensor", "array", 1)
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__") or not hasattr(numpy.ndarray, name):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        return getattr(self.constant(f"ndarray.{name}"), name)
+
+
+_AS_NEEDED = None if numpy.lib.NumpyVersion(numpy.__version__) >= "2.0.0" else False
+
+
+def _as_method(function: Function) -> Function:
+    return lambda self, *args, **kwargs: call(function, self, *args, **kwargs)
+
+
+for _name in _METHODS.split():
+    setattr(TracedArray, _name, _as_method(getattr(numpy, _name)))
+
+
+class TracedScalar(TracedArray):
+    """One of NumPy's scalars for which the tracer has no number, such as a `float32`. It cannot be written to."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return self.dtype.type
+
+    def __round__(self, digits: int | None = None) -> object:
+        return round(number_of(self)) if digits is None else call(numpy.round, self, digits)
+
+
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+    setattr(TracedScalar, f"__i{_name}__", getattr(NDArrayOperatorsMixin, f"__{_name}__"))
