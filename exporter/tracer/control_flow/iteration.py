@@ -211,7 +211,7 @@ def subscript(container: Any, index: Any) -> object:
     if not isinstance(at, Expr) or at.kind is float or not len(container):
         return container[index]
     conditions, count, position = ctx.conditions, len(container), algebra.to_int(at)
-    if not (conditions.expects(in_range(at, count), IndexError) and conditions.require(in_range(at, count))):
+    if not conditions.demands(in_range(at, count), IndexError):
         raise IndexError(f"index {ctx.recorder.number(at)} is out of range")
     if count > WORTH_ROLLING and {type(item) for item in container} in ({int}, {float}):
         table = torch.tensor(container, dtype=KIND_DTYPES[type(container[0])])

@@ -120,6 +120,10 @@ class Conditions:
             return self.decide(condition)
         return not self._recorder.on_example or bool(self.example(condition))
 
+    def demands(self, condition: Truth, error: type[Exception]) -> bool:
+        """The same for a requirement that what follows relies on."""
+        return self.expects(condition, error) and self.require(condition)
+
     def log_precondition(self, condition: Truth, origin: Origin) -> None:
         if not self._pins_axis(condition, origin, "the model raises otherwise"):
             self.log.append(Condition(str(condition), origin, "precondition"))

@@ -14,6 +14,7 @@ from exporter.ir.operators import signature
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Slot
+from exporter.tracer.dispatch import unforeseen_errors
 from exporter.tracer.dispatch.calls import Args, Call
 from exporter.tracer.proxies.convert import from_model
 from shape_inference import Expr, Size, Truth, algebra, torch_private
@@ -67,14 +68,27 @@ def explore(ctx: Context, op: OpOverload, args: Args) -> None:
     requirement, catching = _requirement_of(op), ctx.catching
     if requirement is _broadcastable and len({arg.value.shape or id(arg) for arg in args if type(arg) is Slot}) < 2:
         return
-    if requirement is None or ctx.conditions.regions[-1].is_operator or not catching.has_handler(_ERRORS):
+    if ctx.conditions.regions[-1].is_operator or not catching.has_handler(_ERRORS):
         return
     if _lacks_a_rank(args) and not any(map(catching.is_caught, _ERRORS)):
+        return
+    if requirement is None:
+        _try_out(ctx, op, args)
         return
     for condition in requirement(Operands(ctx, op, args)):
         is_open = ctx.recorder.facts.settle(condition) is not True and isinstance(condition, Expr)
         if is_open and any(map(catching.is_caught, _ERRORS)) and not ctx.conditions.decide(condition):
             _fail(Call(ctx, op, args))
+
+
+def _try_out(ctx: Context, op: OpOverload, args: Args) -> None:
+    is_an_assertion = not torch_private.schema(op).returns
+    if is_an_assertion or op.namespace != "aten" or ctx.retracer.is_dry_run or Call(ctx, op, args).is_constant:
+        return
+    if any(map(ctx.catching.is_caught, _ERRORS)):
+        for slot in Call(ctx, op, args).inputs:
+            values.sizes(ctx, slot)
+        unforeseen_errors.rule_out(ctx, Call(ctx, op, args), _ERRORS)
 
 
 def must_fail(ctx: Context, op: OpOverload, given: Args) -> bool:
@@ -189,6 +203,18 @@ def _enough_to_pad_from(x: Operands) -> Iterator[Truth]:
             yield from (algebra.lt(end, size) for end in ends)
         elif mode == "circular":
             yield from (le(end, size) for end in ends)
+
+
+@_requires(aten.split_with_sizes)
+def _sizes_add_up(x: Operands) -> Iterator[Truth]:
+    sizes = x.named["split_sizes"]
+    yield all_of(*(le(0, size) for size in sizes), eq(functools.reduce(algebra.add, sizes, 0), x.length()))
+
+
+@_requires(aten.copy)
+def _expands(x: Operands) -> Iterator[Truth]:
+    for wanted, given in zip(reversed(x.shape(x.args[0])), reversed(x.shape(x.args[1]))):
+        yield any_of(eq(given, wanted), eq(given, 1))
 
 
 @_requires(aten.embedding)

@@ -181,11 +181,15 @@ def set_item(ctx: Context, tensor: torch.Tensor, index: Any, new: torch.Tensor |
             caught_errors.explore(ctx, aten.index.Tensor, (view, indices))
             if ctx.memory.read(source).real.shape[:1] == (1,):
                 source = _without_leading_ones(ctx, source, ctx.ops.call(aten.index.Tensor, view, indices))
+            if ctx.catching.has_handler([RuntimeError]):
+                caught_errors.explore(ctx, aten.copy.default, (ctx.ops.call(aten.index.Tensor, view, indices), source))
             result = ctx.ops.call(aten.index_put.default, view, indices, source)
         elif _is_same_view(ctx, view, source):
             return None  # the second half of `x[i] += y`, whose first has already written through the view
         else:
-            result = ctx.ops.call(aten.copy.default, view, _without_leading_ones(ctx, source, view))
+            source = _without_leading_ones(ctx, source, view)
+            caught_errors.explore(ctx, aten.copy.default, (view, source))
+            result = ctx.ops.call(aten.copy.default, view, source)
     return ctx.memory.write(view, result)
 
 

@@ -104,7 +104,7 @@ class SymbolicList(Varying, list[Any]):
         targets = None if frame is None else bytecode.unpacking_targets(frame)
         if targets is not None:
             fits = algebra.eq(self.size, targets)
-            if not (ctx.conditions.expects(fits, ValueError) and ctx.conditions.require(fits)):
+            if not ctx.conditions.demands(fits, ValueError):
                 raise ValueError(f"expected {targets} values to unpack")
             return map(self.item, range(targets))
         why = "only a `for` loop or a comprehension, with its source, can have a varying length"

@@ -55,7 +55,7 @@ def split(
     if isinstance(sizes, list | tuple):
         return resume(lambda: tuple(tensor.split_with_sizes(sizes, dim)))
     total, each = axis_size(ctx, tensor, dim), _as_size(ctx, sizes)
-    if not ctx.conditions.require(algebra.any_of(algebra.lt(0, each), algebra.eq(total, 0))):
+    if not ctx.conditions.demands(algebra.any_of(algebra.lt(0, each), algebra.eq(total, 0)), RuntimeError):
         raise RuntimeError("split_size can only be 0 if dimension size is 0")
     count = algebra.maximum(algebra.ceildiv(total, algebra.maximum(each, 1)), 1)
     return _pieces(ctx, tensor, dim, count, each)
@@ -64,7 +64,7 @@ def split(
 @method("chunk")
 def chunk(ctx: Context, input: torch.Tensor, chunks: int | torch.Tensor, dim: int = 0) -> Tensors:
     total, wanted = axis_size(ctx, input, dim), _as_size(ctx, chunks)
-    if not ctx.conditions.require(algebra.lt(0, wanted)):
+    if not ctx.conditions.demands(algebra.lt(0, wanted), RuntimeError):
         raise RuntimeError("chunk expects `chunks` to be greater than 0")
     if algebra.mod(total, wanted) == 0:
         return _pieces(ctx, input, dim, wanted, total // wanted)

@@ -69,7 +69,7 @@ def test_a_caught_error_that_values_cause_in_another_operator_is_refused():
 def test_a_side_on_which_an_operator_must_fail_needs_no_check():
     def model(x):
         if x.shape[0] < 3:
-            return torch.nn.functional.pad(x[None], (2, 2), mode="reflect")[0] * 2
+            return F.pad(x[None], (2, 2), mode="reflect")[0] * 2
         return x + 1
 
     program = assert_right(model, torch.ones(4), torch.ones(3))
@@ -85,3 +85,59 @@ def test_a_failure_that_follows_from_a_check_is_checked():
         return x + 1
 
     assert_stops(assert_right(model, torch.ones(4)), -torch.ones(20))
+
+
+def guarded(step):
+    def model(x):
+        try:
+            return step(x).sum() + 1
+        except RuntimeError:
+            return -x.sum() - 1
+
+    return model
+
+
+def assigned(x, index):
+    target = torch.zeros(2, 1)
+    target[index] = x
+    return target
+
+
+FORESEEN = {
+    "split": lambda x: x.split([1, len(x) - 1])[1],
+    "chunk": lambda x: torch.ones(4).chunk(len(x))[0],
+    "assignment": lambda x: assigned(x, 0),
+    "indexed assignment": lambda x: assigned(x, torch.tensor([0, 1])),
+    "cholesky": lambda x: torch.linalg.cholesky(torch.eye(2) * (len(x) - 1.5)),
+}
+
+
+@pytest.mark.parametrize("name", FORESEEN)
+def test_more_errors_are_branches(name):
+    assert_right(guarded(FORESEEN[name]), *map(torch.ones, (3, 0, 1, 2)))
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: torch.ones(len(x) - 2),
+        lambda x: x.unfold(0, 3, 1),
+        lambda x: x.expand(2, 4),
+        lambda x: F.max_pool1d(x[None], 3),
+        lambda x: torch.arange(2, len(x)),
+    ],
+)
+def test_an_error_that_is_not_foreseen_stops_the_file(step):
+    model = guarded(step)
+    program = assert_right(model, torch.ones(4))
+    for x in map(torch.ones, (0, 1, 2, 3, 5)):
+        try:
+            torch.testing.assert_close(program(x), model(x))
+        except exporter.ExportError as error:
+            assert "assumes" in str(error) or "fixed" in str(error)
+
+
+def test_an_error_for_some_values_is_refused():
+    with pytest.raises(exporter.UnsupportedError, match="for some values only"):
+        unverified(guarded(lambda x: F.binary_cross_entropy(x, torch.ones_like(x))), torch.rand(3))
