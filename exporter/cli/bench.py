@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
+from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable, without_extras
 from exporter.cli.terminal import Result, Row, Terminal
 from exporter.model.flat_model import FlatModel
 from exporter.onnx_file.summary import read_summary
@@ -35,6 +35,7 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     usual = [provider for provider in available_providers() if provider != "openvino"]  # it cannot load every file
     providers = check_providers(arguments.provider or usual or "cpu")
     bundle, description = load_bundle(arguments, terminal)
+    bundle = without_extras(bundle, lambda name: (arguments.onnx / name).is_file())
     files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
     threads = torch.get_num_threads()
     rows = [Row("model", description), Row("threads", str(threads))]

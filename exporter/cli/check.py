@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from exporter.api.check import check
-from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable
+from exporter.cli.loading import files_of, flatten, load_bundle, names_in_file, require_runnable, without_extras
 from exporter.cli.outcome import Outcome, summarise
 from exporter.cli.report import write_report
 from exporter.cli.terminal import Result, Terminal
@@ -21,6 +21,7 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     arguments.onnx.stat()  # before the model, which may take long to load
     check_providers(arguments.provider or "cpu")
     bundle, description = load_bundle(arguments, terminal)
+    bundle = without_extras(bundle, lambda name: (arguments.onnx / name).is_file())
     files = files_of(bundle, arguments.onnx, arguments.onnx.is_dir())
     outcomes = [_check(component, files[component.file_name], arguments, terminal) for component in bundle.components]
     if arguments.report:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from exporter.api.export import export
 from exporter.api.program import Program
-from exporter.cli.loading import files_of, flatten, load_bundle, require_runnable
+from exporter.cli.loading import files_of, flatten, load_bundle, require_runnable, without_extras
 from exporter.cli.outcome import Outcome, summarise
 from exporter.cli.report import write_report
 from exporter.cli.terminal import Result, Terminal
@@ -33,6 +33,7 @@ def run(arguments: Namespace, terminal: Terminal) -> Result:
     if arguments.verify or method.steps:
         check_providers(arguments.provider or "cpu")  # before the model, which may take long to load
     bundle, description = load_bundle(arguments, terminal)
+    bundle = without_extras(bundle, lambda _: is_folder and not arguments.output_names)
     targets = files_of(bundle, output, is_folder)
     if arguments.output_names and (bundle.verify or len(targets) > 1):
         raise UsageError("--output-names does not apply to this model: its consumers look for the usual names.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from exporter.api.check import match_inputs
@@ -55,6 +56,12 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
     elif not from_library:
         bundle = dataclasses.replace(bundle, components=[infer_example(first.model)])
     return bundle, description
+
+
+def without_extras(bundle: Bundle, keeps: Callable[[str], bool]) -> Bundle:
+    """With only those extra components whose `file_name` is one that `keeps` accepts."""
+    kept = [each for each in bundle.components if not each.is_extra or keeps(each.file_name)]
+    return dataclasses.replace(bundle, components=kept)
 
 
 def files_of(bundle: Bundle, path: Path, is_folder: bool) -> dict[str, Path]:

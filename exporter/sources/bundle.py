@@ -46,7 +46,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Component:
-    """One ONNX file to be. All fields but the last mean what they mean to `exporter.export`."""
+    """One ONNX file to be. All fields but the last two mean what they mean to `exporter.export`."""
 
     model: torch.nn.Module
     args: tuple[object, ...] = ()
@@ -56,6 +56,8 @@ class Component:
     dynamic_axes: DynamicAxes = field(default_factory=dict)
     examples: Sequence[tuple[object, ...] | Mapping[str, object]] = ()
     file_name: str = "model.onnx"
+    is_extra: bool = False
+    """Whether the other components do all that it does, so that only a folder gets it."""
 
 
 @dataclass(frozen=True)

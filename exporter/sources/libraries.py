@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from exporter.errors import ExportError, UsageError
 
+MODEL_ERRORS = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+"""What a model raises when it is called in a way that it was not written for."""
 PASS_INPUTS = "Pass an example: `args` or `kwargs` in Python, --input or --inputs on the command line."
 
 

@@ -4,33 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
+from transformers import PreTrainedModel
 
 from exporter.errors import UnsupportedError
 from exporter.sources.bundle import Component
-from exporter.sources.huggingface.examples import parameters_of
+from exporter.sources.huggingface.examples import AUDIO_INPUTS, IMAGE_INPUTS, parameters_of
 from exporter.sources.libraries import PASS_INPUTS
 
-_KINDS = {
-    "images": ("pixel_values", "flattened_patches", "image_patches"),
-    "audio": ("input_features", "input_values"),
-    "a prompt of points or boxes": ("input_points", "input_boxes"),
-}
+IMAGE, AUDIO, PROMPT = "image", "audio", "point or box"
+
+_KINDS = {IMAGE: IMAGE_INPUTS, AUDIO: AUDIO_INPUTS, PROMPT: ("input_points", "input_boxes")}
 """How the names of the parameters end that take each kind of input."""
+_NEEDED_FOR = {"text-generation": (), "image-to-text": (IMAGE,), "automatic-speech-recognition": (AUDIO,)}
 _SIDE_INPUTS = {"pixel_values_videos": "video", "input_masks": "a mask as the prompt"}
 
 
-def require_all_kinds(model: torch.nn.Module, components: Sequence[Component]) -> None:
-    taken = [name for component in components for name in component.kwargs]
-    for kind, endings in _KINDS.items():
-        wanted = [name for name in parameters_of(model) if name.endswith(endings) and not name.startswith("decoder_")]
-        if wanted and not any(name.endswith(endings) for name in taken):
-            raise UnsupportedError(
-                f"{type(model).__name__} takes {kind} ({wanted[0]}), but no file would. {PASS_INPUTS}"
-            )
+def kinds_of(model: PreTrainedModel, chosen_task: str | None = None) -> list[str]:
+    """What the model takes besides text. By naming a task, the user may do without some of it."""
+    names = [name for name in parameters_of(model) if not name.startswith("decoder_")]
+    absent = {IMAGE: "vision_config", AUDIO: "audio_config"}
+    return [
+        kind
+        for kind in _NEEDED_FOR.get(chosen_task or "", _KINDS)
+        if any(name.endswith(_KINDS[kind]) for name in names)
+        and getattr(model.config, absent.get(kind, ""), True) is not None
+    ]
 
 
-def side_inputs_left_out(model: torch.nn.Module, components: Sequence[Component]) -> list[str]:
-    """Notes on the inputs that the model does its task without."""
-    unused = set(parameters_of(model)).difference(*(component.kwargs for component in components))
-    return [f"No file takes {what} ({name})." for name, what in _SIDE_INPUTS.items() if name in unused]
+def left_out(model: PreTrainedModel, components: Sequence[Component], chosen_task: str | None) -> list[str]:
+    """Notes on the inputs that no file takes. It is an error if the task needs one of them."""
+    taken = {name for component in components for name in component.kwargs}
+    missing = [kind for kind in kinds_of(model) if not any(name.endswith(_KINDS[kind]) for name in taken)]
+    if needed := [kind for kind in kinds_of(model, chosen_task) if kind in missing]:
+        raise UnsupportedError(
+            f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {PASS_INPUTS}"
+        )
+    unused = [name for name in parameters_of(model) if name in _SIDE_INPUTS and name not in taken]
+    return [
+        f"No file takes {what}." for what in (*(f"{kind} inputs" for kind in missing), *map(_SIDE_INPUTS.get, unused))
+    ]

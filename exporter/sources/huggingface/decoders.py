@@ -14,9 +14,11 @@ from exporter.sources.huggingface.examples import Inputs, Processors, make_examp
 from exporter.sources.huggingface.state import PAST_LENGTH, Layout, NoCache, as_past, as_present, find_layout
 from exporter.sources.huggingface.tokens import between, decoder_inputs, time_axis
 from exporter.sources.huggingface.wrappers import Decoder, Forward
+from exporter.sources.libraries import MODEL_ERRORS
 
 NEW_TOKENS = 3
 NO_CACHE = "The decoder has no cache, so pass it the whole sequence at each step"
+NOT_WANTED = "it was exported with --no-cache"
 _ONE_AT_A_TIME = "After the prompt, pass one token at a time: with more, the model itself forgets its state."
 _LONG_PROMPT = 260
 """Long enough for a state that keeps one entry for many tokens to grow."""
@@ -27,7 +29,7 @@ def decoder_bundle(model: PreTrainedModel, processors: Processors, cache: bool =
     tokens = taken_by(model, decoder_inputs(**prompt))
     try:
         if not cache:
-            raise NoCache("it was exported with --no-cache")
+            raise NoCache(NOT_WANTED)
         decoder, notes = cached_decoder(model, prompt)
     except NoCache as reason:
         component = Component(Forward(model), kwargs=tokens, dynamic_axes=token_axes(tokens))
@@ -67,7 +69,7 @@ def cached_decoder(model: PreTrainedModel, prompt: Inputs) -> tuple[Decoder, lis
         if not all(_steps_as_the_model(decoder, tokens) for tokens in (short, long)):
             raise NoCache("it gives other logits from a cache that starts as zeros")
         continues = is_close(_in_steps(decoder, short, []), _in_steps(decoder, short, [-NEW_TOKENS]))
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except MODEL_ERRORS as error:
         raise NoCache(f"it fails on a cache that is given as tensors ({type(error).__name__}: {error})") from error
     return decoder, [] if continues else [_ONE_AT_A_TIME]
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 import torch
-from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from exporter.sources.bundle import BATCH, Bundle, Component, DynamicAxes
 from exporter.sources.huggingface import greedy
 from exporter.sources.huggingface.decoders import NEW_TOKENS
-from exporter.sources.huggingface.examples import Inputs, Processors, make_examples
+from exporter.sources.huggingface.examples import Inputs, Processors, main_input_of, make_examples
+from exporter.sources.huggingface.operands import read_by
 from exporter.sources.huggingface.state import PAST_LENGTH, as_past
 from exporter.sources.huggingface.wrappers import ENCODER_MASK, ENCODER_STATES, Encoder, MergedDecoder, handed_over
 from exporter.sources.samples import placed, tensors_in, token_ids
@@ -22,7 +22,7 @@ _ENCODER_LENGTH = "encoder_sequence_length"
 
 def encoder_decoder_bundle(model: PreTrainedModel, processors: Processors) -> Bundle:
     network = model.get_encoder()
-    examples, axes = make_examples(network, processors, only=model.main_input_name)
+    examples, axes = make_examples(network, processors, only=main_input_of(model))
     outputs = network(**examples[0], return_dict=True)
     fields = _read_by_decoder(model, outputs, examples[0])
     decoder = MergedDecoder(model, type(outputs), fields)
@@ -69,25 +69,4 @@ def _read_by_decoder(model: PreTrainedModel, outputs: Mapping[str, object], sour
         return []
     start = placed(torch.zeros(len(next(iter(source.values()))), 1, dtype=torch.int64), model)
     mask = {name: tensor for name, tensor in source.items() if name == "attention_mask"}
-    with _Operands() as operands:
-        model(decoder_input_ids=start, encoder_outputs=outputs, **mask)
-    return [name for name, tensor in others.items() if id(tensor) in operands.ids]
-
-
-class _Operands(TorchFunctionMode):
-    """Collects the identities of what PyTorch is called with."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.ids: set[int] = set()
-
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        for each in (*args, *(kwargs or {}).values()):
-            self.ids.update(map(id, each if isinstance(each, list | tuple) else [each]))
-        return func(*args, **(kwargs or {}))
+    return read_by(partial(model, decoder_input_ids=start, encoder_outputs=outputs, **mask), others)

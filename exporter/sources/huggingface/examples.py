@@ -26,13 +26,15 @@ if TYPE_CHECKING:
 
 Inputs = dict[str, torch.Tensor]
 
+IMAGE_INPUTS = ("pixel_values", "flattened_patches", "image_patches")
+AUDIO_INPUTS = ("input_features", "input_values")
 TEXTS = (
     ["The old lighthouse stands at the end of a long, narrow pier.", "It was raining again"],
     ["Three ships left the harbour"],
 )
 # Strips, since processors that keep the aspect ratio make them into the fewest pixels.
-_IMAGE_SHAPES = ((BATCH_SIZE, 64, 256, 3), (1, 256, 64, 3))
-_AUDIO_SHAPES = ((BATCH_SIZE, 16000), (1, 12000))
+_IMAGE_SHAPES = ((BATCH_SIZE, 64, 256, 3), (1, 256, 64, 3), (1, 64, 320, 3))
+_AUDIO_SHAPES = ((BATCH_SIZE, 16000), (1, 12000), (1, 20000))
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,19 @@ class Processors:
         files = ("preprocessor_config.json", "processor_config.json")
         return cls(
             load("AutoTokenizer", True, "tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
-            load("AutoImageProcessor", "pixel_values" in takes, *files),
-            load("AutoFeatureExtractor", "input_values" in takes or "input_features" in takes, *files),
+            load("AutoImageProcessor", any(name in takes for name in IMAGE_INPUTS), *files),
+            load("AutoFeatureExtractor", any(name in takes for name in AUDIO_INPUTS), *files),
         )
 
 
 def parameters_of(model: torch.nn.Module) -> list[str]:
     return list(inspect.signature(model.forward).parameters)
+
+
+def main_input_of(model: PreTrainedModel) -> str:
+    """What an encoder-decoder's encoder is given. Many declare the default, though theirs takes no text."""
+    takes = parameters_of(model.get_encoder())
+    return next((name for name in (model.main_input_name, *takes) if name in takes and name in _MAKERS), "")
 
 
 def make_examples(
@@ -76,7 +84,7 @@ def make_examples(
     takes = parameters_of(model)
     modalities = [name for name in _MAKERS if name in takes and only in (None, name)]
     if not modalities:
-        raise ValueError("it takes neither text, images nor audio")
+        raise ValueError("it takes neither text, images, audio nor a time series")
     examples: list[Inputs] = [{}, {}]
     axes: DynamicAxes = {}
     for modality in modalities:
@@ -114,32 +122,41 @@ def _text(model: PreTrainedModel, processors: Processors, index: int) -> Mapping
     return inputs
 
 
-def _image(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
+def images(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if processors.image:
-        images = (noise(*_IMAGE_SHAPES[index]) * 255).byte().numpy()
-        return processors.image(list(images), return_tensors="pt")
+        pictures = (noise(*_IMAGE_SHAPES[index]) * 255).byte().numpy()
+        return processors.image(list(pictures), return_tensors="pt")
     config = getattr(model.config, "vision_config", model.config)
     size = getattr(config, "image_size", None) or IMAGE_SIZE
     height, width = (size, size) if isinstance(size, int) else size
-    return {"pixel_values": noise(BATCH_SIZE - index, getattr(config, "num_channels", 3), height, width)}
+    return {"pixel_values": noise(_IMAGE_SHAPES[index][0], getattr(config, "num_channels", 3), height, width)}
 
 
-def _waveform(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
+def waveforms(model: PreTrainedModel, processors: Processors, index: int, **options: bool) -> Mapping[str, object]:
     waves = noise(*_AUDIO_SHAPES[index]) - 0.5
     if audio := processors.audio:
-        return audio(list(waves.numpy()), sampling_rate=audio.sampling_rate, return_tensors="pt")
+        return audio(list(waves.numpy()), sampling_rate=audio.sampling_rate, return_tensors="pt", **options)
     return {"input_values": waves}
 
 
 def _audio_features(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if not processors.audio:
         raise ValueError("only its feature extractor knows the shape of `input_features`")
-    return _waveform(model, processors, index)
+    return waveforms(model, processors, index)
+
+
+def _series(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
+    """As long as the model's context. `freq` is the class of each series' frequency."""
+    config, batch_size = model.config, BATCH_SIZE - index
+    channels = [config.num_input_channels] if hasattr(config, "num_input_channels") else []
+    return {"past_values": noise(batch_size, config.context_length, *channels), "freq": torch.arange(batch_size)}
 
 
 _MAKERS: dict[str, Callable[[PreTrainedModel, Processors, int], Mapping[str, object]]] = {
     "input_ids": _text,
-    "pixel_values": _image,
-    "input_values": _waveform,
+    "pixel_values": images,
+    "flattened_patches": images,
+    "input_values": waveforms,
     "input_features": _audio_features,
+    "past_values": _series,
 }

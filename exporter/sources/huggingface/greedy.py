@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from transformers import GenerationMixin, PreTrainedModel
+from transformers.generation.utils import GenerateOutput
 
 from exporter.parity.compare import compare, scale_of
 from exporter.runtime import Session
@@ -36,7 +37,7 @@ def verify_decoder(
     model: PreTrainedModel, prompt: Inputs, decoder: Component, start: Inputs, files: Mapping[str, Path]
 ) -> str:
     """`start` is the state before the first token, if the decoder has one."""
-    run, past = _runner(files[decoder.file_name]), dict(start)
+    run, past = runner(files[decoder.file_name]), dict(start)
     if "attention_mask" not in decoder.kwargs:
         prompt = {**prompt, "attention_mask": torch.ones_like(prompt["attention_mask"])}
 
@@ -46,15 +47,15 @@ def verify_decoder(
         past.update(as_past(outputs))
         return outputs["logits"]
 
-    return _compare_with_generate(model, prompt, step, use_cache=bool(past))
+    return compare_with_generate(model, prompt, step, use_cache=bool(past))
 
 
 def verify_encoder_decoder(
     model: PreTrainedModel, encoder: Component, decoder: Component, files: Mapping[str, Path]
 ) -> str:
-    run = _runner(files[decoder.file_name])
+    run = runner(files[decoder.file_name])
     source, example = tensors_in(encoder.kwargs), tensors_in(decoder.kwargs)
-    inputs = example | emptied(example) | handed_over(source, _runner(files[encoder.file_name])(source))
+    inputs = example | emptied(example) | handed_over(source, runner(files[encoder.file_name])(source))
 
     def step(ids: torch.Tensor, index: int) -> torch.Tensor:
         outputs = run(
@@ -63,13 +64,12 @@ def verify_encoder_decoder(
         inputs.update(as_past(outputs))
         return outputs["logits"]
 
-    return _compare_with_generate(model, source, step, use_cache=True)
+    return compare_with_generate(model, source, step, use_cache=True)
 
 
-def _compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool) -> str:
-    """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
+def generate(model: PreTrainedModel, prompt: Inputs, use_cache: bool) -> GenerateOutput:
     # Overrides of `generate` add passes of their own, such as detecting the language.
-    reference = GenerationMixin.generate(
+    return GenerationMixin.generate(
         model,
         **prompt,
         use_cache=use_cache,
@@ -81,6 +81,11 @@ def _compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, u
         output_logits=True,
         return_dict_in_generate=True,
     )
+
+
+def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool) -> str:
+    """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
+    reference = generate(model, prompt, use_cache)
     steps = len(reference.logits)
     differences = []
     for index, expected in enumerate(reference.logits):
@@ -102,6 +107,6 @@ def _compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, u
     return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
 
 
-def _runner(path: Path) -> Callable[[Inputs], Inputs]:
+def runner(path: Path) -> Callable[[Inputs], Inputs]:
     session = Session(path, brief=True)
     return lambda inputs: dict(zip((output.name for output in session.outputs), session.run(inputs)))

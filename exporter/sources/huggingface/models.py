@@ -10,13 +10,14 @@ import torch
 import transformers
 from transformers import PreTrainedModel
 
-from exporter.errors import UnsupportedError
 from exporter.sources.bundle import BATCH, Bundle, Component, Request
-from exporter.sources.huggingface import adapters, coverage, tasks
-from exporter.sources.huggingface.decoders import NO_CACHE, decoder_bundle
+from exporter.sources.huggingface import adapters, coverage, tasks, towers
+from exporter.sources.huggingface.decoders import NO_CACHE, NOT_WANTED, decoder_bundle
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
+from exporter.sources.huggingface.media import has_placeholders
+from exporter.sources.huggingface.multimodal import multimodal_bundle
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
 from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
@@ -46,11 +47,10 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
         _accept_only_unread(missing, model, processors, request.name)
     bundle = Bundle([Component(Forward(model))])
     if request.infer_inputs:
+        chosen = task if request.task else None
         with guessing_inputs(model), torch.no_grad():
-            bundle = _bundle(model, task, processors, request.cache)
-        if not (request.task and task == tasks.TEXT_GENERATION):
-            coverage.require_all_kinds(model, bundle.components)
-        bundle = replace(bundle, notes=[*bundle.notes, *coverage.side_inputs_left_out(model, bundle.components)])
+            bundle = _bundle(model, task, coverage.kinds_of(model, chosen), processors, request.cache)
+        bundle = replace(bundle, notes=[*bundle.notes, *coverage.left_out(model, bundle.components, chosen)])
     return replace(bundle, task=task, model=model, save_side_files=save_side_files)
 
 
@@ -61,19 +61,20 @@ def single_component(model: PreTrainedModel) -> Component:
     return _plain_component(model, Processors())
 
 
-def _bundle(model: PreTrainedModel, task: str | None, processors: Processors, cache: bool) -> Bundle:
+def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processors: Processors, cache: bool) -> Bundle:
+    """`kinds` are the inputs besides text that the files have to take."""
+    if towers.takes_points(model):
+        return Bundle(towers.prompted_components(model, processors))
     if not tasks.generates(model, task):
-        return Bundle([_plain_component(model, processors)])
-    if task == tasks.TEXT_GENERATION:
+        return Bundle([_plain_component(model, processors), *towers.towers_of(model, processors)])
+    if kinds and "input_ids" in parameters_of(model) and all(has_placeholders(model, kind) for kind in kinds):
+        return multimodal_bundle(model, kinds, processors, cache)
+    if task == tasks.TEXT_GENERATION or not (kinds or model.config.is_encoder_decoder):
         return decoder_bundle(model, processors, cache)
-    if model.config.is_encoder_decoder and not cache:
-        return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: it was exported with --no-cache."])
-    if model.config.is_encoder_decoder:
+    if model.config.is_encoder_decoder and cache:
         return encoder_decoder_bundle(model, processors)
-    raise UnsupportedError(
-        f"{type(model).__name__} mixes images or audio into its prompt, and only its processor knows how. "
-        f"Pass --inputs with a real example, or --task {tasks.TEXT_GENERATION} for the language model alone."
-    )
+    reason = "its prompt has no placeholders for its media" if cache else NOT_WANTED
+    return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: {reason}."])
 
 
 def _plain_component(model: PreTrainedModel, processors: Processors) -> Component:

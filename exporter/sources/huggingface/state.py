@@ -214,6 +214,7 @@ def _rebuilt(holder: Any, values: Mapping[Path, object], path: Path = ()) -> obj
         return type(holder)(children.values())
     if not children and not isinstance(holder, dict):
         return holder
-    rebuilt = copy.copy(holder) if isinstance(holder, dict) else object.__new__(with_whole_past(type(holder)))
+    own_class: type = type(holder)
+    rebuilt = copy.copy(holder) if isinstance(holder, dict) else object.__new__(with_whole_past(own_class))
     _children(rebuilt).update(children)
     return rebuilt

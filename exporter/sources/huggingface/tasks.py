@@ -35,6 +35,9 @@ _AUTO_CLASSES = {
     "audio-classification": ["AutoModelForAudioClassification"],
     "audio-frame-classification": ["AutoModelForAudioFrameClassification"],
     "audio-xvector": ["AutoModelForAudioXVector"],
+    "mask-generation": ["AutoModelForMaskGeneration"],
+    "text-to-audio": ["AutoModelForTextToWaveform", "AutoModelForTextToSpectrogram"],
+    "time-series-forecasting": ["AutoModelForTimeSeriesPrediction"],
     FEATURE_EXTRACTION: ["AutoModel"],
 }
 _TASK_OF_AUTO_CLASS = {auto: task for task, autos in _AUTO_CLASSES.items() for auto in autos}

@@ -77,7 +77,7 @@ def edit_config(folder, **changes):
 )
 def test_task_inputs_and_axes_come_from_the_folder(tmp_path, class_name, options, processors, task, axes, outputs):
     bundle = load_source(save(tmp_path, build(class_name, **options), *processors))
-    (component,) = bundle.components
+    [component] = (each for each in bundle.components if not each.is_extra)
     assert (bundle.task, component.dynamic_axes) == (task, axes)
     for example in [component.kwargs, *component.examples]:
         assert list(component.model(**example)) == outputs

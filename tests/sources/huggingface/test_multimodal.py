@@ -1,0 +1,117 @@
+"""Models with images or audio in the prompt, and models whose halves are used apart."""
+
+import pytest
+import torch
+import transformers
+
+from exporter.errors import UnsupportedError
+from exporter.sources import load_source
+from exporter.sources.huggingface import coverage
+from tests.support.hub import TINY, TINY_TEXT, OnnxFile, build, convert, generate, next_step, save
+
+TEXT = {**TINY_TEXT, "num_hidden_layers": 1, "num_key_value_heads": 1, "head_dim": 8, "initializer_range": 0.5}
+VISION = {**TINY, "num_hidden_layers": 1, "image_size": 16, "patch_size": 8}
+PLACEHOLDER = 4
+PROMPT = torch.tensor([[0, 0, 7, 4, 4, 4, 4, 9], [8, 4, 4, 4, 4, 11, 12, 13]])
+MASK = (PROMPT != 0).long()
+
+
+def files_in(folder):
+    return sorted(file.stem for file in folder.glob("*.onnx"))
+
+
+def decode(decoder, first, later, steps, first_position=0):
+    """`later` makes the inputs of a step from its token."""
+    inputs, tokens = first | decoder.empty_past(len(PROMPT)), []
+    for step in range(steps):
+        mask = torch.nn.functional.pad(MASK, (0, step), value=1)
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -1 if step else 0 :] + first_position
+        inputs = next_step(decoder(inputs | {"attention_mask": mask, "position_ids": positions}))
+        tokens.append(inputs["input_ids"])
+        inputs |= later(tokens[-1])
+    return torch.cat(tokens, 1).tolist()
+
+
+def test_an_image_that_replaces_tokens_has_an_encoder_of_its_own(tmp_path):
+    options = {"text_config": TEXT, "vision_config": VISION, "image_token_index": PLACEHOLDER}
+    model = build("LlavaForConditionalGeneration", **options, vision_feature_layer=-1)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    assert files_in(out) == ["decoder_model_merged", "embed_tokens", "vision_encoder"]
+    decoder, embed, see = (OnnxFile(out / f"{name}.onnx") for name in files_in(out))
+    images = {"pixel_values": torch.randn(2, 3, 16, 16)}
+    first = embed({"input_ids": PROMPT})
+    first["inputs_embeds"][PROMPT == PLACEHOLDER] = see(images)["image_features"]
+    expected = generate(model, 5, input_ids=PROMPT, attention_mask=MASK, **images)
+    assert decode(decoder, first, lambda ids: embed({"input_ids": ids}), 5) == expected.tolist()
+
+
+def test_an_image_that_changes_more_than_embeddings_goes_into_the_decoder(tmp_path):
+    """This model's prompt attends both ways, in the step that has the image."""
+    text = TEXT | {"num_hidden_layers": 2}
+    options = {"text_config": text, "vision_config": VISION, "image_token_index": PLACEHOLDER, "projection_dim": 16}
+    model = build("PaliGemmaForConditionalGeneration", **options, vocab_size=TEXT["vocab_size"])
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    assert files_in(out) == ["model"]
+    first = {"input_ids": PROMPT, "token_type_ids": 1 - MASK, "pixel_values": torch.randn(2, 3, 16, 16)}
+    expected = generate(model, 5, attention_mask=MASK, **first)
+
+    def later(ids):
+        nothing = {"pixel_values": torch.zeros(0, 3, 16, 16), "use_image": torch.tensor([False])}
+        return {"token_type_ids": torch.zeros_like(ids), **nothing}
+
+    found = decode(
+        OnnxFile(out / "model.onnx"), first | {"use_image": torch.tensor([True])}, later, 5, first_position=1
+    )
+    assert found == expected.tolist()
+
+
+def test_audio_in_the_prompt_has_an_encoder_of_its_own(tmp_path):
+    audio = {**TINY, "num_hidden_layers": 1, "intermediate_size": 64, "num_mel_bins": 80, "max_source_positions": 52}
+    model = build("VoxtralForConditionalGeneration", text_config=TEXT, audio_config=audio, audio_token_id=PLACEHOLDER)
+    extractor = transformers.WhisperFeatureExtractor(chunk_length=1, hop_length=153)
+    out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
+    assert files_in(out) == ["audio_encoder", "decoder_model_merged", "embed_tokens"]
+
+
+def test_files_that_take_no_image_are_an_error_unless_the_task_has_none():
+    model = build("CLIPModel", text_config=TINY_TEXT, vision_config=VISION)
+    with pytest.raises(UnsupportedError, match="has image inputs, which no file would take"):
+        coverage.left_out(model, [], None)
+    assert coverage.left_out(model, [], "text-generation") == ["No file takes image inputs."]
+
+
+def test_a_folder_also_gets_each_tower(tmp_path):
+    model = build("CLIPModel", text_config=TINY_TEXT | {"num_hidden_layers": 1}, vision_config=VISION)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    assert files_in(out) == ["model", "text_model", "vision_model"]
+    inputs = {"input_ids": PROMPT, "attention_mask": torch.ones_like(MASK), "pixel_values": torch.randn(3, 3, 16, 16)}
+    found = OnnxFile(out / "text_model.onnx")(inputs) | OnnxFile(out / "vision_model.onnx")(inputs)
+    for name in ("text_embeds", "image_embeds"):
+        torch.testing.assert_close(torch.nn.functional.normalize(found[name]), model(**inputs)[name])
+
+
+def test_an_image_is_encoded_once_for_points_and_boxes(tmp_path):
+    frame = {"image_size": 32, "patch_size": 8}
+    vision = VISION | frame | {"output_channels": 16, "num_pos_feats": 8, "mlp_dim": 8, "initializer_range": 0.1}
+    heads = {
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "mlp_dim": 8,
+        "iou_head_hidden_dim": 8,
+    }
+    prompts = frame | {"hidden_size": 16}
+    model = build("SamModel", vision_config=vision, prompt_encoder_config=prompts, mask_decoder_config=heads)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    image = {"pixel_values": torch.randn(2, 3, 32, 32)}
+    embeddings = OnnxFile(out / "vision_encoder.onnx")(image)
+    points = {"input_points": torch.rand(2, 1, 4, 2) * 32, "input_labels": torch.ones(2, 1, 4, dtype=torch.int64)}
+    for name, prompt in {"prompt": points, "box": {"input_boxes": torch.rand(2, 3, 4) * 32}}.items():
+        found = OnnxFile(out / f"{name}_encoder_mask_decoder.onnx")(embeddings | prompt)
+        torch.testing.assert_close(found, dict(model(**image, **prompt)))
+
+
+def test_a_time_series_is_as_long_as_the_context(tmp_path):
+    model = build("PatchTSTForPrediction", context_length=12, num_input_channels=3, d_model=8, num_hidden_layers=1)
+    [component] = load_source(save(tmp_path, model)).components
+    assert component.kwargs["past_values"].shape[1:] == (12, 3)
