@@ -16,7 +16,7 @@ try:
     from torch._decomp import decomposition_table
     from torch._higher_order_ops.scan import scan
     from torch._library import custom_ops
-    from torch._ops import OpOverload
+    from torch._ops import HigherOrderOperator, OpOverload
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import register_pytree_node, tree_flatten, tree_map, tree_unflatten
 
@@ -35,6 +35,9 @@ try:
     _set_excluded = _C._SetExcludeDispatchKeyGuard
     _CONJUGATE, _NEGATIVE = _C.DispatchKey.Conjugate, _C.DispatchKey.Negative
     torch_function_off = _C.DisableTorchFunction
+    subclasses_off = _C.DisableTorchFunctionSubclass
+    are_subclasses_on = _C._is_torch_function_enabled
+    make_subclass = torch.Tensor._make_subclass
     transforms_off = _C._DisableFuncTorch
     is_in_transform = _C._are_functorch_transforms_active
     is_transformed = _C._functorch.is_functorch_wrapped_tensor
@@ -52,7 +55,15 @@ except (ImportError, AttributeError) as error:
         "Upgrade onnx-exporter, or install an earlier torch."
     ) from error
 
-__all__ = ["OpOverload", "register_pytree_node", "scan", "tree_flatten", "tree_map", "tree_unflatten"]
+__all__ = [
+    "HigherOrderOperator",
+    "OpOverload",
+    "register_pytree_node",
+    "scan",
+    "tree_flatten",
+    "tree_map",
+    "tree_unflatten",
+]
 
 SIZE_CACHES = tuple(
     f"_{kind}{what}_capsule{part}" for kind in ("", "sym_") for what in ("sizes", "strides") for part in ("", "_len")
@@ -126,6 +137,11 @@ def under_function_modes(modes: Sequence[Any]) -> Iterator[None]:
 def is_in_dual_level() -> bool:
     """Whether tensors may carry tangents."""
     return bool(torch.autograd.forward_ad._current_level >= 0 and _C._is_fwd_grad_enabled())
+
+
+def sparse_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The indices and values of a COO tensor, also of one that is not coalesced."""
+    return tensor._indices(), tensor._values()
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor:

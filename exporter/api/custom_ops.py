@@ -15,8 +15,8 @@ from shape_inference.registry import Function, Rule
 from symbolic.registry import custom_symbolic
 
 
-def _overloads(op: object) -> list[torch_private.OpOverload]:
-    """The functional overloads of an operator that is given as an object or by name."""
+def _overloads(op: object, *, may_write: bool = False) -> list[torch_private.OpOverload]:
+    """The functional overloads of an operator that is given as an object or by name, or else those that write."""
     found = torch_private.overload_of(op)
     if isinstance(op, str):
         namespace, _, name = op.partition("::")
@@ -33,9 +33,12 @@ def _overloads(op: object) -> list[torch_private.OpOverload]:
             'torch.ops.namespace.name or "namespace::name".'
         )
     functional = [each for each in overloads if not torch_private.schema(each).is_mutable]
-    if not functional:
-        raise UsageError(f"{overloads[0]} writes to its arguments. Register an operator that returns its results.")
-    return functional
+    if not functional and (not may_write or overloads[0].namespace == "aten"):
+        remedy = (
+            "its functional form" if overloads[0].namespace == "aten" else "a decomposition that makes those writes"
+        )
+        raise UsageError(f"{overloads[0]} writes to its arguments. Register {remedy}.")
+    return functional or overloads
 
 
 def symbolic_function(op: object) -> Callable[[Function], Function]:
@@ -74,7 +77,7 @@ def _blaming(function: Callable[..., object]) -> Callable[..., object]:
 
 def decomposition(op: object) -> Callable[[Function], Function]:
     """Export `op` by tracing `function(*arguments)`, which is plain PyTorch, in its place."""
-    return symbolic.decomposition(*_overloads(op))
+    return symbolic.decomposition(*_overloads(op, may_write=True))
 
 
 def shape_rule(op: object) -> Callable[[Function], Function]:

@@ -44,8 +44,7 @@ def _find(function: Function, _: Sequence[type]) -> Function | None:
 
 
 def _answer(question: Function, x: Tensor) -> object:
-    with torch_private.torch_function_off():
-        return _start_again() if type(x) is TracedTensor else question(x)
+    return _start_again() if isinstance(x, TracedTensor) else NotImplemented
 
 
 def _start_again(*_: object, **__: object) -> NoReturn:

@@ -61,7 +61,7 @@ def _convolution(
     return result, 0
 
 
-_RULES = {
+_RULES: dict[torch_private.OpOverload, Callable[..., Mapped]] = {
     aten.slice_backward.default: _into_zeros(aten.slice_backward),
     aten.select_backward.default: _into_zeros(aten.select_backward),
     aten.cat.default: _cat,

@@ -123,6 +123,24 @@ def contiguous(x: Tensor, memory_format: torch.memory_format) -> Tensor:
     return x if is_view is True else _as_copy(x, x.clone(memory_format=memory_format), is_view)
 
 
+@form("cat.default")
+def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """A sum of padded parts, since forward mode needs plain sizes for a part that has no tangent."""
+    if not torch_private.is_in_dual_level() or len({x.dim() for x in parts}) > 1:
+        return NotImplemented
+    axis, padded = wrap_axis(dim, parts[0].dim()), []
+    sizes = [x.shape[axis] for x in parts]
+    for position, x in enumerate(parts):
+        margins = [0, 0] * (x.dim() - 1 - axis) + [sum(sizes[:position]), sum(sizes[position + 1 :])]
+        padded.append(torch.constant_pad_nd(x, margins))
+    return functools.reduce(torch.add, padded)
+
+
+@form("stack.default")
+def stack(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return torch.cat([x.unsqueeze(dim) for x in parts], dim) if torch_private.is_in_dual_level() else NotImplemented
+
+
 class _Product(torch.autograd.Function):
     """`matmul` of matrices or batches of them. PyTorch's formulas ask whether an operand is stored by columns."""
 
@@ -134,7 +152,7 @@ class _Product(torch.autograd.Function):
         return a @ b
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, Tensor | None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         (a, b), of_a, of_b = ctx.saved_tensors, None, None
         if grad is not None and ctx.needs_input_grad[0]:
             of_a = grad @ b.mT
@@ -143,7 +161,7 @@ class _Product(torch.autograd.Function):
         return of_a, of_b
 
     @staticmethod
-    def jvp(ctx: Any, of_a: Tensor | None, of_b: Tensor | None) -> Tensor:  # type: ignore[override]
+    def jvp(ctx: Any, of_a: Tensor | None, of_b: Tensor | None) -> Tensor:
         a, b = ctx.saved_tensors
         terms = [x @ y for x, y in ((of_a, b), (a, of_b)) if x is not None and y is not None]
         return functools.reduce(torch.add, terms)

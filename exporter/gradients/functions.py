@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from exporter.gradients.history import History, can_have_history
 from exporter.python.eager_mode import Args, Kwargs
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.dispatch.substitutes import FINDERS
 from shape_inference import torch_private
 
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
@@ -30,12 +31,19 @@ class Functions(TorchFunctionMode):
 
     @acts_for_model
     def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Args = (), kwargs: Kwargs | None = None
+        self, func: Callable[..., Any], types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         kwargs, history = kwargs or {}, self._history
         tensors = [x for x in torch_private.tree_flatten((args, kwargs))[0] if isinstance(x, Tensor)]
         if func in BACKWARD_PASSES:
             return func(*args, **kwargs)
+        if isinstance(func, torch_private.HigherOrderOperator):  # such as a `Function` under a transform
+            with history.running(is_native=True):
+                return func(*args, **kwargs)
+        for substitute in filter(None, (find(func, types) for find in FINDERS)):
+            with self:  # the tracer's mode would trace it without this one
+                if (result := substitute(func, *args, **kwargs)) is not NotImplemented:
+                    return result
         if func in _HOOKS:
             history.note_change(tensors[0])
         if func in _MAKING_LEAVES:

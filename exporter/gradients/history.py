@@ -33,7 +33,8 @@ class History:
         """The conflict moves the branch outwards until it holds the backward pass too, or writes the loop out."""
         if self._is_below_autograd():
             return
-        if x.requires_grad or torch_private.is_transformed(x) or torch_private.is_in_dual_level():
+        may_have_tangent = can_have_history(x) and torch_private.is_in_dual_level()
+        if x.requires_grad or may_have_tangent or torch_private.is_transformed(x):
             raise Conflict("a tensor is differentiated or mapped over")
 
     def _is_below_autograd(self) -> bool:
@@ -41,7 +42,7 @@ class History:
 
     def settle_rank(self, x: Tensor) -> None:
         """Autograd asks for a tensor's sizes at a place where an exception would end the process."""
-        if type(x) is TracedTensor and x.slot.value.shape is None and not self._is_below_autograd():
+        if isinstance(x, TracedTensor) and x.slot.value.shape is None and not self._is_below_autograd():
             handle(values.sizes, x.slot)
 
     def takes_general_path(self) -> bool:
@@ -69,7 +70,7 @@ class History:
 
     def note_change(self, x: Tensor) -> None:
         """Called before `x` gets another history or a hook, neither of which can be taken back."""
-        if type(x) is TracedTensor:
+        if isinstance(x, TracedTensor):
             self.forbid_replay("a tensor's history", x.slot.born)
         elif not torch_private.is_transformed(x):
             self.forbid_replay("a tensor's history")
@@ -85,7 +86,7 @@ class History:
         ctx = self._ctx
         with torch_private.torch_function_off():
             base = torch_private.view_base(target)
-        if type(base) is not TracedTensor:
+        if not isinstance(base, TracedTensor):
             if base.requires_grad and base.is_leaf:
                 return  # PyTorch raises
             raise UnsupportedError(

@@ -51,7 +51,7 @@ def layer_norm(x: Tensor, sizes: Sizes, weight: Tensor | None, bias: Tensor | No
 
 @form("group_norm")
 def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    return normalisation.group_norm(x, weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)[0]
+    return normalisation.group_norm(x, weight, bias, x.shape[0], x.shape[1], math.prod(x.shape[2:]), groups, eps)[0]
 
 
 @form("instance_norm")
@@ -148,7 +148,8 @@ def _recurrent(
     """Written out step by step, since no gradient passes through a `Loop`."""
     starts, directions = [start] if isinstance(start, Tensor) else start, 2 if is_bidirectional else 1
     each, affine, time = len(weights) // (layers * directions), 4 if has_biases else 2, 1 if is_batch_first else 0
-    steps, ends = [x.select(time, i) for i in range(operator.index(x.shape[time]))], []
+    steps = [x.select(time, i) for i in range(operator.index(x.shape[time]))]
+    ends: list[State] = []
     for layer in range(layers):
         runs = []
         for order in (1, -1)[:directions]:

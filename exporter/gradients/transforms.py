@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,12 +31,12 @@ def call(history: History, function: Callable[..., object], args: Args, kwargs: 
     return _ours(result)
 
 
-def _ours(x: object) -> object:
+def _ours(x: Any) -> Any:
     """The sizes of a wrapped tensor come from C++, as PyTorch's own symbolic numbers."""
     return numbers.wrap(numbers.expression(x)) if numbers.is_symbolic(x) else x
 
 
-def _mapped_indices(subscript: object) -> list[Tensor]:
+def _mapped_indices(subscript: Any) -> list[Tensor]:
     """The subscripts as tensors, if one is mapped over. PyTorch would read the number in one that has no axes."""
     parts = list(subscript) if isinstance(subscript, tuple) else [subscript]
     mapped = [x for x in parts if isinstance(x, Tensor) and torch_private.is_transformed(x)]

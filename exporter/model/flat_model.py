@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
@@ -17,9 +18,11 @@ from exporter.model.loose_inputs import Loose
 from exporter.model.signature import Signature, assign_names, name_list, output_name
 from exporter.model.state_inputs import State, quantised_modules
 from exporter.model.unwrap import Model, unwrap
+from exporter.python import frames
 from exporter.python.grad_mode import lacks_grad_mode
 from exporter.python.preserve import Observer, preserved
 from exporter.python.snapshot import Snapshot
+from exporter.python.untraced import untraced
 from exporter.runtime.interface import Feed
 
 Context = contextlib.AbstractContextManager[object]
@@ -136,7 +139,7 @@ class FlatModel:
         """The leaves of the result, its structure, and the leaves of the next state."""
         first = len(self.signature.paths) + len(self.signature.loose)
         last = first + len(self.state.names)
-        args, kwargs = self.signature.arguments(tensors[:first])
+        args, kwargs = self.signature.arguments(list(map(_as_example, tensors[:first], self.examples[0])))
         with self.state.set_to(tensors[first:last]), self.weights.set_to(tensors[last:]):
             with around_call:
                 result = self._call(args, kwargs)
@@ -150,6 +153,13 @@ class FlatModel:
             if self.signature.accepts(args, kwargs):
                 raise
             raise UsageError(f"The arguments do not fit {self.signature}: {error}") from None
+        except RuntimeError as error:
+            if "already associated to a python object" not in str(error):
+                raise
+            raise UnsupportedError(
+                f"{frames.origin_of_error(error)} passes a tensor to the constructor of a subclass of Tensor, which "
+                "PyTorch cannot run while it is traced or watched. Write `tensor.as_subclass(cls)` in its place."
+            ) from error
 
     def traced(self, *tensors: torch.Tensor) -> list[torch.Tensor | float]:
         """What the tracer calls, once for each way through the model."""
@@ -195,7 +205,10 @@ class FlatModel:
                 leaves, _, state = self._run(copies, _model_errors())
             leaves |= {(f"{name}_next",): leaf for name, leaf in zip(self.state.names, state)}
             # An output may be a buffer, whose values are about to be put back.
-            outputs = {path: torch.as_tensor(leaf).detach().to("cpu", copy=True) for path, leaf in leaves.items()}
+            outputs = {
+                path: torch.as_tensor(leaf).as_subclass(torch.Tensor).detach().to("cpu", copy=True)
+                for path, leaf in leaves.items()
+            }
         return EagerRun(outputs, watch.drew)
 
     def output_names(self, given: list[str]) -> list[str]:
@@ -213,6 +226,16 @@ def _model_errors() -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise ModelError(f"{type(error).__name__}: {error}") from error
+
+
+def _as_example(x: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
+    """An input of the example's subclass, with the example's attributes."""
+    kind = type(example)
+    if kind in (torch.Tensor, torch.nn.Parameter) or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return x
+    x = x.as_subclass(kind)
+    vars(x).update(untraced(copy.deepcopy, vars(example)))
+    return x
 
 
 def _as_python_number(leaf: object) -> torch.Tensor | float:

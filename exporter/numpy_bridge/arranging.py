@@ -152,7 +152,7 @@ def repeat(_: DType, a: ArrayLike, repeats: Any, axis: int | None = None) -> Ten
 @implements("take")
 def take(_: DType, a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     x, dim = along(tensor_of(a), axis)
-    return x[(*[slice(None)] * wrap_axis(dim, x.dim()), tensor_of(indices, torch.int64))]
+    return torch.ops.aten.index(x, [None] * wrap_axis(dim, x.dim()) + [tensor_of(indices, torch.int64)])
 
 
 @implements("take_along_axis")
@@ -162,14 +162,18 @@ def take_along_axis(_: DType, arr: ArrayLike, indices: ArrayLike, axis: int | No
     return x.take_along_dim(torch.where(places < 0, places + x.shape[dim], places), dim)
 
 
+def _wrapped(places: Tensor, period: int) -> Tensor:
+    return places.remainder(torch.sym_max(period, 1))
+
+
 def _mirrored(places: Tensor, period: int, last: int) -> Tensor:
-    places = places % torch.sym_max(period, 1)
+    places = _wrapped(places, period)
     return torch.where(places <= last, places, period - places - (period - 2 * last) // 2)
 
 
 _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "edge": lambda places, size: places.clamp(0, size - 1),
-    "wrap": lambda places, size: places % torch.sym_max(size, 1),
+    "wrap": _wrapped,
     "reflect": lambda places, size: _mirrored(places, 2 * size - 2, size - 1),
     "symmetric": lambda places, size: _mirrored(places, 2 * size, size - 1),
 }

@@ -13,11 +13,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from exporter.numpy_bridge import subscripts
 from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refuse, tensor_of, torch_dtype
-from exporter.tracer.aliasing import views
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies import metadata, numbers
-from exporter.tracer.proxies.convert import read, slot_of, to_tensor
+from exporter.tracer.proxies.convert import read
 from exporter.tracer.proxies.holder import TensorHolder
 
 Function = Callable[..., Any]
@@ -31,6 +30,7 @@ ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
 """Among the plain lines if every array that rewritten code makes has to be traced."""
 
 _AS_NUMBERS = (numpy.int64, numpy.int32, numpy.float64, numpy.bool_)
+_CONVERSIONS = (numpy.array, numpy.asarray, numpy.ascontiguousarray, numpy.copy, numpy.transpose)
 _METHODS = (
     "all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat round "
     "searchsorted squeeze std sum swapaxes take trace var"
@@ -54,10 +54,15 @@ def implements(names: str, *, is_view: bool = False) -> Callable[[Implementation
 @acts_for_model
 def in_numpy(ctx: Context, function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     """What NumPy gives, or raises, for the real values."""
-    if any(map(ctx.catching.is_caught, (ValueError, IndexError, numpy.linalg.LinAlgError))):
-        refuse("NumPy in a `try` that would handle its errors")
     with numpy.errstate(all="ignore"):
         return function(*real_of(ctx, args), **{name: real_of(ctx, arg) for name, arg in kwargs.items()})
+
+
+def refuse_if_caught(name: str, *errors: type[Exception]) -> None:
+    """The file cannot tell for which sizes and values NumPy would raise."""
+    ctx = current()
+    if not ctx.retracer.is_dry_run and any(map(ctx.catching.is_caught, errors)):
+        refuse(f"{name} in a `try` that would handle its errors")
 
 
 def call(function: Function, /, *args: object, **kwargs: object) -> Any:
@@ -66,6 +71,8 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
     target = kwargs.pop("out", None)
     if implementation is None:
         return _on_constants(name, function, args, kwargs | ({} if target is None else {"out": target}))
+    if function not in _CONVERSIONS:
+        refuse_if_caught(name, ValueError, IndexError, numpy.linalg.LinAlgError)
     real = handle(in_numpy, function, args, kwargs)
     try:
         inspect.signature(implementation).bind(None, *args, **kwargs)
@@ -82,9 +89,9 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
 
 
 def _on_constants(name: str, function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
-    def plain(x: object) -> object:
+    def plain(x: Any) -> object:
         if type(x) in (list, tuple):
-            return type(x)(map(plain, x))  # type: ignore[call-overload]
+            return type(x)(map(plain, x))
         return x.constant(name) if isinstance(x, TracedArray) else x
 
     return function(*map(plain, args), **{key: plain(arg) for key, arg in kwargs.items()})
@@ -198,9 +205,7 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
         return type(self)(self.tensor.to(torch_dtype(numpy.dtype(dtype)), copy=copy))
 
     def copy(self, order: str = "C") -> TracedArray:
-        """The tracer also calls this, with tracing off, to merge two arrays."""
-        layout = torch.contiguous_format if order == "C" else None
-        return type(self)(handle(lambda ctx: to_tensor(ctx, views.clone(ctx, slot_of(ctx, self.tensor), layout))))
+        return type(self)(self.tensor.clone(memory_format=torch.contiguous_format if order == "C" else None))
 
     def __copy__(self) -> TracedArray:
         return self.copy("K")
@@ -221,6 +226,7 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
         return self.tensor.tolist()
 
     def __getitem__(self, subscript: object) -> Any:
+        refuse_if_caught("a NumPy subscript", IndexError)
         real = handle(in_numpy, numpy.ndarray.__getitem__, (TracedArray(self.tensor), subscript), {})
         return like(real, subscripts.get(self.tensor, subscript), "a NumPy subscript", is_view=True)
 

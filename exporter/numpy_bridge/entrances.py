@@ -138,14 +138,14 @@ def _may_be_for_arrays(ctx: Context, error: Exception) -> bool:
 
 def open_all() -> None:
     method("numpy")(_to_numpy)
-    TensorHolder.call_ufunc = staticmethod(_ufunc)  # type: ignore[method-assign]
+    TensorHolder.call_ufunc = staticmethod(_ufunc)
     for function in IMPLEMENTATIONS:
         otherwise = REPLACEMENTS.get(id(function), function)
         REPLACEMENTS[id(function)] = functools.partial(_in_rewritten_code, function, otherwise)
     for name in ufuncs.ARITHMETIC | ufuncs.TESTS:
         REPLACEMENTS[id(getattr(numpy, name))] = functools.partial(_ufunc_in_rewritten_code, getattr(numpy, name))
-    for function in (*_ON_NUMBERS, math.floor, math.ceil):
-        REPLACEMENTS[id(function)] = functools.partial(_on_tensors, REPLACEMENTS[id(function)])
+    for key in map(id, (*_ON_NUMBERS, math.floor, math.ceil)):
+        REPLACEMENTS[key] = functools.partial(_on_tensors, REPLACEMENTS[key])
     for kind in _CONSTRUCTORS:
         REPLACEMENTS[id(kind)] = functools.partial(_constructed, kind, REPLACEMENTS[id(kind)])
     REPLACEMENTS[id(torch.from_numpy)] = _from_numpy

@@ -45,20 +45,19 @@ def numpy_dtype(dtype: torch.dtype) -> numpy.dtype:
     return _NUMPY_DTYPES[dtype]
 
 
-def is_traced(x: object) -> bool:
+def is_traced(x: Any) -> bool:
     """Whether it is or holds something that NumPy's own code cannot take."""
     if type(x) in (list, tuple, torch.Size):
-        return any(map(is_traced, x))  # type: ignore[arg-type, call-overload]
+        return any(map(is_traced, x))
     return isinstance(x, TensorHolder | Tensor) or numbers.is_symbolic(x)
 
 
 def real_of(ctx: Context, x: Any) -> Any:
     """What NumPy would get on this path."""
     if isinstance(x, TensorHolder | Tensor):
-        is_tensor = isinstance(x, Tensor)
-        array = read(ctx, x if is_tensor else x.tensor).real.numpy(force=True).view()
+        array = read(ctx, x if isinstance(x, Tensor) else x.tensor).real.numpy(force=True).view()
         array.flags.writeable = False
-        return array if is_tensor or isinstance(x, numpy.ndarray) else array[()]
+        return array if isinstance(x, Tensor | numpy.ndarray) else array[()]
     if numbers.is_symbolic(x):
         return numbers.eager_type(x)(ctx.recorder.number(numbers.expression(x)))
     if isinstance(x, slice):

@@ -72,14 +72,14 @@ def _quantiles(q: Tensor | float, x: Tensor, axes: list[int], keepdim: bool) -> 
     return found.reshape(*leading, *kept) if keepdim else found
 
 
-_ACCUMULATING = {
+_ACCUMULATING: dict[str, Callable[..., Tensor]] = {
     "sum": torch.sum,
     "mean": torch.mean,
     "prod": _one_by_one(torch.prod),
     "nansum": torch.nansum,
     "nanmean": torch.nanmean,
 }
-_CHOOSING = {
+_CHOOSING: dict[str, Callable[..., Tensor]] = {
     "max amax": torch.amax,
     "min amin": torch.amin,
     "all": torch.all,

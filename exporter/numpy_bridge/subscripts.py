@@ -35,7 +35,7 @@ def _mirrored(bound: int | None) -> int | None:
     return None if bound is None else -1 - bound
 
 
-def _translated(x: Tensor, subscript: object) -> tuple[list[int], tuple[object, ...]]:
+def _translated(x: Tensor, subscript: object) -> tuple[list[int], tuple[Any, ...]]:
     """The axes to reverse, and the subscript for the tensor that this gives."""
     parts = list(map(_part, subscript if isinstance(subscript, tuple) else (subscript,)))
     has_arrays = any(isinstance(part, Tensor) and part.dim() > 0 for part in parts)

@@ -57,7 +57,7 @@ TESTS: dict[str, Kernel] = {
     **{name: getattr(torch, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{f"logical_{name}": getattr(torch, f"logical_{name}") for name in ("and", "or", "xor", "not")},
 }
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, array.Function] = {
     "add.reduce": numpy.sum,
     "add.accumulate": numpy.cumsum,
     "multiply.reduce": numpy.prod,
@@ -89,6 +89,8 @@ def call(ufunc: numpy.ufunc, method: str, *inputs: Any, out: tuple[object, ...] 
         refuse(f"numpy.{name}" if method == "__call__" else f"numpy.{name}.{method}")
     if any(isinstance(x, Tensor) for x in inputs) and any(isinstance(x, TracedScalar) for x in inputs):
         return _in_pytorch(name, inputs)
+    if sum(isinstance(x, numpy.ndarray | Tensor) for x in inputs) > 1:
+        array.refuse_if_caught(f"numpy.{name}", ValueError)
     real = handle(array.in_numpy, ufunc, inputs, options)
     result = array.like(real, _computed(name, torch_dtype(real.dtype), inputs), f"numpy.{name}")
     if out is None:

@@ -75,7 +75,9 @@ class _FunctionMode(TorchFunctionMode):
         try:
             for find in FINDERS:
                 if (substitute := find(func, types)) is not None:
-                    return ctx.interception.resume(functools.partial(substitute, func, *args, **kwargs))
+                    result = ctx.interception.resume(functools.partial(substitute, func, *args, **kwargs))
+                    if result is not NotImplemented:
+                        return result
             if (handler := self._handlers.get(func)) is not None:
                 result = handle(handler, *args, **kwargs)
                 if result is not NotImplemented:

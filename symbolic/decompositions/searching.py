@@ -136,3 +136,16 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     counts, (edges,) = histogram_by_counts(x.flatten()[:, None], count, extent, weight, density)
     return counts, edges
+
+
+@decomposition("_convert_indices_from_coo_to_csr.default")
+def row_starts(rows: Tensor, count: int) -> Tensor:
+    return torch.searchsorted(rows.long(), torch.arange(count + 1, device=rows.device))
+
+
+@decomposition("_convert_indices_from_csr_to_coo.default")
+def compressed_places(starts: Tensor, others: Tensor, out_int32: bool, transpose: bool) -> Tensor:
+    if starts.dim() > 1:
+        return NotImplemented
+    lines = torch.searchsorted(starts[1:].long(), torch.arange(others.shape[0], device=others.device), right=True)
+    return torch.stack([others.long(), lines] if transpose else [lines, others.long()])

@@ -93,3 +93,20 @@ def test_a_built_in_export_can_be_replaced_by_a_node_of_another_domain(monkeypat
 def test_what_is_no_operator_is_refused(op):
     with pytest.raises(exporter.UsageError, match="not a PyTorch operator"):
         exporter.symbolic_function(op)
+
+
+def test_a_decomposition_may_write_as_its_operator_does():
+    @torch.library.custom_op("test_custom::halve_into", mutates_args=("out",))
+    def halve_into(x: torch.Tensor, out: torch.Tensor) -> None:
+        out.numpy()[...] = x.numpy().byteswap().byteswap() / 2
+
+    @exporter.decomposition(halve_into)
+    def in_pytorch(x, out):
+        out.copy_(x / 2)
+
+    def halved(x):
+        out = torch.zeros_like(x)
+        halve_into(x[:, 1:], out[:, 1:])
+        return out
+
+    check(halved, "b, 4")

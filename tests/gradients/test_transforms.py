@@ -26,6 +26,22 @@ def tangent(x):
         return tuple(forward_ad.unpack_dual(y))
 
 
+class Clipped(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return x[1:].exp()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(output)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return torch.cat([grad[:1], (grad * ctx.saved_tensors[0]).clamp(max=1)])
+
+
 AT_EVERY_SIZE = {
     "grad": func.grad(energy),
     "jacrev": func.jacrev(field),
@@ -33,10 +49,12 @@ AT_EVERY_SIZE = {
     "jacfwd of each row": vmap(func.jacfwd(torch.cos)),
     "jvp": lambda x: func.jvp(field, (x,), (x.cos(),)),
     "jvp with a constant exponent": lambda x: func.jvp(lambda y: y ** torch.tensor(2.0), (x,), (x.cos(),)),
+    "jvp of one part": lambda x: func.jvp(lambda y: torch.stack([torch.cat([x, y * x], 1)] * 2), (x + 1,), (x.cos(),)),
     "dual tensors": tangent,
     "weights": vmap(per_sample_gradient),
 }
 NOT_WHEN_EMPTY = {
+    "function": vmap(func.grad(lambda row: Clipped.apply(row).sum())),
     "subscripts": vmap(lambda row: row[0] * row[1:].sin()),
     "mapped subscripts": lambda x: vmap(lambda i: x[i[None]] * i)(torch.arange(x.shape[0]).flip(0)),
     "parts": vmap(func.jacrev(lambda row: torch.cat([row[1:] * row[0], torch.stack(row.unbind()), torch.ones(1)]))),

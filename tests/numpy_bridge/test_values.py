@@ -138,8 +138,7 @@ def test_new_array_takes_traced_values():
 def test_branch_and_loop_on_an_array():
     def model(x):
         array = x.numpy()
-        if array.sum() > 0:
-            array = -array
+        array = -array if array.sum() > 0 else array * 3
         while np.abs(array).max() > 0.5:
             array = array / 2
         return torch.from_numpy(array)

@@ -24,6 +24,7 @@ from exporter.tracer.core.slots import OnConflict, Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_slot, to_tensor
 from exporter.tracer.proxies.sequences import SymbolicList, of_lists_only, register_as_plain_list
+from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import Size, Unranked, algebra, torch_private
 from shape_inference.axes import replaced, wrap_axis
 
@@ -44,7 +45,10 @@ class ItemForm:
     def leaves(self, item: object) -> list[torch.Tensor | float]:
         if not self.fits(item):
             raise UnsupportedError("the items of a list that grows in it must all be tensors or numbers, nested alike")
-        return torch_private.tree_flatten(item)[0]
+        leaves = torch_private.tree_flatten(item)[0]
+        if any(isinstance(leaf, TracedTensor) and leaf.__class__ is not torch.Tensor for leaf in leaves):
+            raise UnsupportedError("the items of a list that grows in it must be plain tensors, not of a subclass")
+        return leaves
 
 
 class GrowingList(SymbolicList):

@@ -15,7 +15,9 @@ from exporter.python import holders, objects
 from exporter.python.holders import ABSENT, Frozen
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.sequences import ListCopy, SymbolicList
+from exporter.tracer.proxies.tensor import TracedTensor
 
 Combine = Callable[[Any, Any], object]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
@@ -105,6 +107,8 @@ class ObjectMerger:
         if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
             if not holders.same(vars(a), vars(b)):
                 raise Conflict("a tensor has other attributes on each side")
+            if (_is_of_subclass(a) or _is_of_subclass(b)) and type(a) is not type(b):
+                raise Conflict("a tensor has another class on each side")
             return _with_attributes(self._combine(a, b), a)
         if not is_leaf(a) or not is_leaf(b) or numbers.eager_type(a) is not numbers.eager_type(b):
             raise _differ(a, b)
@@ -123,6 +127,8 @@ class ObjectMerger:
             absent = dict.fromkeys(present, ABSENT) if isinstance(present, dict) else [ABSENT] * len(present)
             return (absent, present) if a is ABSENT else (present, absent)
 
+        if isinstance(model, TensorHolder):
+            return type(model)(self.contents(model, *pair(lambda each: [each.tensor]))[0])
         if not one_sided and (copied := self._list_copy(a, b)) is not None:
             return copied
         if isinstance(model, tuple):
@@ -174,8 +180,16 @@ def _kind(x: object) -> type:
     return list if type(x) is ListCopy else type(x)
 
 
+def _is_of_subclass(x: torch.Tensor) -> bool:
+    return x.__class__ not in (torch.Tensor, torch.nn.Parameter)
+
+
 def _with_attributes(merged: object, source: torch.Tensor) -> object:
     if isinstance(merged, torch.Tensor) and merged is not source:
+        if _is_of_subclass(source):
+            if not isinstance(source, TracedTensor) or not isinstance(merged, TracedTensor):
+                raise Conflict(f"a tensor is a {source.__class__.__name__} that the model holds")
+            merged.become(type(source))
         vars(merged).update(vars(source))
     return merged
 

@@ -22,7 +22,7 @@ from exporter.tracer.dispatch.calls import Args, Call, traits
 from exporter.tracer.dispatch.kernels import Kernel, find_kernel
 from exporter.tracer.proxies import numbers, splitting
 from exporter.tracer.proxies.convert import from_model, to_model, to_tensor
-from shape_inference import Expr, torch_private
+from shape_inference import Expr, algebra, torch_private
 from shape_inference.registry import Rule
 from shape_inference.torch_private import OpOverload
 from symbolic import registry
@@ -86,13 +86,17 @@ def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:
     if op is aten.set_.source_Tensor:
         inplace.set_data(ctx, *given)
         return given[0]
-    if variant := inplace.functional_variant(op):
+    rule = registry.find_decomposition(op)
+    if (rule is None or op.namespace == "aten") and (variant := inplace.functional_variant(op)):
         return inplace.mutate(ctx, op, variant, given, args)
-    if rule := registry.find_decomposition(op):
+    if rule:
         return ctx.interception.resume(lambda: rule.function(*given[: rule.arity]))
     if kernel := find_kernel(op):
         return ctx.interception.resume(lambda: invoke(kernel.function, op, given), kernel.is_native)
-    raise UnsupportedError(f"{op} at {ctx.origin} writes in place, and has no functional form to export.")
+    raise UnsupportedError(
+        f"{op} at {ctx.origin} writes in place, and has no functional form to export. "
+        "Register a function that makes the same writes with exporter.decomposition."
+    )
 
 
 def _route(ctx: Context, op: OpOverload, args: Args) -> Any:
@@ -316,6 +320,12 @@ def _to_dtype(ctx: Context, x: Slot, dtype: torch.dtype, non_blocking: bool, cop
     return x if dtype == x.value.dtype else ctx.ops.call(aten._to_copy.default, x, dtype)
 
 
+def _assert(ctx: Context, x: Slot, message: str = "Expected Tensor with single nonzero value, but got zero") -> None:
+    """As any `raise` that leaves the model, it is a precondition."""
+    if ctx.catching.is_caught(RuntimeError) and not ctx.conditions.decide(algebra.to_bool(values.item(ctx, x))):
+        raise RuntimeError(message)
+
+
 def _as_plain_list(cut: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., object]:
     def handler(ctx: Context, x: Slot, *args: object) -> object:
         parts = cut(ctx, to_tensor(ctx, x), *(numbers.wrap(arg) for arg in args))
@@ -338,6 +348,8 @@ _HANDLERS: dict[OpOverload, Callable[..., object]] = {
     aten.as_strided.default: views.as_strided,
     aten._to_copy.default: _to_copy,
     aten.to.dtype: _to_dtype,
+    aten._assert_async.default: _assert,
+    aten._assert_async.msg: _assert,
     aten.unbind.int: _as_plain_list(splitting.unbind),
     aten.split.Tensor: _as_plain_list(splitting.split),
     aten.unsafe_split.Tensor: _as_plain_list(splitting.split),

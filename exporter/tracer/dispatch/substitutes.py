@@ -7,6 +7,6 @@ from collections.abc import Callable, Sequence
 Function = Callable[..., object]
 Finder = Callable[[Function, Sequence[type]], Function | None]
 """Gets a function of PyTorch's and the tensor subclasses among its arguments. What it gives is called with that
-function and then its arguments, and is traced as the model's own code is."""
+function and then its arguments, and is traced as the model's own code is. It may give NotImplemented to pass."""
 
 FINDERS: list[Finder] = []

@@ -15,6 +15,9 @@ from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import torch_private
 
+HOLDS_SPARSE = "the model holds a sparse tensor"
+"""Among the plain lines once it is known, so that `exporter.sparse` looks into each call."""
+
 
 def to_tensor(ctx: Context, slot: Slot) -> TracedTensor:
     ctx.has_complex |= slot.content.value.dtype.is_complex
@@ -48,7 +51,7 @@ def placeholder_like(ctx: Context, like: torch.Tensor | float) -> Slot:
 
 def proxy_of(ctx: Context, tensor: torch.Tensor) -> TracedTensor:
     """The tensor itself if this export made it. Any other is captured as a constant, once."""
-    if type(tensor) is TracedTensor and tensor.session is ctx.session:
+    if isinstance(tensor, TracedTensor) and tensor.session is ctx.session:
         return tensor
     if id(tensor) not in ctx.captured:
         ctx.captured[id(tensor)] = tensor, to_tensor(ctx, _capture(ctx, tensor))
@@ -68,9 +71,17 @@ def _capture(ctx: Context, tensor: torch.Tensor) -> Slot:
             f"{name or 'A tensor'} is quantised, and cannot be a result of the model"
             f"{f' or be used at {ctx.origin}' if ctx.origin.file else ''}. Call dequantize() on it first."
         )
+    if real.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
+        if HOLDS_SPARSE not in ctx.plan.plain_lines:
+            ctx.plan.plain_lines.add(HOLDS_SPARSE)
+            ctx.retracer.now(HOLDS_SPARSE)
+        raise UnsupportedError(
+            f"{name or 'A tensor'} is sparse, and cannot be a result of the model"
+            f"{f' or be used at {ctx.origin}' if ctx.origin.file else ''}. Call to_dense() on it first."
+        )
     if real.is_meta or real.is_nested or real.layout != torch.strided:
         raise UnsupportedError(
-            f"{name or 'A tensor'} at {ctx.origin} is sparse, nested or on the meta device. "
+            f"{name or 'A tensor'} at {ctx.origin} is sparse by blocks, nested or on the meta device. "
             "Load the weights into ordinary dense tensors before the export."
         )
     real = real.detach().resolve_conj()

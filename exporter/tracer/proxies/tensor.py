@@ -46,7 +46,7 @@ class TracedTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: OpOverload, _: object, args: Any = (), kwargs: Any = None) -> object:  # type: ignore[override]
-        """Reached only where no tracer listens: in another thread, or after the export."""
+        """Reached only where no tracer listens: with the modes off, in another thread, or after the export."""
         args, kwargs = torch_private.tree_map(_outside_trace, (args, kwargs or {}))
         return op(*args, **kwargs)
 
@@ -96,6 +96,15 @@ class TracedTensor(torch.Tensor):
         with torch_private.dispatch_off(), torch_private.torch_function_off():
             return repr(self.slot.content.real)
 
+    def become(self, proxy_class: type[TracedTensor]) -> None:
+        """Changes the real class, which `__class__` hides."""
+        vars(object)["__class__"].__set__(self, proxy_class)
+
+    def __copy__(self) -> torch.Tensor:
+        alias = self.detach().as_subclass(self.__class__).requires_grad_(self.requires_grad)
+        vars(alias).update(vars(self))
+        return alias
+
     def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self.clone()
 
@@ -116,6 +125,15 @@ class _UnrankedShape:
 def _outside_trace(x: object) -> object:
     if not isinstance(x, TracedTensor):
         return numbers.expression(x)
+    if (ctx := active.context) is not None and ctx.session is x.session:
+        if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=ctx.retracer.is_dry_run):
+            ctx.retracer.now("PyTorch turns tracing off for a call")
+        ctx.failures.throw(
+            UnsupportedError(
+                f"{ctx.origin} hands a tensor to a function that turns PyTorch's dispatch modes off, and so cannot be "
+                "traced. Call that function outside the exported model."
+            )
+        )
     if x.session.is_tracing:
         x.session.refusal = UnsupportedError(
             "The model hands tensors to another thread, where they cannot be traced. Do that work in the calling one."
