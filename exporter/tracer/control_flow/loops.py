@@ -36,6 +36,7 @@ class _RoundEnd:
 
     again: Value
     changes: Changes
+    turns_a_flag: bool = False
     lists: list[tuple[Sequence[object], ItemForm, list[Value]]] = dataclasses.field(default_factory=list)
     """The lists that grew, with the form and the types of a new item."""
     reassigned: list[tuple[object, Observed]] = dataclasses.field(default_factory=list)
@@ -43,6 +44,10 @@ class _RoundEnd:
     kept: list[Observed] = dataclasses.field(default_factory=list)
     """What is carried already, and was not reassigned."""
     stale: list[tuple[Slot, OnConflict]] = dataclasses.field(default_factory=list)
+
+
+class FirstRoundDiffers(Exception):
+    """A round turns a flag, which mostly marks the first. Nothing has been recorded, so that one can be written out."""
 
 
 def _unroll(ctx: Context, site: Site, why: str) -> NoReturn:
@@ -90,7 +95,9 @@ class Loop:
         body: Callable[[int], bool],
         roots: Sequence[object],
         dead: Sequence[object],
+        may_peel: bool = False,
     ) -> None:
+        self._may_peel = may_peel
         self.ctx, self.site, self.rounds, self.going = ctx, site, rounds, going
         self.body, self.roots, self.dead = body, roots, dead
         key = (site, rounds, going, ctx.conditions.loop_depth)
@@ -112,6 +119,9 @@ class Loop:
             try:
                 if (body := self._trace_round()) is not None:
                     return untraced(self._emit, body)
+            except FirstRoundDiffers:
+                del log[logged:]
+                raise
             except Conflict as conflict:
                 if ctx.plan.peeled_rounds[self.site] < _MOST_PEELED:
                     ctx.plan.peeled_rounds[self.site] += 1  # a first round often turns None or 0 into a tensor
@@ -145,6 +155,8 @@ class Loop:
             ctx.conditions.loop_depth -= 1
             ctx.memory.loop_reads.pop()
             recorder.inputs = outer_inputs
+        if end.turns_a_flag and self._may_peel and not state.carried:
+            raise FirstRoundDiffers
         untraced(self._widen, start, end)
         if not state.is_stable:
             return None
@@ -168,9 +180,7 @@ class Loop:
             return end
 
         def note(before: object, after: object) -> object:
-            is_first_of_while = self.rounds is None and not self.ctx.plan.peeled_rounds[self.site]
-            if is_first_of_while and type(before) is bool and type(after) is bool:
-                raise Conflict("a flag marks the first round")
+            end.turns_a_flag |= type(before) is bool and type(after) is bool
             if after is not ABSENT:
                 end.reassigned.append((before, state.observe(after)))
             return after if before is ABSENT else before

@@ -11,7 +11,7 @@ import torch
 from exporter.python.holders import ABSENT
 from exporter.tracer.control_flow.counters import Count
 from exporter.tracer.control_flow.early_exit import taken_unnoticed
-from exporter.tracer.control_flow.loops import Loop
+from exporter.tracer.control_flow.loops import FirstRoundDiffers, Loop
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core.context import Context, active
 from exporter.tracer.core.failures import acts_for_model
@@ -179,8 +179,12 @@ def while_loop(
             going = _as_in_example(site, going)
         elif ctx and going is not False and (_is_undecided(going) or (site, "round") in ctx.plan.inlined_regions):
             if peeled == ctx.plan.peeled_rounds[site]:
-                Loop(ctx, site, None, numbers.expression(going), one_round, [test, body, progress], cells).run()
-                break
+                roots = [test, body, progress]
+                try:
+                    Loop(ctx, site, None, numbers.expression(going), one_round, roots, cells, not peeled).run()
+                    break
+                except FirstRoundDiffers:
+                    ctx.plan.peeled_rounds[site] = 1
             peeled += 1
         if not going:
             break

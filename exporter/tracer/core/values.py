@@ -6,6 +6,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Arg, Control, Real
+from exporter.ir.uniform import only_element
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.recorder import ResultType, type_key
@@ -46,6 +47,8 @@ def item(ctx: Context, slot: Slot) -> Number:
         given = value.node.args[0]
         assert isinstance(given, Expr | int | float)
         return algebra.to_int(given)
+    if value.shape == () and (element := only_element(value)) is not None:
+        return element.item()
     return ctx.recorder.read_symbol(value, real, "item")
 
 

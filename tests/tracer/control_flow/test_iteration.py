@@ -243,3 +243,12 @@ def test_where_the_model_could_tell_it_is_right_or_stops(function):
     for x in map(table, (0, 1, 2, 7)):
         with contextlib.suppress(exporter.ExportError):
             torch.testing.assert_close(program(x), function(x))
+
+
+def test_a_test_of_a_mask_of_ones_is_no_branch():
+    def masked(x):
+        mask = torch.ones_like(x, dtype=torch.int64)
+        return x if (mask == 1).all() and not (mask[:, -1] == 0).any() else -x
+
+    assert not assert_right(masked, table(3), table(0)).ir.conditions
+    assert_right(lambda x: x.sum() + bool(torch.ones_like(x).any()), table(3), table(0))
