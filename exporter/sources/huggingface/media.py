@@ -19,6 +19,7 @@ from exporter.sources.samples import placed, tensors_in
 
 _AUDIO_MASKS = ("input_features_mask", "feature_attention_mask", "padding_mask")
 """What models call their feature extractor's `attention_mask`."""
+_PIXEL_MASK = "pixel_attention_mask"
 _SETTINGS = {
     "patch_size": "patch_size",
     "temporal_patch_size": "temporal_patch_size",
@@ -69,10 +70,10 @@ class Medium:
 
     def axes(self) -> DynamicAxes:
         """The first axis is dynamic, as is each on which the examples differ. Those that differ alike share a name."""
-        names = {(1, 1, 2): f"{self.kind}_{BATCH}", (1, 1, 1): f"{self.kind}_{BATCH}"}
+        names = {(0, 1, 1, 2): f"{self.kind}_count", (0, 1, 1, 1): f"{self.kind}_{BATCH}"}
         return {
             name: {
-                axis: names.setdefault(sizes, f"{name}_size_{axis}")
+                axis: names.setdefault((min(axis, 1), *sizes), f"{name}_size_{axis}")
                 for axis, sizes in enumerate(zip(*(example[name].shape for example in self.examples)))
                 if axis == 0 or len(set(sizes)) > 1
             }
@@ -131,6 +132,8 @@ def _inputs(model: PreTrainedModel, made: Mapping[str, object]) -> Inputs:
     takes = parameters_of(model)
     mask = next((name for name in _AUDIO_MASKS if name in takes), "")
     renamed = {mask if name == "attention_mask" else name: tensor for name, tensor in tensors_in(made).items()}
+    if _PIXEL_MASK in renamed and renamed[_PIXEL_MASK].dim() > 2:  # one for each pixel, which transformers.js gives so
+        renamed[_PIXEL_MASK] = renamed[_PIXEL_MASK].bool()
     return {name: placed(tensor, model) for name, tensor in renamed.items() if name in takes}
 
 

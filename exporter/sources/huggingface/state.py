@@ -174,7 +174,7 @@ def _axes(name: str, short: torch.Tensor, long: torch.Tensor, lengths: tuple[int
 
 
 def _name(path: Path) -> str:
-    """`past_key_values.3.key` and `past_conv.3`, as transformers.js has them."""
+    """Such as `past_key_values.3.key` and `past_conv.3`."""
     numbers = [str(step) for step in path if isinstance(step, int)]
     words = [step.removesuffix("_states") for step in path if isinstance(step, str) and step not in _CONTAINERS]
     if len(words) == len(numbers) == 1 and words[0] in _KEYS_AND_VALUES:

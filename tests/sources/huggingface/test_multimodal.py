@@ -65,6 +65,16 @@ def test_an_image_that_changes_more_than_embeddings_goes_into_the_decoder(tmp_pa
     assert found == expected.tolist()
 
 
+def test_tiles_and_batch_are_axes_of_their_own(tmp_path):
+    model = build(
+        "Idefics3ForConditionalGeneration", text_config=TEXT, vision_config=VISION, image_token_id=PLACEHOLDER
+    )
+    processor = transformers.Idefics3ImageProcessor(do_image_splitting=False, max_image_size={"longest_edge": 16})
+    encoder = load_source(save(tmp_path, model, processor)).components[0]
+    assert len(set(encoder.dynamic_axes["pixel_values"].values())) == 2
+    assert encoder.kwargs["pixel_attention_mask"].dtype == torch.bool
+
+
 def test_audio_in_the_prompt_has_an_encoder_of_its_own(tmp_path):
     audio = {**TINY, "num_hidden_layers": 1, "intermediate_size": 64, "num_mel_bins": 80, "max_source_positions": 52}
     model = build("VoxtralForConditionalGeneration", text_config=TEXT, audio_config=audio, audio_token_id=PLACEHOLDER)
