@@ -15,6 +15,8 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "from transformers import" in page.read_text():
+        pytest.importorskip("transformers")
     script = tmp_path / "examples.py"  # in a file, because loops are traced from their source
     script.write_text("\n".join(examples(page)))
     exec(compile(script.read_text(), script, "exec"), {"__name__": page.stem})

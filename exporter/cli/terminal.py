@@ -48,12 +48,28 @@ class Terminal:
         logging.getLogger().addHandler(handler)
         self.progress("starting")
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), self._showing_retraces():
                 warnings.showwarning = lambda message, *_: self.warn(str(message))
                 yield
         finally:
             self.stop_progress()
             logging.getLogger().removeHandler(handler)
+
+    @contextlib.contextmanager
+    def _showing_retraces(self) -> Iterator[None]:
+        def show(record: logging.LogRecord) -> bool:
+            self.progress(record.getMessage())
+            return False
+
+        logger = logging.getLogger("exporter")
+        level = logger.level
+        logger.setLevel(logging.INFO)
+        logger.addFilter(show)
+        try:
+            yield
+        finally:
+            logger.removeFilter(show)
+            logger.setLevel(level)
 
     def progress(self, stage: str) -> None:
         if self._err.is_terminal:

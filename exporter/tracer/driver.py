@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +30,7 @@ from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context, Session
 from exporter.tracer.core.marked_lines import MarkedLines
 from exporter.tracer.core.recorder import Recorder
-from exporter.tracer.core.retrace import Plan, Retrace, Retracer
+from exporter.tracer.core.retrace import Endless, Plan, Retrace, Retracer
 from exporter.tracer.core.skip_compute import ComputeSkipper
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.core.surroundings import OTHER_SETTINGS, Setting
@@ -44,6 +46,9 @@ from shape_inference import Expr, Shape, Symbol, algebra, symbols
 FlatCall = Callable[..., Sequence[torch.Tensor | float]]
 
 MOST_TRACES = 200
+_LINES_SHOWN = 5
+
+logger = logging.getLogger("exporter")
 
 
 class Input(NamedTuple):
@@ -113,15 +118,20 @@ class _Driver:
             self.session.is_tracing = False
 
     def _settled(self, patcher: Patcher) -> Graph:
+        history = self.retracer.history
         for _ in range(MOST_TRACES):
+            known = len(history)
             if (graph := self._try_trace()) is not None:
                 return graph
+            for reason in dict.fromkeys(history[known:]):
+                logger.info("Tracing again because of %s", reason)
             patcher.rewrite_marked()
             if self.snapshot.has_new_iterators:
                 self.snapshot.stand_in_for_iterators(state_check.note_refusal)
+        reasons = "".join(f"\n  {reason}" for reason, _ in collections.Counter(history).most_common(_LINES_SHOWN))
         raise UnsupportedError(
-            f"The model still takes new turns after {MOST_TRACES} traces, the last because of "
-            f"{self.retracer.history[-1]}. Export its parts one by one."
+            f"The model still takes new turns after {MOST_TRACES} traces, most often because of:{reasons}\n"
+            "Export its parts one by one."
         )
 
     def _require_repeatable(self, graph: Graph, patcher: Patcher) -> None:
@@ -148,6 +158,13 @@ class _Driver:
             graph = self._trace()
         except Retrace:
             return None
+        except Endless:
+            counts = self.retracer.replays.most_common(_LINES_SHOWN)
+            lines = "".join(f"\n  {line}, {count:,} times" for line, count in counts)
+            raise UnsupportedError(
+                f"The model's paths keep multiplying. These conditions were traced both ways most often:{lines}\n"
+                "Fix the axes that they depend on, bound them with Dim(min=, max=), or export the parts one by one."
+            ) from None
         except Exception as error:
             if self.retracer.is_dry_run and not isinstance(error, InternalError):
                 return None
@@ -235,7 +252,7 @@ class _Driver:
                     untraced(state_check.refuse_carried_state, ctx, params, examples, call, lambda: self._kept(ctx))
 
             # A second call that fails shows nothing about the first, which is all that is exported.
-            with contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError, TypeError, Retrace):
+            with contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError, TypeError, Retrace, Endless):
                 Region(ctx, None, twice, final=True).run()
 
     def explain(self, error: Exception) -> ExportError:

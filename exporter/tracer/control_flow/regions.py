@@ -182,6 +182,7 @@ class Region(Generic[Result]):
         if not self._may_recurse():
             why = f"a recursion has over {MOST_RECURSIVE_PATHS} paths that the example does not take"
             return self.checkpoint.empty_side(error=ExportError(why))
+        self.ctx.retracer.count_replay(decision.origin)
         logged = len(conditions.log)
         for resize in (True, False):
             del conditions.log[logged:]

@@ -7,18 +7,16 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import logging
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 from exporter.ir.graph import Condition, Origin
 from shape_inference import Symbol
 
-logger = logging.getLogger("exporter")
-
 Site = Hashable
 """Names a statement, a loop or a line of the model in the same way in every trace."""
 
+MOST_REPLAYS = 10_000
 _CHEAP_TO_REDO = 100
 """After more nodes than this, a trace that has to be made again first goes on as a dry run."""
 
@@ -32,6 +30,10 @@ class Retrace(BaseException):
 
     def __str__(self) -> str:
         return f"{self.origin}: {self.reason}"
+
+
+class Endless(BaseException):
+    """Ends a trace whose paths keep multiplying. It is no `Exception`, so that no region turns it into a check."""
 
 
 class Hoist(BaseException):
@@ -79,16 +81,24 @@ class Retracer:
         self.history: list[str] = []
         self.is_dry_run = False
         self.locate: Callable[[], Origin] = Origin
+        self.replays: collections.Counter[Origin] = collections.Counter()
+        """How often this trace has turned the condition on each line."""
         self._pending: Retrace | None = None
 
     def begin(self, locate: Callable[[], Origin], *, is_dry_run: bool = False) -> None:
         self.locate, self.is_dry_run, self._pending = locate, is_dry_run, None
+        self.replays.clear()
+
+    def count_replay(self, origin: Origin) -> None:
+        line = origin._replace(module="")
+        self.replays[line] += 1
+        if self.replays[line] > MOST_REPLAYS:
+            raise Endless
 
     def later(self, reason: str, origin: Origin | None = None) -> Retrace:
         """Turns this trace into a dry run."""
         self._pending, self.is_dry_run = Retrace(reason, origin or self.locate()), True
         self.history.append(str(self._pending))
-        logger.info("Tracing again because of %s", self.history[-1])
         return self._pending
 
     def now(self, reason: str, origin: Origin | None = None) -> NoReturn:
