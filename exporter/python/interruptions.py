@@ -11,10 +11,13 @@ from types import FrameType
 
 from exporter.python import frames
 
+_IMPORTLIB = vars(sys.modules["importlib._bootstrap"])
+IMPORT = _IMPORTLIB["_find_and_load"]
+"""The function through which every first import goes."""
+
 
 def is_importing(stop: FrameType | None) -> bool:
-    importlib = vars(sys.modules["importlib._bootstrap"])
-    return any(frame.f_globals is importlib for frame in frames.foreign_callers(stop))
+    return any(frame.f_globals is _IMPORTLIB for frame in frames.foreign_callers(stop))
 
 
 class Interruptions:

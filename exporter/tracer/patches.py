@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from exporter.python import frames
+from exporter.python import frames, interruptions
+from exporter.python.untraced import untraced
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active
 from exporter.tracer.core.failures import acts_for_model
@@ -109,6 +110,7 @@ def patched() -> Iterator[Patches]:
                 patches.replace(operator, plain_python)
             for function, watcher in seeded_draws.WATCHERS.items():
                 patches.wrap(function, watcher)
+            patches.wrap(interruptions.IMPORT, untraced)  # a module keeps the tensors that it makes as it is imported
             _add_audit_hook()
             for function, instead in effects.UNAUDITED.items():
                 patches.replace(function, instead, effects.must_not_act)

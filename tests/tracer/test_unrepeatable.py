@@ -163,7 +163,7 @@ def test_state_out_of_the_way_does_not_leak_between_sides(function):
 
 def test_a_module_that_is_first_imported_in_the_trace(tmp_path, monkeypatch):
     (tmp_path / "late_counter.py").write_text(
-        "import itertools\nCALLS, IDS = [], itertools.count(1)\n"
+        "import itertools, torch\nCALLS, IDS, ONE = [], itertools.count(1), torch.ones(1)\n"
         "def count():\n    CALLS.append(1)\n    return len(CALLS) + next(IDS)\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
@@ -178,7 +178,7 @@ def test_a_module_that_is_first_imported_in_the_trace(tmp_path, monkeypatch):
     program = unverified(Holding(model), torch.ones(3))
     late = sys.modules.pop("late_counter")
     assert (program(torch.ones(1)).item(), program(-torch.ones(1)).item()) == (4, -2)
-    assert (late.CALLS, next(late.IDS)) == ([], 1)
+    assert (late.CALLS, next(late.IDS), type(late.ONE)) == ([], 1, torch.Tensor)
 
 
 INTERRUPTED = []
