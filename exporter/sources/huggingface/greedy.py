@@ -23,7 +23,6 @@ STEPS = 6
 _TIE = 1e-5
 # Looser than for one call, since the cache carries rounding from step to step.
 _LOGIT_TOLERANCE = 1e-3
-_REMEDY = "Pass --no-cache to export it without one."
 
 Step = Callable[[torch.Tensor, int], torch.Tensor]
 
@@ -86,6 +85,7 @@ def generate(model: PreTrainedModel, prompt: Inputs, use_cache: bool) -> Generat
 def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool) -> str:
     """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
     reference = generate(model, prompt, use_cache)
+    remedy = "Pass --no-cache to export it without one." if use_cache else "Pass --input to export a single call."
     steps = len(reference.logits)
     differences = []
     for index, expected in enumerate(reference.logits):
@@ -95,14 +95,14 @@ def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, us
             raise TaskMismatch(
                 f"Greedy step {index + 1} differs from `generate`: the files choose tokens "
                 f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}",
-                _REMEDY,
+                remedy,
             )
         differences.append(compare("logits", expected, actual))
     worst = max(differences, key=lambda difference: difference.error)
     if worst.error > _LOGIT_TOLERANCE:
         raise TaskMismatch(
             f"{steps} greedy steps choose the tokens of `generate`, but logits differ by up to {worst.absolute:.3g}",
-            _REMEDY,
+            remedy,
         )
     return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
 

@@ -57,8 +57,11 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
 def single_component(model: PreTrainedModel) -> Component:
     """One file for a model in memory, so an encoder-decoder stays whole."""
     if tasks.task_of(model) == tasks.TEXT_GENERATION:
-        return decoder_bundle(model, Processors()).components[0]
-    return _plain_component(model, Processors())
+        component = decoder_bundle(model, Processors()).components[0]
+    else:
+        component = _plain_component(model, Processors())
+    coverage.left_out(model, [component], None)
+    return component
 
 
 def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processors: Processors, cache: bool) -> Bundle:

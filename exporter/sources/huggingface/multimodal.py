@@ -141,7 +141,10 @@ def _bundle(model: PreTrainedModel, media: Sequence[Medium], processors: Process
     prompt = prompt_with(model, media, text["input_ids"][0])
     axes = {name: {0: BATCH, 1: SEQUENCE} for name in prompt} | _media_axes(media)
     if model.config.is_encoder_decoder:
-        return with_encoder(MergedDecoder(model), PromptEncoder(model), [prompt], axes)
+        if cache:
+            return with_encoder(MergedDecoder(model), PromptEncoder(model), [prompt], axes)
+        prompt["decoder_input_ids"] = prompt["input_ids"][:, :2].clone()
+        axes["decoder_input_ids"] = {0: BATCH, 1: f"decoder_{SEQUENCE}"}
     try:
         if not cache:
             raise NoCache(decoders.NOT_WANTED)
