@@ -70,7 +70,7 @@ class Medium:
 
     def axes(self) -> DynamicAxes:
         """The first axis is dynamic, as is each on which the examples differ. Those that differ alike share a name."""
-        names = {(0, 1, 1, 2): f"{self.kind}_count", (0, 1, 1, 1): f"{self.kind}_{BATCH}"}
+        names: dict[tuple[int, ...], str] = {(0, 1, 1, 2): f"{self.kind}_count", (0, 1, 1, 1): f"{self.kind}_{BATCH}"}
         return {
             name: {
                 axis: names.setdefault((min(axis, 1), *sizes), f"{name}_size_{axis}")
