@@ -42,6 +42,7 @@ try:
     is_in_transform = _C._are_functorch_transforms_active
     is_transformed = _C._functorch.is_functorch_wrapped_tensor
     run_backward = torch.autograd.graph._engine_run_backward
+    autograd_engine = torch.autograd.Variable._execution_engine
     function_modes = torch.overrides._get_current_function_mode_stack
     start_legacy_vmap = torch._add_batch_dim
     scoped_library = torch.library._scoped_library

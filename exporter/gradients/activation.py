@@ -95,8 +95,10 @@ def _differentiating(ctx: Context) -> Iterator[None]:
         stack.enter_context(batching.rules())
         stack.enter_context(Results(history))
         stack.enter_context(Recording(ctx, history))
-        stack.enter_context(Functions(ctx, history))
-        patches.wrap(torch_private.run_backward, functools.partial(_backward, history, torch_private.function_modes()))
+        stack.enter_context(Functions(ctx, history, stack))
+        patches.replace(
+            torch_private.run_backward, functools.partial(_backward, history, torch_private.function_modes())
+        )
         stack.callback(setattr, ctx, "autograd", None)
         ctx.autograd = history
         try:
@@ -112,7 +114,6 @@ def _differentiating(ctx: Context) -> Iterator[None]:
 def _backward(
     history: History,
     modes: Sequence[TorchFunctionMode],
-    run: Function,
     outputs: object,
     grads: object,
     keeps_graph: bool,
@@ -123,7 +124,7 @@ def _backward(
     if options["accumulate_grad"]:
         history.forbid_replay("the `grad` of tensors")
     with torch_private.under_function_modes(modes), history.running(is_native=True, is_general=True):
-        return run(outputs, grads, True, *args, **options)
+        return torch_private.autograd_engine.run_backward(outputs, grads, True, *args, **options)
 
 
 @contextlib.contextmanager

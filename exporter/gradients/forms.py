@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from exporter.ir.operators import invoke
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.slots import Slot, add_may_alias, layout_of
 from exporter.tracer.proxies import metadata, numbers
@@ -139,6 +140,21 @@ def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
 @form("stack.default")
 def stack(parts: Sequence[Tensor], dim: int) -> Tensor:
     return torch.cat([x.unsqueeze(dim) for x in parts], dim) if torch_private.is_in_dual_level() else NotImplemented
+
+
+def _stored_by_columns(name: str, matrix: Tensor, *rest: object) -> object:
+    """Of a contiguous matrix, PyTorch's derivative expects the factors of the transpose, which ours are not."""
+    layout = _layout(matrix)
+    if matrix.dim() < 2 or (layout and layout.strides[-2] == 1):
+        return NotImplemented
+    by_columns = matrix.mT.clone(memory_format=torch.contiguous_format).mT
+    op = getattr(aten, name).default
+    return invoke(op, op, (by_columns, *rest))
+
+
+_FACTORISING = "det logdet slogdet linalg_det linalg_slogdet linalg_solve linalg_solve_ex _linalg_solve_ex"
+for _name in _FACTORISING.split():
+    form(f"{_name}.default")(functools.partial(_stored_by_columns, _name))
 
 
 class _Product(torch.autograd.Function):

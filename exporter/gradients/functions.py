@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from exporter.python.eager_mode import Args, Kwargs
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch.substitutes import FINDERS
+from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import torch_private
 
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
@@ -25,9 +27,10 @@ _FROM_DATA = (torch.tensor, torch.asarray, Tensor.new_tensor)
 
 
 class Functions(TorchFunctionMode):
-    def __init__(self, ctx: Context, history: History) -> None:
+    def __init__(self, ctx: Context, history: History, undo: contextlib.ExitStack) -> None:
+        """`undo` is closed at the end of the run, and takes the model's hooks off its own tensors."""
         super().__init__()
-        self._ctx, self._history = ctx, history
+        self._ctx, self._history, self._undo = ctx, history, undo
 
     @acts_for_model
     def __torch_function__(
@@ -55,4 +58,6 @@ class Functions(TorchFunctionMode):
                 return func(*args, **kwargs)
         with history.running(is_native=self._ctx.interception.is_native or torch_private.is_in_transform()):
             result = func(*args, **kwargs)
+        if func is Tensor.register_hook and not isinstance(tensors[0], TracedTensor):
+            self._undo.callback(result.remove)
         return result.requires_grad_() if func in _FROM_DATA and kwargs.get("requires_grad") else result

@@ -90,6 +90,12 @@ def gelu(x: Tensor, approximation: str) -> Tensor:
     return x / 2 * (1 + (x * math.sqrt(0.5)).erf())
 
 
+@form("bilinear")
+def bilinear(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = torch.einsum("...i,oij,...j->...o", first, weight, second)
+    return product if bias is None else product + bias
+
+
 @form("cdist")
 def cdist(first: Tensor, second: Tensor, p: float, mode: int | None) -> Tensor:
     batch = common_sizes(first.shape[:-2], second.shape[:-2])

@@ -68,7 +68,7 @@ class Recording(torch_private.DispatchMode):
         if (rule := forms.find(op)) and (result := rule.function(*args[: rule.arity])) is not NotImplemented:
             return result
         if traits(op).is_composite and not torch_private.has_derivative(op):
-            return invoke(torch_private.composite_kernel(op), op, args)
+            return invoke(acts_for_model(torch_private.composite_kernel(op)), op, args)
         return NotImplemented
 
 

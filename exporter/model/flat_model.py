@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
@@ -22,7 +21,6 @@ from exporter.python import frames
 from exporter.python.grad_mode import lacks_grad_mode
 from exporter.python.preserve import Observer, preserved
 from exporter.python.snapshot import Snapshot
-from exporter.python.untraced import untraced
 from exporter.runtime.interface import Feed
 
 Context = contextlib.AbstractContextManager[object]
@@ -139,7 +137,7 @@ class FlatModel:
         """The leaves of the result, its structure, and the leaves of the next state."""
         first = len(self.signature.paths) + len(self.signature.loose)
         last = first + len(self.state.names)
-        args, kwargs = self.signature.arguments(list(map(_as_example, tensors[:first], self.examples[0])))
+        args, kwargs = self.signature.arguments(tensors[:first])
         with self.state.set_to(tensors[first:last]), self.weights.set_to(tensors[last:]):
             with around_call:
                 result = self._call(args, kwargs)
@@ -226,16 +224,6 @@ def _model_errors() -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise ModelError(f"{type(error).__name__}: {error}") from error
-
-
-def _as_example(x: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
-    """An input of the example's subclass, with the example's attributes."""
-    kind = type(example)
-    if kind in (torch.Tensor, torch.nn.Parameter) or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return x
-    x = x.as_subclass(kind)
-    vars(x).update(untraced(copy.deepcopy, vars(example)))
-    return x
 
 
 def _as_python_number(leaf: object) -> torch.Tensor | float:

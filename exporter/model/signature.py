@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
@@ -15,6 +16,7 @@ from exporter.model import trees
 from exporter.model.fixed import Fixed
 from exporter.model.loose_inputs import Loose, find_loose, part_at, with_part
 from exporter.model.trees import Path
+from exporter.python.untraced import untraced
 from shape_inference import Shape, TensorType
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -66,7 +68,7 @@ class Signature:
         leaves, self.tree = trees.flatten(arguments, also=self.varying)
         if len(names) > len(leaves) + spare:  # the names can only be meant for Python numbers too
             leaves, self.tree = trees.flatten(arguments, numbers=True)
-        self.paths = list(leaves)
+        self.paths, self._examples = list(leaves), list(leaves.values())
         self._fixed = {path: Fixed.of(value) for path, value in trees.constants(self.tree)}
 
     def _find_loose(self, examples: list[dict[str, object]]) -> dict[Path, Loose]:
@@ -137,12 +139,26 @@ class Signature:
 
     def arguments(self, tensors: Sequence[object]) -> tuple[tuple[object, ...], dict[str, object]]:
         """The positional and the keyword arguments of a call with these tensors."""
-        leaves = dict(zip(self.paths, cast(Sequence[torch.Tensor], tensors)))
+        leaves = dict(zip(self.paths, map(_as_example, cast(Sequence[torch.Tensor], tensors), self._examples)))
         given: dict[Path, object] = {**leaves, **{path: leaves[path].item() for path in self.varying}}
         for (path, loose), companion in zip(self.loose.items(), tensors[len(self.paths) :]):
             given[path] = loose.decode(leaves[path], cast(torch.Tensor, companion))
         items = list(cast(dict[str, object], trees.unflatten(self.tree, given.values())).items())
         return tuple(value for _, value in items[: self.positional]), dict(items[self.positional :])
+
+
+def _as_example(x: torch.Tensor, example: object) -> torch.Tensor:
+    """An input of the example's subclass, with the example's attributes and, in grad mode, its `requires_grad`."""
+    if not isinstance(example, torch.Tensor):
+        return x
+    if torch.is_grad_enabled() and example.requires_grad:
+        x = x.detach().requires_grad_()
+    kind = type(example)
+    if kind in (torch.Tensor, torch.nn.Parameter) or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return x
+    x = x.as_subclass(kind)
+    vars(x).update(untraced(copy.deepcopy, vars(example)))
+    return x
 
 
 def other_arguments(path: Path, expected: object, found: object) -> UsageError:

@@ -18,6 +18,7 @@ from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read
 from exporter.tracer.proxies.holder import TensorHolder
+from shape_inference import torch_private
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -286,6 +287,15 @@ class TracedScalar(TracedArray):
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override]
         return self.dtype.type
+
+    @classmethod
+    @acts_for_model
+    def __torch_function__(
+        cls, function: Function, _: object, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+    ) -> object:
+        """PyTorch takes one for a Python number."""
+        args, kwargs = torch_private.tree_map(lambda x: x.item() if type(x) is cls else x, (args, kwargs or {}))
+        return function(*args, **kwargs)
 
     def __round__(self, digits: int | None = None) -> object:
         return round(number_of(self)) if digits is None else call(numpy.round, self, digits)

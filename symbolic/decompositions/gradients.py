@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shape_inference.axes import wrap_axis
 from shape_inference.windows import per_axis
 from symbolic.registry import decomposition
 
@@ -38,6 +39,20 @@ def sigmoid_backward(grad: Tensor, y: Tensor) -> Tensor:
 @decomposition("threshold_backward.default")
 def threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     return torch.where(x <= threshold, 0, grad)
+
+
+@decomposition("hardshrink_backward.default softshrink_backward.default")
+def shrink_backward(grad: Tensor, x: Tensor, limit: float) -> Tensor:
+    return torch.where(x.abs() <= limit, 0, grad)
+
+
+@decomposition("unfold_backward.default")
+def unfold_backward(grad: Tensor, sizes: Sizes, dim: int, size: int, step: int) -> Tensor:
+    if not sizes:
+        return grad.sum()
+    axis = wrap_axis(dim, len(sizes))
+    places = torch.arange(sizes[axis], device=grad.device).unfold(0, size, step).flatten()
+    return grad.new_zeros(sizes).index_add(axis, places, grad.movedim(-1, axis + 1).flatten(axis, axis + 1))
 
 
 @decomposition("convolution_backward.default")

@@ -151,6 +151,39 @@ def test_grad_of_an_input():
     field.zero_grad()
 
 
+def test_input_requires_grad_as_the_example_does():
+    def residual(x):
+        return autograd.grad(energy(x), x)[0]
+
+    x = torch.randn(5, 3, requires_grad=True)
+    program = exporter.export(residual, torch.randn(4, 3, requires_grad=True), dynamic_axes={"x": {0: "n"}})
+    torch.testing.assert_close(program(x.detach()), residual(x))
+
+
+def test_backward_after_a_branch_with_a_hook_on_a_weight():
+    weight = torch.ones(3, requires_grad=True)
+
+    def step(x):
+        weight.register_hook(lambda grad: grad * 2)
+        (x * weight if x.sum() > 0 else (x * weight).sin()).sum().backward()
+        return weight.grad
+
+    program = unverified(step, torch.ones(4, 3))
+    assert program(torch.ones(2, 3)).tolist() == [4] * 3
+    torch.testing.assert_close(program(-torch.ones(1, 3)), step(-torch.ones(1, 3)))
+
+
+def test_backward_twice_adds_up_once_each():
+    def twice(x):
+        leaves = [x.requires_grad_()]
+        for _ in range(2):
+            energy(leaves[0]).backward()
+        return leaves[0].grad
+
+    assert_right_at(twice, *ROWS)
+    field.zero_grad()
+
+
 def test_history_is_not_left_in_a_buffer():
     buffer = torch.zeros(3)
     with pytest.raises(exporter.UnsupportedError, match="keep its history"):

@@ -44,6 +44,8 @@ ON_SEQUENCES = {
     "distances": lambda x: torch.cdist(x, x + 1),
     "broadcast": lambda x: x - x.mean(1, keepdim=True) * x[:1],
     "encoder": nn.TransformerEncoderLayer(3, 1, 8, batch_first=True).eval(),
+    "windows": lambda x: F.softshrink(x.unfold(2, 2, 1)) + F.hardshrink(x[..., 1:, None]),
+    "bilinear": lambda x: F.bilinear(x, x.sin(), torch.arange(18.0).view(2, 3, 3) / 9),
     "writes": written,
 }
 ON_IMAGES = {
@@ -83,6 +85,11 @@ def test_gradient_of_weights(layer):
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_recurrent_layer_takes_any_batch(layer):
     assert_right_at(gradient_of(lambda x: layer(x)[0]), (2, 2, 3), (2, 1, 3), (2, 0, 3))
+
+
+@pytest.mark.parametrize("function", [torch.det, torch.logdet, lambda a: torch.linalg.solve(a, a.sin())])
+def test_gradient_through_a_factorisation(function):
+    assert_right_at(gradient_of(lambda x: function(x / 4 + torch.eye(3))), (2, 3, 3), (1, 3, 3), (3, 3, 3))
 
 
 def test_write_through_what_is_a_view_for_some_sizes():

@@ -71,6 +71,10 @@ def test_mapped_function(name):
     assert_right_at(NOT_WHEN_EMPTY[name], (4, 3), (1, 3), (7, 3))
 
 
+def test_tangent_of_a_determinant():
+    assert_right_at(lambda x: func.jvp(torch.det, (x,), (x.cos(),)), (2, 3, 3), (1, 3, 3))
+
+
 def test_convolution_with_a_weight_for_each_sample():
     kernels, biases = torch.randn(3, 4, 2, 3), torch.randn(3, 4)
     assert_right_at(lambda x: vmap(lambda w, b: torch.conv1d(x, w, b))(kernels, biases), (2, 2, 5), (1, 2, 8))

@@ -116,7 +116,7 @@ def test_writes_reach_the_tensor_and_the_views():
         np.multiply(array, 3, out=array)
         array[::-1, 1] = copy[:, 2]
         torch.from_numpy(array)[:, 2] -= 1
-        return y, torch.from_numpy(column), torch.tensor(copy), x * kept, torch.Tensor(array)
+        return y, torch.from_numpy(column), torch.tensor(copy), x * kept, kept * x.clamp(max=kept), torch.Tensor(array)
 
     assert_right_at(model, *SOME_ROWS)
 
