@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from exporter.ir.operators import tensors_of
 from exporter.tracer.core.context import current
 from exporter.tracer.patches import Patches
+from exporter.tracer.proxies import numbers
 from shape_inference import torch_private
 
 TRACED_AS = "helper"
 
+_FEW_ROWS = 4
 Gradients = Sequence[Tensor | None]
 
 
@@ -37,22 +40,34 @@ def _batched(
 
 def _jacobian(
     original: Callable[..., object],
-    func: object,
+    func: Callable[..., object],
     inputs: object,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> object:
-    """One backward pass for all rows, however many there are, unless that has failed. Both strategies give the same."""
+    """A few rows are computed one by one, which vmap's rules do not limit, and more in one pass unless that fails."""
     ctx = current()
-    place = (ctx.origin, "jacobian")
-    if strict or place in ctx.plan.plain_lines:
+    many, failed = (ctx.origin, "many rows"), (ctx.origin, "no vmap")
+
+    def counted(*args: Tensor) -> object:
+        outputs = func(*args)
+        rows = sum(x.numel() for x in tensors_of(outputs))
+        if numbers.is_symbolic(rows) or rows > _FEW_ROWS:
+            ctx.plan.plain_lines.add(many)
+            ctx.retracer.now("a Jacobian has many rows")
+        return outputs
+
+    if strict or failed in ctx.plan.plain_lines:
         return original(func, inputs, create_graph, strict)
+    if many not in ctx.plan.plain_lines:
+        return original(counted, inputs, create_graph)
     try:
         return original(func, inputs, create_graph, vectorize=True)
-    except RuntimeError:
-        ctx.plan.plain_lines.add(place)
+    except RuntimeError as error:
+        ctx.take_over(error)
+        ctx.plan.plain_lines.add(failed)
         ctx.retracer.now("a Jacobian has to be computed row by row")
 
 
