@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy
 import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from torch import Tensor
 
 from exporter.numpy_bridge import subscripts
 from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refuse, tensor_of, torch_dtype
@@ -32,6 +33,7 @@ ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
 
 _AS_NUMBERS = (numpy.int64, numpy.int32, numpy.float64, numpy.bool_)
 _CONVERSIONS = (numpy.array, numpy.asarray, numpy.ascontiguousarray, numpy.copy, numpy.transpose)
+_FAILING_BY_VALUE = (numpy.linalg.inv, numpy.linalg.solve, numpy.linalg.cholesky)
 _METHODS = (
     "all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat round "
     "searchsorted squeeze std sum swapaxes take trace var"
@@ -59,10 +61,21 @@ def in_numpy(ctx: Context, function: Function, args: Sequence[object], kwargs: M
         return function(*real_of(ctx, args), **{name: real_of(ctx, arg) for name, arg in kwargs.items()})
 
 
-def refuse_if_caught(name: str, *errors: type[Exception]) -> None:
+def _may_not_fit(x: Any) -> bool:
+    """Whether NumPy could take it for some inputs and not for others: by its sizes, or as sizes or indices."""
+    if isinstance(x, list | tuple | slice):
+        return any(map(_may_not_fit, (x.start, x.stop, x.step) if isinstance(x, slice) else x))
+    if isinstance(x, TensorHolder | Tensor):
+        tensor = tensor_of(x)
+        return not tensor.is_floating_point() or any(map(numbers.is_symbolic, tensor.size()))
+    return numbers.is_symbolic(x)
+
+
+def refuse_if_caught(name: str, operands: object, *errors: type[Exception]) -> None:
     """The file cannot tell for which sizes and values NumPy would raise."""
     ctx = current()
-    if not ctx.retracer.is_dry_run and any(map(ctx.catching.is_caught, errors)):
+    may_fail = numpy.linalg.LinAlgError in errors or _may_not_fit(operands)
+    if may_fail and not ctx.retracer.is_dry_run and any(map(ctx.catching.is_caught, errors)):
         refuse(f"{name} in a `try` that would handle its errors")
 
 
@@ -72,8 +85,10 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
     target = kwargs.pop("out", None)
     if implementation is None:
         return _on_constants(name, function, args, kwargs | ({} if target is None else {"out": target}))
-    if function not in _CONVERSIONS:
-        refuse_if_caught(name, ValueError, IndexError, numpy.linalg.LinAlgError)
+    if function in _FAILING_BY_VALUE:
+        refuse_if_caught(name, args, numpy.linalg.LinAlgError)
+    elif function not in _CONVERSIONS:
+        refuse_if_caught(name, (*args, *kwargs.values()), ValueError, IndexError)
     real = handle(in_numpy, function, args, kwargs)
     try:
         inspect.signature(implementation).bind(None, *args, **kwargs)
@@ -227,7 +242,7 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
         return self.tensor.tolist()
 
     def __getitem__(self, subscript: object) -> Any:
-        refuse_if_caught("a NumPy subscript", IndexError)
+        refuse_if_caught("a NumPy subscript", (self, subscript), IndexError)
         real = handle(in_numpy, numpy.ndarray.__getitem__, (TracedArray(self.tensor), subscript), {})
         return like(real, subscripts.get(self.tensor, subscript), "a NumPy subscript", is_view=True)
 

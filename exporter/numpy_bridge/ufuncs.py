@@ -90,7 +90,7 @@ def call(ufunc: numpy.ufunc, method: str, *inputs: Any, out: tuple[object, ...] 
     if any(isinstance(x, Tensor) for x in inputs) and any(isinstance(x, TracedScalar) for x in inputs):
         return _in_pytorch(name, inputs)
     if sum(isinstance(x, numpy.ndarray | Tensor) for x in inputs) > 1:
-        array.refuse_if_caught(f"numpy.{name}", ValueError)
+        array.refuse_if_caught(f"numpy.{name}", inputs, ValueError)
     real = handle(array.in_numpy, ufunc, inputs, options)
     result = array.like(real, _computed(name, torch_dtype(real.dtype), inputs), f"numpy.{name}")
     if out is None:
