@@ -26,7 +26,7 @@ from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read, slot_of, to_tensor
 from exporter.tracer.proxies.holder import TensorHolder, held
 from exporter.tracer.proxies.tensor import TracedTensor, method
-from exporter.tracer.rewrite.symbolic_builtins import REPLACEMENTS
+from exporter.tracer.rewrite.replacements import REPLACEMENTS
 from shape_inference.expr import FLOAT_FUNCTIONS
 
 _MAKERS = (numpy.zeros, numpy.ones, numpy.empty, numpy.full, numpy.eye, numpy.identity, numpy.array, numpy.arange)

@@ -15,7 +15,7 @@ from exporter.tracer.core.context import active, current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch.substitutes import FINDERS, Function
 from exporter.tracer.proxies.tensor import TracedTensor
-from exporter.tracer.rewrite.symbolic_builtins import REPLACEMENTS
+from exporter.tracer.rewrite.replacements import REPLACEMENTS
 from shape_inference import torch_private
 
 _GIVING_TENSORS = ("__getitem__", "__setitem__", "split", "chunk", "unbind")

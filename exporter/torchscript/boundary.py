@@ -16,7 +16,7 @@ import torch
 from exporter.torchscript import numbers
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.sequences import SymbolicList
-from exporter.tracer.rewrite.symbolic_builtins import callee
+from exporter.tracer.rewrite.replacements import callee
 
 Compiled = torch.ScriptMethod | torch.jit.ScriptFunction
 

@@ -14,7 +14,7 @@ from exporter.python.untraced import untraced
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.numbers import expression, wrap
 from exporter.tracer.proxies.tensor import TracedTensor
-from exporter.tracer.rewrite.symbolic_builtins import callee
+from exporter.tracer.rewrite.replacements import callee
 from shape_inference import Expr, Number, Size, algebra
 from shape_inference.expr import FLOAT_FUNCTIONS
 from shape_inference.slicing import range_length

@@ -24,7 +24,7 @@ from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.numbers import expression, is_symbolic
 from exporter.tracer.proxies.sequences import SymbolicList
-from exporter.tracer.rewrite.symbolic_builtins import callee
+from exporter.tracer.rewrite.replacements import callee
 from shape_inference import torch_private
 from shape_inference.torch_private import OpOverload
 

@@ -13,10 +13,11 @@ from exporter.errors import UnsupportedError
 from exporter.ir.graph import Node, Origin
 from exporter.python import frames
 from exporter.python.snapshot import Snapshot
+from exporter.python.untraced import untraced
 from exporter.tracer.core.catching import Catching
 from exporter.tracer.core.conditions import Conditions
 from exporter.tracer.core.failures import Failures, as_internal_error, is_bug
-from exporter.tracer.core.interception import Interception, untraced
+from exporter.tracer.core.interception import Interception
 from exporter.tracer.core.marked_lines import MarkedLines
 from exporter.tracer.core.recorder import Recorder
 from exporter.tracer.core.retrace import Plan, Retracer
@@ -101,6 +102,7 @@ class Context:
         self.captured: dict[int, tuple[torch.Tensor, Any]] = {}
         """The model's own tensors by id, each with the proxy that stands for it."""
         self.captured_by_storage: dict[int, list[Slot]] = {}
+        self.has_list_copies = False
         self.has_loose_extreme = False
         """Whether a `min` or `max` has given a tensor where Python may give an int."""
         self.autograd: Autograd | None = None

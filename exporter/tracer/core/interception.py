@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from exporter.python import stepping
-from exporter.python.untraced import untraced as untraced
 from shape_inference import torch_private
 
 Result = TypeVar("Result")

@@ -208,7 +208,7 @@ def _enough_to_pad_from(x: Operands) -> Iterator[Truth]:
 @_requires(aten.split_with_sizes)
 def _sizes_add_up(x: Operands) -> Iterator[Truth]:
     sizes = x.named["split_sizes"]
-    yield all_of(*(le(0, size) for size in sizes), eq(functools.reduce(algebra.add, sizes, 0), x.length()))
+    yield all_of(*(le(0, size) for size in sizes), eq(sum(sizes), x.length()))
 
 
 @_requires(aten.copy)

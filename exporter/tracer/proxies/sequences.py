@@ -200,7 +200,7 @@ class SymbolicList(Varying, list[Any]):
 
     def reverse(self) -> None:
         if self.place is not None:
-            _needs_real_list(self)
+            needs_real_list(self)
         vars(self).update(vars(self[::-1]))
 
 
@@ -212,7 +212,7 @@ def _on_plain_list(name: str) -> Callable[..., object]:
         if self.eager_type is not list:
             return getattr(self.plain(), name)(*args, **kwargs)
         if self.place is not None:
-            _needs_real_list(self)
+            needs_real_list(self)
         items = list(self)
         result = getattr(items, name)(*args, **kwargs)
         self.length, self.get = len(items), lambda index: current().iteration.subscript(items, index)
@@ -274,12 +274,13 @@ class ListCopy(SymbolicList):
         """Each source is a list with the items that it has now."""
         super().__init__(len(items), lambda index: current().iteration.subscript(self.items, index))
         self._held, self.place = tuple(items), place
+        current().has_list_copies = True
         self.sources = list({id(pair[0]): pair for pair in sources}.values())
 
     @property
     def items(self) -> Sequence[object]:
         if not all(itertools.starmap(holders.same, self.sources)):
-            _needs_real_list(self)
+            needs_real_list(self)
         return self._held
 
     @property
@@ -309,15 +310,15 @@ class Row(list[Any]):
     place: Site = None
 
 
-def _needs_real_list(row: Row | SymbolicList, *_: object, **__: object) -> NoReturn:
+def needs_real_list(row: Row | SymbolicList, *_: object, **__: object) -> NoReturn:
     current().plan.plain_lines.add(row.place)
-    current().retracer.now("the model writes to a list that stands for several")
+    current().retracer.now("the model writes to a list that stands for several, or asks which it is")
 
 
 for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"):
-    setattr(Row, _name, _needs_real_list)
+    setattr(Row, _name, needs_real_list)
 for _name in ("__setitem__", "__delitem__", "__iadd__", "__imul__"):
-    setattr(Row, _name, _needs_real_list)
+    setattr(Row, _name, needs_real_list)
 
 
 def register_as_plain_list(kind: type[list[Any]]) -> None:

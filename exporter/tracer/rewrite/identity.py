@@ -27,6 +27,9 @@ def real(x: object) -> object:
 def identical(a: Any, b: Any) -> bool:
     """`a is b`. CPython has one object for each truth value and each small integer."""
     kind = eager_type(a)
+    if a is not b and kind is list and eager_type(b) is list:
+        for copy in (x for x in (a, b) if type(x) is sequences.ListCopy):
+            sequences.needs_real_list(copy)
     if a is b or kind is not eager_type(b) or not (numbers.is_symbolic(a) or numbers.is_symbolic(b)):
         return a is b
     return bool((a == b) & (a >= -5) & (a <= 256)) if kind is int else real(a) is real(b)

@@ -11,7 +11,7 @@ import types
 from collections.abc import Mapping
 
 from exporter.tracer.rewrite.identity import FALSE, TRUE
-from exporter.tracer.rewrite.symbolic_builtins import REPLACEMENTS, callee
+from exporter.tracer.rewrite.replacements import REPLACEMENTS, callee
 
 _MATH = types.ModuleType("math")
 vars(_MATH).update({name: callee(value) for name, value in vars(math).items()})

@@ -8,7 +8,7 @@ from typing import Any
 
 from exporter.tracer.control_flow import generators, iteration, statements
 from exporter.tracer.proxies import text
-from exporter.tracer.rewrite import identity, symbolic_builtins
+from exporter.tracer.rewrite import identity, replacements
 
 Located = ast.stmt | ast.expr
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -18,7 +18,7 @@ _MODULES = {
     "STATEMENTS": statements,
     "ITERATION": iteration,
     "GENERATORS": generators,
-    "BUILTINS": symbolic_builtins,
+    "BUILTINS": replacements,
     "IDENTITY": identity,
     "TEXT": text,
 }

@@ -21,7 +21,7 @@ from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context
 from exporter.tracer.proxies import numbers, sequences
 from exporter.tracer.rewrite import varying_calls
-from exporter.tracer.rewrite.symbolic_builtins import callee
+from exporter.tracer.rewrite.replacements import callee
 
 OnStart = Callable[[Context, FrameType], None]
 """Is told before each function of the model first runs."""
@@ -123,6 +123,8 @@ class Watcher:
         known = [x for x in operands if x is not UNKNOWN]
         kinds = set(map(numbers.eager_type, known))
         has_proxy = any(map(numbers.is_symbolic, known))
+        if self._ctx.has_list_copies and known and all(isinstance(x, list) for x in known):
+            self._rewrite(frame, is_certain=False)
         if kinds == {bool} and not numbers.live_truths:
             return
         if kinds in ({bool}, {int}, set()) and (has_proxy or len(known) < len(operands)):

@@ -219,6 +219,16 @@ def original_is_written(x):
     return joined
 
 
+def is_same(a, b):
+    return a is b
+
+
+def copy_is_asked_about(x):
+    first = [torch.zeros(2)]
+    chosen = first if len(x) > 2 else [torch.ones(2)]
+    return chosen[0] + is_same(chosen, first)
+
+
 def slot_is_written(x):
     found = [torch.zeros(2)] * len(x)
     for i, row in enumerate(x):
@@ -235,7 +245,16 @@ def text_is_read(x):
 
 @pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
 @pytest.mark.parametrize(
-    "function", [resumed, error_of_the_consumer, copy_is_written, original_is_written, slot_is_written, text_is_read]
+    "function",
+    [
+        resumed,
+        error_of_the_consumer,
+        copy_is_written,
+        original_is_written,
+        copy_is_asked_about,
+        slot_is_written,
+        text_is_read,
+    ],
 )
 def test_where_the_model_could_tell_it_is_right_or_stops(function):
     program = unverified(function, table(4))
