@@ -103,6 +103,12 @@ def _unknown(item: object) -> list[object]:
     return [*found, compiled_state.Hidden(item)] if _may_hide_state(type(item)) else found
 
 
+def context_values() -> list[object]:
+    """What the running context's variables hold, other than libraries' compiled settings that show nothing."""
+    values = contextvars.copy_context().values()
+    return [each for each in values if _compiled_step(type(each)) is not _unknown or compiled_state.recipe(each)]
+
+
 @objects.once_per_class
 def _may_hide_state(kind: type) -> bool:
     """Whether its compiled part has methods that could change it unseen."""

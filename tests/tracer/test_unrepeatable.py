@@ -1,5 +1,6 @@
 """Without verification, too, a model is refused whose graph depends on what differs from call to call."""
 
+import contextvars
 import datetime
 import gc
 import hashlib
@@ -199,3 +200,17 @@ def test_what_interrupts_the_model_keeps_its_changes(cause):
         signal.signal(signal.SIGTERM, handler)
     assert len(INTERRUPTED) > before
     assert type(INTERRUPTED[-1]) is float
+
+
+def test_a_compiled_setting_in_a_context_variable_does_not_hinder_loops():
+    def summed(x):
+        total = 0 * x.sum()
+        for row in x:
+            total = total + row
+        return total
+
+    def export():
+        contextvars.ContextVar("settings").set(hashlib.sha1())
+        assert_right(summed, torch.ones(3), torch.ones(5))
+
+    contextvars.copy_context().run(export)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import Generic, NoReturn, TypeVar, cast
 from exporter.errors import ExportError
 from exporter.ir.graph import Control
 from exporter.ir.liveness import has_check
-from exporter.python import frames, snapshot
+from exporter.python import frames, reach, snapshot
 from exporter.python.holders import Changes
 from exporter.python.untraced import untraced
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
@@ -53,7 +52,7 @@ class Region(Generic[Result]):
     ) -> None:
         self.ctx, self.site, self.is_operator, self.final = ctx, site, is_operator, final
         self.roots, self._merges_flags = roots, merges_flags or final
-        self.checkpoint = Checkpoint(ctx, (*roots, *contextvars.copy_context().values()) if roots else (), dead)
+        self.checkpoint = Checkpoint(ctx, (*roots, *reach.context_values()) if roots else (), dead)
         self.frame: FrameType | None = None
         self.depth = 0
         self._body = body
