@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -202,7 +202,7 @@ def _source(grid: Tensor, size: int, padding: int, align: bool) -> tuple[Tensor,
     if padding == _REFLECTION:
         low, period = 0 if align else -0.5, torch.sym_max(span, 1)
         distance = (place - low).abs()
-        is_odd, rest = (distance / period).floor() % 2 == 1, distance % period
+        is_odd, rest = torch.floor(cast(Tensor, distance / period)) % 2 == 1, distance % period
         slope = torch.where((place < low) != is_odd, -slope, slope)
         place = torch.where(is_odd, period - rest, rest) + low
     if padding != _ZEROS:
@@ -222,13 +222,15 @@ def grid_sampler_backward(
     sources = [_source(each, size, padding, align) for each, size in zip(coordinates, sizes)]
     of_planes, of_places = torch.zeros_like(planes), [torch.zeros_like(each) for each in coordinates]
     for corner in itertools.product((0, 1) if mode == _LINEAR else (0,), repeat=len(sizes)):
-        index, inside, shares = 0, True, []
+        index = torch.zeros_like(coordinates[0], dtype=torch.int64)
+        inside = index == 0
+        shares = []
         for (place, _), size, step in zip(sources, sizes, corner):
             pixel = place.floor() + step if mode == _LINEAR else place.round()
             index, inside = index * size + pixel.long().clamp(0, size - 1), inside & (pixel >= 0) & (pixel < size)
             shares.append(1 - (place - pixel).abs() if mode == _LINEAR else torch.ones_like(place))
         indices, counted = index[:, None].expand_as(grad), torch.where(inside[:, None], grad, 0)
-        of_planes = of_planes.scatter_add(2, indices, counted * math.prod(shares)[:, None])
+        of_planes = of_planes.scatter_add(2, indices, counted * functools.reduce(torch.mul, shares)[:, None])
         if mode == _LINEAR:
             total = (planes.gather(2, indices) * counted).sum(1)
             for axis, step in enumerate(corner):

@@ -29,7 +29,10 @@ def _behind_reshape(g: Builder, x: Value) -> Value:
 
 @workaround(arithmetic.binary)
 def nearly_neutral_constants(plain: Callable[..., Value], g: Builder, op: str, a: Value, b: Value) -> Value:
-    """A node is dropped if its float64 constant would change nothing once rounded to float32."""
+    """A node is dropped if its constant is empty, or is float64 and would change nothing once rounded to float32."""
+    is_arithmetic = op in ("Add", "Sub", "Mul", "Div")
+    if is_arithmetic and any(x.constant is not None and not x.constant.numel() for x in (a, b)):
+        return g.Max(a, b)  # as empty, and broadcast alike
     scales = op in ("Mul", "Div")
     neutral = 1 if scales else 0
     constants = (x.constant for x in (a, b) if x.dtype == torch.float64 and x.constant is not None)
