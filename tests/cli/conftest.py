@@ -33,7 +33,7 @@ class Pinned(nn.Module):
 
 class Unsupported(nn.Module):
     def forward(self, x):
-        return torch.linalg.eig(x)[0].real.to_sparse()
+        return torch.from_dlpack(x.__dlpack__())
 
 
 class Interrupted(nn.Module):

@@ -1,5 +1,7 @@
 """ONNX Runtime's transformer optimiser fuses the default file, and the result is still right."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -41,7 +43,8 @@ def inputs_of(kind, batch, length):
         ("vit", "sdpa", {"BiasGelu": 2, **NORMS}),
     ],
 )
-def test_it_fuses_and_stays_right(kind, attention, fused, tmp_path):
+def test_it_fuses_and_stays_right(kind, attention, fused, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(onnxruntime.__file__).parent / "transformers")  # its modules import each other so
     from onnxruntime.transformers.optimizer import optimize_model
 
     torch.manual_seed(0)

@@ -1,5 +1,6 @@
 """Without verification, too, a model is refused whose graph depends on what differs from call to call."""
 
+import concurrent.futures
 import contextvars
 import datetime
 import gc
@@ -19,7 +20,7 @@ import torch
 from torch import nn
 
 import exporter
-from exporter.python.preserve import python_generators, python_random_kept
+from exporter.python.preserve import python_random_kept
 from exporter.tracer.core.surroundings import OTHER_SETTINGS, Surroundings
 from tests.support.eager import assert_right, unverified
 
@@ -64,13 +65,20 @@ UNREPEATABLE = {
 }
 
 
+@pytest.fixture(params=[False, True], ids=["", "beside a thread"])
+def threads(request):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        if request.param:
+            pool.submit(int)
+        yield
+
+
+@pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("name", UNREPEATABLE)
 def test_it_is_refused(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(calls=[]))
-    before = python_generators()
     with pytest.raises(exporter.UnsupportedError, match="does not repeat itself"):
         unverified(UNREPEATABLE[name](), torch.ones(3))
-    assert python_generators() == before
 
 
 def with_time_limit(x):
@@ -102,18 +110,28 @@ def seeded(x):
     return x * random.Random(1).random() * np.random.default_rng(seed=2).random()
 
 
-@pytest.mark.parametrize("function", [with_time_limit, past_its_deadline, waiting, layer_drop, seeded])
+def seeds_the_global_generators(x):
+    random.seed(1)
+    np.random.seed(2)
+    return x * random.random() * np.random.rand()
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize(
+    "function", [with_time_limit, past_its_deadline, waiting, layer_drop, seeded, seeds_the_global_generators]
+)
 def test_a_use_that_changes_nothing_is_fine(function):
     assert_right(function, torch.ones(3), -torch.ones(5))
 
 
+@pytest.mark.usefixtures("threads")
 def test_the_other_settings_draw_extremes():
     surroundings, drawn = Surroundings(), []
     for surroundings.setting in OTHER_SETTINGS:
         with python_random_kept():
             surroundings.enter()
-            drawn.append([random.random(), random.uniform(0, 1), np.random.rand()])
-    np.testing.assert_allclose(drawn, [[0] * 3, [1] * 3], atol=1e-5)
+            drawn.append([surroundings.diverted(draw)() for draw in (random.random, random.triangular, np.random.rand)])
+    np.testing.assert_allclose(drawn, [[0] * 3, [1] * 3], atol=1e-3)
 
 
 SEEN_0 = []

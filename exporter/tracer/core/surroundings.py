@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import random
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy
 
 from exporter.ir.graph import Origin
+from exporter.python.compiled_state import GLOBAL_GENERATORS
 from exporter.python.preserve import is_only_thread
 
 _WORDS = 624
@@ -36,6 +38,7 @@ class Surroundings:
         self.setting = Setting()
         self.use: str | None = None
         """The first use, in words, of something that may differ from call to call."""
+        self._own: tuple[Any, ...] = ()
         self._starts: dict[object, float] = {}
         self._readings, self._slept = 0, 0.0
 
@@ -45,10 +48,26 @@ class Surroundings:
     def enter(self) -> None:
         """Called before each run of the model, after which the global generators are rewound."""
         self._readings, self._slept = 0, 0.0
-        if (word := self.setting.word) is not None and is_only_thread():
-            random.setstate((3, (*[word] * _WORDS, 0), None))
-            if numpy.random.get_state(legacy=False)["bit_generator"] == "MT19937":
-                numpy.random.set_state(("MT19937", numpy.full(_WORDS, word, numpy.uint32), 0, 0, 0.0))
+        if (word := self.setting.word) is None:
+            return
+        self._own = random.Random(), numpy.random.RandomState()
+        of_python, of_numpy = self._own if self.diverts_draws else GLOBAL_GENERATORS
+        of_python.setstate((3, (*[word] * _WORDS, 0), None))
+        if of_numpy.get_state(legacy=False)["bit_generator"] == "MT19937":
+            of_numpy.set_state(("MT19937", numpy.full(_WORDS, word, numpy.uint32), 0, 0, 0.0))
+
+    @property
+    def diverts_draws(self) -> bool:
+        """Other threads must not get those numbers. Beside them, rewritten code draws from generators of its own."""
+        return self.setting.word is not None and not is_only_thread()
+
+    def diverted(self, function: Callable[..., object]) -> Callable[..., object]:
+        """The function itself, unless it is a method of a global generator and draws are diverted."""
+        owner = GLOBAL_GENERATORS[1] if function is numpy.random.seed else getattr(function, "__self__", None)
+        for shared, own in zip(GLOBAL_GENERATORS, self._own):
+            if owner is shared and self.diverts_draws:
+                return getattr(own, function.__name__)
+        return function
 
     def seconds(self, clock: object, real: float) -> float:
         """What a clock shows. It starts at its first real reading."""

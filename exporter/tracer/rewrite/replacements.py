@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
 from exporter.python import frames, objects
@@ -26,6 +27,7 @@ Function = Callable[..., Any]
 
 REPLACEMENTS: dict[int, Function] = {}
 """By the id of the original."""
+_METHODS = (types.MethodType, types.BuiltinMethodType)
 CHAIN_FROM_ITERABLE = itertools.chain.from_iterable
 """Each use of that name makes a new object."""
 
@@ -48,6 +50,8 @@ def _call(function: Function, original: Function, /, *args: object, **kwargs: ob
 
 def callee(function: Function) -> Function:
     """What rewritten code calls in place of `function`."""
+    if active.context is not None and (type(function) in _METHODS or function is numpy.random.seed):
+        function = active.context.session.surroundings.diverted(function)
     if cached_calls.is_cached(function):
         return functools.partial(cached_calls.call, function)
     if type(function) is types.BuiltinFunctionType and function == CHAIN_FROM_ITERABLE:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy
 
+from exporter.python.compiled_state import GLOBAL_GENERATORS
 from exporter.tracer.core.context import current
 
 Function = Callable[..., Any]
@@ -69,6 +70,14 @@ def are_named_in(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
     """Whether this code may make such a call."""
     names = code.co_names
     return not _NAMES.isdisjoint(names) or not _IDS.isdisjoint(map(id, filter(callable, map(namespace.get, names))))
+
+
+def may_draw(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
+    """Whether this code may draw from a global generator."""
+    named = [namespace.get(name) for name in code.co_names]
+    owners = [each.__self__ for each in named if type(each) in (types.MethodType, types.BuiltinMethodType)]  # type: ignore[union-attr]
+    sources = (random, numpy.random, *GLOBAL_GENERATORS)
+    return "random" in code.co_names or any(each is source for each in (*named, *owners) for source in sources)
 
 
 def for_dates(method: types.BuiltinFunctionType) -> Function | None:

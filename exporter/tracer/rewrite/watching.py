@@ -53,7 +53,7 @@ class Watcher:
     @contextlib.contextmanager
     def watching(self, ctx: Context) -> Iterator[None]:
         self._ctx = ctx
-        if ctx.plan.watches_type_tests:
+        if ctx.plan.watches_type_tests or ctx.session.surroundings.diverts_draws:
             self._tests.clear()
         try:
             with self._interruptions.watched(), stepping.stepping(self):
@@ -87,6 +87,12 @@ class Watcher:
                 ctx.session.surroundings.note("may read the clock", ctx.origin)
         elif ctx.plan.watches_type_tests and not _TYPE_TESTS.isdisjoint(code.co_names) and self._mark(frame):
             ctx.retracer.later("a function may ask whether a number is a tensor")
+        if (
+            ctx.session.surroundings.diverts_draws
+            and varying_calls.may_draw(code, frame.f_globals)
+            and self._mark(frame)
+        ):
+            ctx.retracer.later("a function may draw from a global generator")
         if "import_module" in code.co_names or {"sys", "modules"}.issubset(code.co_names):
             ctx.session.surroundings.note("looks up a module", ctx.origin)
 
