@@ -75,7 +75,7 @@ def are_named_in(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
 def may_draw(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
     """Whether this code may draw from a global generator."""
     named = [namespace.get(name) for name in code.co_names]
-    owners = [each.__self__ for each in named if type(each) in (types.MethodType, types.BuiltinMethodType)]  # type: ignore[union-attr]
+    owners = [each.__self__ for each in named if type(each) in (types.MethodType, types.BuiltinMethodType)]  # type: ignore[attr-defined]
     sources = (random, numpy.random, *GLOBAL_GENERATORS)
     return "random" in code.co_names or any(each is source for each in (*named, *owners) for source in sources)
 
