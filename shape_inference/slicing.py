@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from shape_inference.algebra import lt, maximum, minimum, rounded, sub, truediv, where
+import functools
+
+import torch
+
+from shape_inference.algebra import lt, maximum, minimum, rounded, sub, to_int, truediv, where
 from shape_inference.expr import Number, Size, bounds
 
 END = 2**62
@@ -18,6 +22,18 @@ def slice_bounds(size: Size, start: Size | None, end: Size | None) -> tuple[Size
         return where(lt(index, 0), maximum(index + size, 0), minimum(index, size))
 
     return 0 if start is None else position(start), size if end is None else position(end)
+
+
+@functools.cache
+def _truncates_bounds() -> bool:
+    return len(torch.arange(0, 2.5, dtype=torch.int64)) == 2
+
+
+def arange_bounds(start: Number, end: Number, step: Number, dtype: torch.dtype | None) -> tuple[Number, Number, Number]:
+    """The bounds by which `torch.arange` counts. For an int64 result, older PyTorch truncates them first."""
+    if dtype == torch.int64 and _truncates_bounds():
+        return to_int(start), to_int(end), to_int(step)
+    return start, end, step
 
 
 def range_length(start: Number, end: Number, step: Number) -> Size:

@@ -108,12 +108,22 @@ def _why_unreadable(path: Path, error: Exception) -> str:
             f"{path} holds more than weights ({needs_code[needs_code.lastindex or 0]}), and loading that can run any "
             "code; pass --trust if you trust the file"
         )
+    if isinstance(error, pickle.UnpicklingError) and "not in the zipfile format" in str(error) and _is_pickle(path):
+        return (
+            f"{path} is in the format from before PyTorch 1.6, which this PyTorch loads only by running any code in "
+            "it; pass --trust if you trust the file"
+        )
     if isinstance(error, ImportError | AttributeError):
         return (
             f"{path} needs code that cannot be imported ({error}); run from its project's folder, or save a state dict"
         )
     kind = "safetensors file" if path.suffix.lower() == ".safetensors" else "PyTorch checkpoint"
     return f"{path} is truncated or is not a {kind}; copy or save it again"
+
+
+def _is_pickle(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == pickle.PROTO
 
 
 def _checkpoint_in(folder: Path) -> Path:

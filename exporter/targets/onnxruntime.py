@@ -52,6 +52,7 @@ KERNELS = Kernels("ONNX Runtime", last_opset=_LAST_OPSET, missing=_MISSING, only
 
 _SEEN_IN_1_32 = (
     empty.in_attention,
+    empty.in_instance_norms,
     empty.in_recurrent_layers,
     nan.in_arg_extremes,
     nan.in_extremes,
@@ -81,6 +82,7 @@ _SEEN_IN_1_23 = (
     nan.in_masked_rows,
     nan.in_top_k,
     empty.in_arg_extremes,
+    empty.in_broadcast_batches,
     empty.in_broadcast_products,
     empty.in_norms,
     empty.in_reductions,

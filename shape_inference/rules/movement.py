@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from shape_inference.algebra import ceildiv, eq, least, lt, maximum, prod, to_int, where
 from shape_inference.axes import Dims, inserted, replaced, squeezed_axes, swapped
 from shape_inference.broadcasting import broadcast_shapes
@@ -11,7 +13,7 @@ from shape_inference.concatenation import agreed, cat_operands
 from shape_inference.expr import Number, Size, bounds
 from shape_inference.generic_rules import same_shape
 from shape_inference.registry import InferredShape, shape_rule
-from shape_inference.slicing import range_length, slice_bounds
+from shape_inference.slicing import arange_bounds, range_length, slice_bounds
 from shape_inference.types import AnyShape, Shape, TensorShape, Unranked
 
 shape_rule("_to_copy copy slice_scatter select_scatter")(same_shape)
@@ -133,5 +135,5 @@ def full(sizes: Sequence[Size]) -> Shape:
 
 
 @shape_rule("arange.start_step")
-def arange(start: Number, end: Number, step: Number) -> Shape:
-    return (range_length(start, end, step),)
+def arange(start: Number, end: Number, step: Number, dtype: torch.dtype | None) -> Shape:
+    return (range_length(*arange_bounds(start, end, step, dtype)),)

@@ -9,7 +9,7 @@ import torch
 from shape_inference import Expr, Number, Size, algebra, bounds, kind_of
 from shape_inference.axes import squeezed_axes, wrap_axis, wrap_index
 from shape_inference.concatenation import cat_operands
-from shape_inference.slicing import END, range_length, slice_bounds
+from shape_inference.slicing import END, arange_bounds, range_length, slice_bounds
 from symbolic.builder import INT64_MAX, Builder
 from symbolic.dialect import replaceable
 from symbolic.registry import symbolic
@@ -214,6 +214,7 @@ def full(g: Builder, sizes: Sequence[Size], number: Number) -> Value:
 
 @symbolic("arange.start_step")
 def arange(g: Builder, start: Number, end: Number, step: Number) -> Value:
+    start, end, step = arange_bounds(start, end, step, g.dtype)
     if all(kind_of(each) is int for each in (start, end, step)):
         return integer_range(g, start, end, step)
     # For an integer result PyTorch counts by the exact bounds, but truncates the start and the step.

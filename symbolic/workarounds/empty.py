@@ -113,6 +113,26 @@ def in_broadcast_products(plain: Callable[..., Value], g: Builder, a: Value, b: 
     return g.Where(algebra.eq(inner, 0), 0, product)
 
 
+@workaround(products.matrix_product)
+def in_broadcast_batches(plain: Callable[..., Value], g: Builder, a: Value, b: Value) -> Value:
+    """MatMul does not broadcast over an empty batch, so that is reshaped to one matrix without rows or columns."""
+    shape = products.product_shape(a, b)
+    if shape is None or b.rank < 3:
+        return plain(g, a, b)
+
+    def folded(x: Value, other: Value, free_axis: int) -> Value:
+        batch = x.sizes[:-2]
+        facing = ((1,) * len(batch) + other.sizes[:-2])[-len(batch) :]
+        if all(size == theirs or algebra.least(size) > 0 for size, theirs in zip(batch, facing)):
+            return x
+        is_empty = algebra.eq(algebra.prod(batch), 0)
+        sizes = [*(algebra.where(is_empty, 1, size) for size in batch), *x.sizes[-2:]]
+        sizes[free_axis] = algebra.where(is_empty, 0, sizes[free_axis])
+        return g.reshape(x, sizes)
+
+    return g.reshape(plain(g, folded(a, b, -2), folded(b, a, -1)), shape)
+
+
 @workaround(layers.normalise)
 def in_norms(
     plain: Callable[..., Value],
@@ -128,3 +148,14 @@ def in_norms(
     if algebra.least(algebra.prod(sizes)) > 1:
         return plain(g, centred, x, sizes, weight, bias, eps)
     return layers.spelled_norm(g, centred, x, sizes, weight, bias, eps)
+
+
+@workaround("InstanceNormalization")
+def in_instance_norms(plain: Callable[..., Value], g: Builder, x: Value, *parameters: Value, epsilon: float) -> Value:
+    """Channels without elements end the process, so they become an empty batch."""
+    if x.shape is None or all(algebra.least(size) > 0 for size in x.sizes[2:]):
+        return plain(g, x, *parameters, epsilon=epsilon)
+    batch, channels, *spatial = x.sizes
+    rows = algebra.where(algebra.eq(algebra.prod(spatial), 0), 0, batch)
+    filled = g.reshape(x, [rows, channels, *(algebra.maximum(size, 1) for size in spatial)])
+    return g.reshape(plain(g, filled, *parameters, epsilon=epsilon), x.sizes)

@@ -289,6 +289,7 @@ def test_torchvision_keeps_our_export_of_its_operators_unless_the_user_registers
     assert operators(program) == ["ArgMax"]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_a_registered_symbolic_inside_torchscript():
     scripted = torch.jit.script(nn.Sequential(nn.ReLU()))
     with registered("aten::relu", lambda g, x: g.op("Abs", x), 20), pytest.warns(ExportWarning, match="aten::relu"):

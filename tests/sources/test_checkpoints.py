@@ -1,7 +1,9 @@
 import argparse
 import fractions
 import json
+import pickle
 import re
+import zipfile
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -154,8 +156,22 @@ def test_extensions_in_capitals(tmp_path, name):
 def test_a_checkpoint_from_another_system_python_and_numpy(tmp_path, path_class, numpy_module):
     saved, model, path = torch.nn.Linear(2, 2).state_dict(), torch.nn.Linear(2, 2), tmp_path / "w.pt"
     checkpoint = {"model": saved, "folder": PurePosixPath("runs"), "loss": np.float64(1)}
-    torch.save(checkpoint, path, _use_new_zipfile_serialization=False)
-    content = re.sub(rb"pathlib[._a-z]*\nPurePosixPath", path_class, path.read_bytes())
-    path.write_bytes(re.sub(rb"numpy\._?core\.multiarray", numpy_module, content))
+    torch.save(checkpoint, tmp_path / "own.pt")
+    with zipfile.ZipFile(tmp_path / "own.pt") as own, zipfile.ZipFile(path, "w") as foreign:
+        for name in own.namelist():
+            content = re.sub(rb"pathlib[._a-z]*\nPurePosixPath", path_class, own.read(name))
+            foreign.writestr(name, re.sub(rb"numpy\._?core\.multiarray", numpy_module, content))
     load_weights(model, path)
     assert torch.equal(model.weight, saved["weight"])
+
+
+def test_the_format_from_before_zip_files(tmp_path, state):
+    torch.save(state, tmp_path / "w.pt", _use_new_zipfile_serialization=False)
+    assert_loads(tmp_path / "w.pt", state, trust=True)
+    try:
+        torch.load(tmp_path / "w.pt", weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(UsageError, match=r"before PyTorch 1\.6.*--trust"):
+            load_weights(network(1), tmp_path / "w.pt")
+    else:
+        assert_loads(tmp_path / "w.pt", state)

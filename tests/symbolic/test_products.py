@@ -102,3 +102,17 @@ def test_grouped_product_with_idle_groups(shapes):
 def test_a_half_product_after_a_transposed_batch_loads():
     weight = torch.linspace(-1, 1, 96 * 96).reshape(96, 96).half()
     check(lambda x: F.linear(x.transpose(0, 1), weight), "b, s, 96:float16")
+
+
+@pytest.mark.parametrize(
+    "specs",
+    [
+        ("2, 3", "b, 3, 4"),
+        ("3", "b, 3, 4"),
+        ("b, 1, 2, 3", "c, 3, 4"),
+        ("b, 2, 3", "1, 3, 4"),
+        ("b, n, 3", "c, 1, 3, n"),
+    ],
+)
+def test_an_empty_batch_is_broadcast(specs):
+    check(torch.matmul, *specs)

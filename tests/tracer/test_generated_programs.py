@@ -1,4 +1,6 @@
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 from tests.sweeps.programs import source, verdict
 
@@ -9,7 +11,13 @@ def test_tensor_programs_agree_with_eager(seed):
     assert outcome in ("right", "checked"), f"{source(seed, 'tensors')}{outcome}: {why}"
 
 
-@pytest.mark.parametrize("seed", [*range(40), 105, 130, 141, 298, 350, 403, 442, 1125, 1534, 4211])
+DEEPLY_NESTED = pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.32"), reason="its ten levels of If take a quarter of an hour to load"
+)
+SEEDS_THAT_FOUND_FAULTS = [105, 130, 141, 298, 350, 403, 442, 1125, pytest.param(1534, marks=DEEPLY_NESTED), 4211]
+
+
+@pytest.mark.parametrize("seed", [*range(40), *SEEDS_THAT_FOUND_FAULTS])
 def test_python_programs_agree_with_eager(seed):
     outcome, why = verdict(seed, "python")
     assert outcome in ("right", "checked"), f"{source(seed, 'python')}{outcome}: {why}"
