@@ -11,6 +11,7 @@ from typing import IO
 import onnx
 from google.protobuf.message import DecodeError
 
+from exporter import targets
 from exporter.api import options
 from exporter.api.example import with_example
 from exporter.api.program import Program
@@ -73,7 +74,8 @@ def check(
             session = Session(file, providers[0], brief=True)
         except RunError as error:
             raise UsageError(f"{file if isinstance(file, Path) else 'The file'} cannot be checked. {error}") from None
-        request = with_example(Request(model, args, kwargs, input_names, None, None, examples))
+        target = f.target if isinstance(f, Program) else targets.DEFAULT
+        request, _ = with_example(Request(model, args, kwargs, input_names, None, None, examples), target)
         flat = flat_model(request, dynamic_shapes, state)
         flat.input_names = match_inputs(flat.input_names, [each.name for each in session.inputs])
         if dynamic_axes is None and dynamic_shapes is None:

@@ -76,7 +76,8 @@ def export(
         examples: More inputs, each like `args`. All are checked, and axes that differ become dynamic.
         state: Attributes that carry data from call to call. Each becomes an input and an output.
         opset_version: From 11 to 24. The default is 20, and 23 for the targets of ONNX Runtime.
-        target: The consumer: "portable", "onnxruntime-cpu", "onnxruntime-cuda", "openvino" or "tensorrt".
+        target: The consumer: "portable", "onnxruntime-cpu", "onnxruntime-cuda", "onnxruntime-genai", "openvino" or
+            "tensorrt".
         optimize: Whether to fold, share and fuse operators.
         export_params: If false, the weights are inputs of the file and are not stored in it.
         keep_initializers_as_inputs: Lists the weights among the inputs, so that they can be overridden.
@@ -104,7 +105,8 @@ def export(
     hooks = ExportHooks(opsets[0], torch_options.get("custom_opsets"), torch_options.get("custom_translation_table"))
     stages = Stages(progress)
     with in_mode(root, mode):
-        request = with_example(Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples))
+        given = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples)
+        request, write_config = with_example(given, target)
         flat = flat_model(
             request, dynamic_shapes, state, feed_weights=not export_params or bool(keep_initializers_as_inputs)
         )
@@ -129,6 +131,7 @@ def export(
         if export_params:
             lowered.weights |= flat.fed_weights()
         program = Program(flat, build, lowered, names, hooks, mode)
+        program.write_config = write_config
         program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
         if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,8 @@ class Program:
         self.provider = "cpu"
         """Where calls run."""
         self.files: list[Path] = []
+        self.write_config: Callable[[Path], None] | None = None
+        """Writes what the target needs beside a file."""
         self.model = model
         self.fingerprints = Fingerprints(self.weights, model.root)
         self._sessions: dict[str, Session] = {}
@@ -151,6 +153,8 @@ class Program:
         """Remembers where it was written, so as to notice when those files change."""
         self.files = files
         self._stamps = [stamp(file) for file in files]
+        if files and self.write_config:
+            self.write_config(files[0])
 
     def _is_on_disk(self) -> bool:
         return bool(self.files) and all(map(os.path.exists, self.files)) and self._stamps == [*map(stamp, self.files)]

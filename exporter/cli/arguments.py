@@ -89,6 +89,7 @@ def _add_model(parser: argparse.ArgumentParser, with_file: bool = False) -> None
     running = parser.add_argument_group("running the file")
     if with_file:
         running.add_argument("--onnx", type=_path, required=True, metavar="PATH", help="the file, or its folder")
+        running.add_argument("--target", choices=targets.names(), default=targets.DEFAULT, help="as given to convert")
     running.add_argument(
         "--provider", action="append", choices=["cpu", "cuda", "openvino"], help="where to run it; may be repeated"
     )

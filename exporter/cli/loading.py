@@ -39,6 +39,7 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
         revision=arguments.revision,
         subfolder=arguments.subfolder,
         cache=arguments.cache,
+        target=arguments.target,
     )
     if bundle.warning:
         terminal.warn(bundle.warning)
@@ -54,7 +55,7 @@ def load_bundle(arguments: Namespace, terminal: Terminal) -> tuple[Bundle, str]:
         bound = dataclasses.replace(bind_inputs(first.model, inputs, bundle.model), output_names=first.output_names)
         bundle = dataclasses.replace(bundle, components=[bound])
     elif not from_library:
-        bundle = dataclasses.replace(bundle, components=[infer_example(first.model)])
+        bundle = dataclasses.replace(bundle, components=[infer_example(first.model, arguments.target)])
     return bundle, description
 
 
@@ -69,6 +70,8 @@ def files_of(bundle: Bundle, path: Path, is_folder: bool) -> dict[str, Path]:
     names = [component.file_name for component in bundle.components]
     if is_folder:
         return {name: path / name for name in names}
+    if any(component.write_config for component in bundle.components):
+        raise UsageError(f"This model needs its config and tokenizer beside it; name a folder instead of {path}.")
     if len(names) > 1:
         raise UsageError(f"This model is {len(names)} files ({', '.join(names)}); name a folder instead of {path}.")
     return {names[0]: path}

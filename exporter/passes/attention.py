@@ -17,7 +17,7 @@ def share_heads(r: Rewriter, out: Value) -> Value | None:
     _, query, key, value, *options, _ = r.producer(out)
     if not query.rank == key.rank == value.rank == 4 or not query.sizes[:2] == key.sizes[:2] == value.sizes[:2]:
         return None
-    key, value = _unrepeated(r, key), _unrepeated(r, value)
+    key, value = unrepeated(r, key), unrepeated(r, value)
     if key is None or value is None or key.sizes[1] != value.sizes[1]:
         return None
     return r.emit(
@@ -25,7 +25,7 @@ def share_heads(r: Rewriter, out: Value) -> Value | None:
     )
 
 
-def _unrepeated(r: Rewriter, x: Value) -> Value | None:
+def unrepeated(r: Rewriter, x: Value) -> Value | None:
     """The tensor of which `x` repeats each head several times in a row."""
     batch, heads, *rest = x.sizes
     match r.producer(x):
@@ -61,13 +61,13 @@ def fuse_attention(r: Rewriter, out: Value) -> Value | None:
     nonempty = tuple(map(r.is_nonzero, (batch, length, key.sizes[-2])))
     past: tuple[Value, ...] = ()
     present: tuple[Value, ...] = ()
-    if all(nonempty) and not causal and (cache := _appended(r, key, value)):
+    if all(nonempty) and not causal and (cache := appended(r, key, value)):
         present = (key, value)
         past, (key, value) = cache
     inputs, shape = [query, key, value], out.sizes
-    merged = [_merged(r, x) for x in inputs]
-    if all(merged):
-        inputs, shape = merged, (batch, length, heads * value.sizes[-1])
+    rows = [merged(r, x) for x in inputs]
+    if all(rows):
+        inputs, shape = rows, (batch, length, heads * value.sizes[-1])
     args = (*inputs, mask, past, causal, float(scale), heads, key_heads, nonempty)
     result, *caches = r.emit_many(operators.attention, args, [shape, *(x.sizes for x in present)], out.dtype)
     for old, new in zip(present, caches):
@@ -99,7 +99,7 @@ def _is_fusable(query: Value, key: Value, value: Value, mask: Value | None, grou
     return fits and (grouped or query.sizes[:-2] == key.sizes[:-2])
 
 
-def _appended(r: Rewriter, key: Value, value: Value) -> tuple[_KeyAndValue, _KeyAndValue] | None:
+def appended(r: Rewriter, key: Value, value: Value) -> tuple[_KeyAndValue, _KeyAndValue] | None:
     """The past pair and the new pair, if both tensors are one followed by the other."""
     match r.producer(key), r.producer(value):
         case ("cat", (old_key, new_key), 2 | -2), ("cat", (old_value, new_value), 2 | -2) if key is not value:
@@ -109,7 +109,7 @@ def _appended(r: Rewriter, key: Value, value: Value) -> tuple[_KeyAndValue, _Key
     return None
 
 
-def _merged(r: Rewriter, x: Value) -> Value | None:
+def merged(r: Rewriter, x: Value) -> Value | None:
     """(batch, heads, length, depth) as (batch, length, heads * depth), if that saves a transposition."""
     if x.rank == 3:
         return x
@@ -122,12 +122,12 @@ def _merged(r: Rewriter, x: Value) -> Value | None:
         _, x, *rotation = r.producer(x)
     match r.producer(x):
         case ("permute", source, (0, 2, 1, 3)):
-            merged = r.reshape(source, batch, length, width)
+            rows = r.reshape(source, batch, length, width)
         case ("select.int", packed, 0, int() as index) if r.producer(packed)[::2] == ("permute", (2, 0, 3, 1, 4)):
             if not isinstance(count := packed.sizes[0], int):
                 return None
             projections = r.reshape(r.producer(packed)[1], batch, length, count * width)
-            merged = r.narrow(projections, 2, index % count * width, width)
+            rows = r.narrow(projections, 2, index % count * width, width)
         case _:
             return None
-    return merged if rotation is None else r.emit(operators.rotary, merged, *rotation)
+    return rows if rotation is None else r.emit(operators.rotary, rows, *rotation)

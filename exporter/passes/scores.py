@@ -17,7 +17,7 @@ from shape_inference.broadcasting import broadcast_shapes
 from shape_inference.torch_private import OpOverload
 
 _MOST_MASKS = 3
-_HIDING = -1e9
+HIDING = -1e9
 """A score this low gets no weight beside any real one."""
 _SWALLOWING = -1e30
 """In float32, adding this to a score is the same as replacing the score by it."""
@@ -118,7 +118,7 @@ def _can_be_added(masks: tuple[Value | _Fill, ...], dtype: torch.dtype) -> bool:
     """How a finite mask rounds the scores decides a fully masked row, and only in float32 is that the same if fused."""
     if dtype != torch.float32:
         return all(isinstance(mask, _Fill) and mask.number == -math.inf for mask in masks)
-    highest = _HIDING if len(masks) == 1 else _SWALLOWING
+    highest = HIDING if len(masks) == 1 else _SWALLOWING
     return all(mask.number <= highest if isinstance(mask, _Fill) else mask.dtype == dtype for mask in masks)
 
 

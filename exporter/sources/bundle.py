@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from exporter import targets
 from exporter.errors import ParityError
 
 DynamicAxes = dict[str, dict[int, str]]
@@ -42,11 +43,12 @@ class Request:
     subfolder: str | None = None
     cache: bool = True
     """Whether a decoder is to take and return its state."""
+    target: str = targets.DEFAULT
 
 
 @dataclass(frozen=True)
 class Component:
-    """One ONNX file to be. All fields but the last two mean what they mean to `exporter.export`."""
+    """One ONNX file to be. All fields but the last three mean what they mean to `exporter.export`."""
 
     model: torch.nn.Module
     args: tuple[object, ...] = ()
@@ -58,6 +60,8 @@ class Component:
     file_name: str = "model.onnx"
     is_extra: bool = False
     """Whether the other components do all that it does, so that only a folder gets it."""
+    write_config: Callable[[Path], None] | None = None
+    """Given the path of the file, writes beside it what its consumer needs to load it."""
 
 
 @dataclass(frozen=True)

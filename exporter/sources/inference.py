@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from exporter import torchscript
 from exporter.errors import UsageError
+from exporter.parity.reference import Args, FunctionMode, Kwargs
 from exporter.sources.bundle import BATCH, IMAGE_AXES, SEQUENCE, Component
 from exporter.sources.libraries import PASS_INPUTS
 from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, noise, placed, tensors_in, token_ids
@@ -83,17 +83,11 @@ def _goes_straight_to(layer: nn.Module, model: nn.Module, example: torch.Tensor)
     def note_layer(_: nn.Module, args: tuple[object, ...]) -> None:
         users.append(layer if args and args[0] is example else None)
 
-    class NoteFunctions(TorchFunctionMode):
-        def __torch_function__(
-            self,
-            func: Callable[..., object],
-            types: object,
-            args: tuple[object, ...] = (),
-            kwargs: Mapping[str, object] | None = None,
-        ) -> object:
-            result = func(*args, **kwargs or {})
+    class NoteFunctions(FunctionMode):
+        def call(self, function: Callable[..., object], args: Args, kwargs: Kwargs) -> object:
+            result = function(*args, **kwargs)
             if isinstance(result, torch.Tensor) and any(arg is example for arg in args):
-                users.append(func)
+                users.append(function)
             return result
 
     with layer.register_forward_pre_hook(note_layer), NoteFunctions():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from exporter import targets
 from exporter.errors import UsageError
 from exporter.sources import code, huggingface, inference, saved, vision
 from exporter.sources.bundle import Bundle, Component, Request
@@ -24,8 +25,8 @@ class Source:
     accepts: Callable[[str], bool] | None = None
     """Whether a reference without a prefix is for this source."""
     has_tasks: bool = False
-    infer_example: Callable[[torch.nn.Module], Component | None] | None = None
-    """For a model library: example inputs for a model in memory, or None if it is not one of the library's."""
+    infer_example: Callable[[torch.nn.Module, str], Component | None] | None = None
+    """For a model library: example inputs for a model in memory and a target, or None if it is not the library's."""
 
     @property
     def is_library(self) -> bool:
@@ -64,6 +65,7 @@ def load_source(
     revision: str | None = None,
     subfolder: str | None = None,
     cache: bool = True,
+    target: str = targets.DEFAULT,
 ) -> Bundle:
     """Loads what the command line calls MODEL. The options are those of `Request`."""
     source = find_source(reference)
@@ -74,14 +76,16 @@ def load_source(
     if (revision or subfolder) and source.load is not huggingface.load_repository:
         raise UsageError(f"--revision and --subfolder choose within a Hugging Face repository; {reference} is none.")
     name = reference.removeprefix(source.prefix)
-    return source.load(Request(name, task, trust, pretrained, infer_inputs, revision, subfolder, cache))
+    return source.load(Request(name, task, trust, pretrained, infer_inputs, revision, subfolder, cache, target))
 
 
-def infer_example(model: torch.nn.Module) -> Component:
+def infer_example(model: torch.nn.Module, target: str = targets.DEFAULT) -> Component:
     """Works out example inputs and dynamic axes from the model alone, or says what to pass."""
     libraries = [source.infer_example for source in SOURCES if source.infer_example]
     with guessing_inputs(model), torch.no_grad():
-        for infer in (inference.from_declared_example, *libraries):
-            if component := infer(model):
+        if component := inference.from_declared_example(model):
+            return component
+        for infer in libraries:
+            if component := infer(model, target):
                 return component
         return inference.from_first_layer(model)

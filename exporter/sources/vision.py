@@ -22,7 +22,7 @@ def load_timm(request: Request) -> Bundle:
     return Bundle([timm_component(model) if request.infer_inputs else Component(model)], "image-classification", model)
 
 
-def infer_timm_example(model: torch.nn.Module) -> Component | None:
+def infer_timm_example(model: torch.nn.Module, target: str = "") -> Component | None:
     return timm_component(model) if "input_size" in getattr(model, "pretrained_cfg", ()) else None
 
 
@@ -55,7 +55,7 @@ def load_torchvision(request: Request) -> Bundle:
     return Bundle([torchvision_component(model, (crop[0], crop[-1]))], model=model)
 
 
-def infer_torchvision_example(model: torch.nn.Module) -> Component | None:
+def infer_torchvision_example(model: torch.nn.Module, target: str = "") -> Component | None:
     if not type(model).__module__.startswith("torchvision.models."):
         return None
     # People replace the first convolution of these, which then says more than the library does.

@@ -4,7 +4,6 @@ Both are installed on the way, under $CONSUMERS_DIR if that is set, so that a se
 """
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -31,11 +30,6 @@ MODELS = {
     "decoder": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM"),
     "encoder-decoder": ("google-t5/t5-small", "AutoModelForSeq2SeqLM"),
 }
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return Path(os.environ.get("CONSUMERS_DIR") or tmp_path_factory.mktemp("consumers")).resolve()
 
 
 @pytest.fixture(scope="module")

@@ -64,6 +64,7 @@ STEPS = [
     lambda x, y, seed: x.sin() if x.shape[0] > seed else y * GAIN,
 ]
 TARGETS = [name for name in targets.names() if name != "openvino" or is_available("openvino")]
+TARGETS.remove("onnxruntime-genai")  # it takes only decoders
 BACK = st.sampled_from([1, 1, 1, 2, 3])
 
 

@@ -30,13 +30,13 @@ def load_repository(request: Request) -> Bundle:
     return replace(bundle, save_side_files=save_side_files, external_data_suffix="_data")
 
 
-def infer_example(model: torch.nn.Module) -> Component | None:
+def infer_example(model: torch.nn.Module, target: str) -> Component | None:
     if is_instance(model, "sentence_transformers", "SentenceTransformer"):
         return sentences.sentence_component(model)
     if is_instance(model, "transformers", "PreTrainedModel"):
         from exporter.sources.huggingface import models
 
-        return models.single_component(model)
+        return models.single_component(model, target)
     return None
 
 

@@ -82,10 +82,11 @@ def generate(model: PreTrainedModel, prompt: Inputs, use_cache: bool) -> Generat
     )
 
 
-def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool) -> str:
+def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool, remedy: str = "") -> str:
     """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
     reference = generate(model, prompt, use_cache)
-    remedy = "Pass --no-cache to export it without one." if use_cache else "Pass --input to export a single call."
+    if not remedy:
+        remedy = "Pass --no-cache to export it without one." if use_cache else "Pass --input to export a single call."
     steps = len(reference.logits)
     differences = []
     for index, expected in enumerate(reference.logits):

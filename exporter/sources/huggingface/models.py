@@ -10,12 +10,14 @@ import torch
 import transformers
 from transformers import PreTrainedModel
 
+from exporter.errors import UsageError
 from exporter.sources.bundle import BATCH, Bundle, Component, Request
 from exporter.sources.huggingface import adapters, coverage, tasks, towers
 from exporter.sources.huggingface.decoders import NO_CACHE, NOT_WANTED, decoder_bundle
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
+from exporter.sources.huggingface.genai import genai_bundle
 from exporter.sources.huggingface.media import has_placeholders
 from exporter.sources.huggingface.multimodal import multimodal_bundle
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
@@ -23,6 +25,7 @@ from exporter.sources.huggingface.weights import load_pretrained, refuse_missing
 from exporter.sources.huggingface.wrappers import Forward
 from exporter.sources.libraries import guessing_inputs
 from exporter.sources.samples import placed, token_ids
+from exporter.targets import genai
 
 
 def load_transformers_model(repository: Repository, base: Repository, request: Request) -> Bundle:
@@ -42,6 +45,9 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
     def save_side_files(folder: Path) -> None:
         base.copy_side_files(folder)
         repository.copy_side_files(folder, then=write_defaults)
+        for component in bundle.components:
+            if component.write_config:
+                component.write_config(folder / component.file_name)
 
     if request.pretrained:
         _accept_only_unread(missing, model, processors, request.name)
@@ -49,14 +55,20 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
     if request.infer_inputs:
         chosen = task if request.task else None
         with guessing_inputs(model), torch.no_grad():
-            bundle = _bundle(model, task, coverage.kinds_of(model, chosen), processors, request.cache)
+            kinds = coverage.kinds_of(model, chosen)
+            if request.target == genai.NAME:
+                bundle = _genai_bundle(model, task, kinds, processors, request.cache)
+            else:
+                bundle = _bundle(model, task, kinds, processors, request.cache)
         bundle = replace(bundle, notes=[*bundle.notes, *coverage.left_out(model, bundle.components, chosen)])
     return replace(bundle, task=task, model=model, save_side_files=save_side_files)
 
 
-def single_component(model: PreTrainedModel) -> Component:
+def single_component(model: PreTrainedModel, target: str) -> Component:
     """One file for a model in memory, so an encoder-decoder stays whole."""
-    if tasks.task_of(model) == tasks.TEXT_GENERATION:
+    if target == genai.NAME:
+        component = _genai_bundle(model, tasks.task_of(model), coverage.kinds_of(model), Processors()).components[0]
+    elif tasks.task_of(model) == tasks.TEXT_GENERATION:
         component = decoder_bundle(model, Processors()).components[0]
     else:
         component = _plain_component(model, Processors())
@@ -78,6 +90,18 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
         return encoder_decoder_bundle(model, processors)
     reason = "its prompt has no placeholders for its media" if cache else NOT_WANTED
     return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: {reason}."])
+
+
+def _genai_bundle(
+    model: PreTrainedModel, task: str | None, kinds: list[str], processors: Processors, cache: bool = True
+) -> Bundle:
+    if not cache:
+        raise UsageError("onnxruntime-genai always passes a cache, so leave out --no-cache.")
+    if not tasks.generates(model, task) or model.config.is_encoder_decoder:
+        genai.refuse("it is no decoder-only model that generates text")
+    if kinds:
+        genai.refuse(f"it takes {' and '.join(kinds)}, and only text is supported (--task text-generation)")
+    return genai_bundle(model, processors)
 
 
 def _plain_component(model: PreTrainedModel, processors: Processors) -> Component:

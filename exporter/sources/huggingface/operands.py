@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
-from torch.overrides import TorchFunctionMode
-
+from exporter.parity.reference import Args, FunctionMode, Kwargs
 from exporter.sources.huggingface.examples import Inputs
 
 
@@ -16,20 +15,14 @@ def read_by(call: Callable[[], object], tensors: Inputs) -> list[str]:
     return [name for name, tensor in tensors.items() if id(tensor) in operands.ids]
 
 
-class _Operands(TorchFunctionMode):
+class _Operands(FunctionMode):
     """Collects the identities of what PyTorch is called with."""
 
     def __init__(self) -> None:
         super().__init__()
         self.ids: set[int] = set()
 
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        for each in (*args, *(kwargs or {}).values()):
+    def call(self, function: Callable[..., object], args: Args, kwargs: Kwargs) -> object:
+        for each in (*args, *kwargs.values()):
             self.ids.update(map(id, each if isinstance(each, list | tuple) else [each]))
-        return func(*args, **(kwargs or {}))
+        return function(*args, **kwargs)

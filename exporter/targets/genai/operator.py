@@ -1,0 +1,72 @@
+"""`GroupQueryAttention` as an operator of the IR: its meaning in PyTorch, and its node."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from exporter.passes.operators import by_head, fused_operator
+from exporter.targets.genai.padding import last_positions, total_length
+from symbolic import Builder, Value
+from symbolic.registry import symbolic
+
+
+@fused_operator(
+    "(Tensor query, Tensor key, Tensor value, Tensor[] past, Tensor attention_mask, Tensor? sinks, int heads,"
+    " float scale, int? window, float? softcap) -> Tensor[]"
+)
+def cached_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    past: list[Tensor],
+    attention_mask: Tensor,
+    sinks: Tensor | None,
+    heads: int,
+    scale: float,
+    window: int | None,
+    softcap: float | None,
+) -> list[Tensor]:
+    """Causal attention to the last `window` tokens, with the present key and value. This is for a mask of ones."""
+    key_heads, past_length = past[0].shape[1:3]
+    present = [torch.cat([old, by_head(new, key_heads)], 2) for old, new in zip(past, (key, value))]
+    keys, values = (x.repeat_interleave(heads // key_heads, 1) for x in present)
+    scores = by_head(query, heads) @ keys.mT * scale
+    if softcap:
+        scores = (scores / softcap).tanh() * softcap
+    seen = torch.ones(scores.shape[2:], dtype=torch.bool, device=scores.device).tril(past_length)
+    scores = scores.where(seen.triu(past_length + 1 - window) if window else seen, -math.inf)
+    total = scores.logsumexp(-1, keepdim=True)
+    if sinks is not None:
+        total = total.logaddexp(sinks[:, None, None])
+    return [((scores - total).exp() @ values).transpose(1, 2).flatten(2), *present]
+
+
+@symbolic(cached_attention)
+def _group_query_attention(
+    g: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    past: list[Value],
+    attention_mask: Value,
+    sinks: Value | None,
+    heads: int,
+    scale: float,
+    window: int | None,
+    softcap: float | None,
+) -> list[Value]:
+    lengths = [g.cast(measure(g, attention_mask), torch.int32) for measure in (last_positions, total_length)]
+    inputs = [query, key, value, *past, *lengths, None, None, None, None, sinks]
+    options = {"local_window_size": window, "softcap": softcap}
+    return g.foreign(
+        "com.microsoft",
+        "GroupQueryAttention",
+        *inputs,
+        num_heads=heads,
+        kv_num_heads=past[0].sizes[1],
+        scale=scale,
+        **{name: option for name, option in options.items() if option},
+    )
