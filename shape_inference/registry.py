@@ -89,7 +89,12 @@ def shape_rule(*ops: object) -> Callable[[Function], Function]:
 
 
 def find_rule(op: OpOverload) -> Rule | None:
-    return look_up(_RULES, op) or (_POINTWISE if torch.Tag.pointwise in op.tags else None)
+    return look_up(_RULES, op) or (_POINTWISE if _is_pointwise(op) else None)
+
+
+@functools.cache
+def _is_pointwise(op: OpOverload) -> bool:
+    return torch.Tag.pointwise in op.tags
 
 
 def import_modules(package: str, folders: Iterable[str]) -> None:
