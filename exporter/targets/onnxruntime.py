@@ -7,6 +7,7 @@ a file does not depend on the runtime installed where it was made; a test holds 
 import torch
 
 from exporter.passes import merging
+from symbolic import Builder, Value
 from symbolic.dialect import Dialect
 from symbolic.kernels import Kernels
 from symbolic.workarounds import empty, nan, optimisers, precision, quantized
@@ -105,3 +106,14 @@ DEFAULT_OPSETS = (23, 20)
 
 CPU_DIALECT = Dialect(KERNELS, (*WORKAROUNDS, optimisers.slow_skip_norms))
 CPU_PASSES = (merging.merge_slices, merging.fuse_skip_norm, merging.keep_bias_apart)
+
+
+def skip_norm(
+    g: Builder, x: Value, skip: Value, shift: Value | None, weight: Value, bias: Value | None, eps: float, centred: bool
+) -> list[Value]:
+    """The rule for the fused operator of that name, as one node of `com.microsoft`."""
+    op = "SkipLayerNormalization" if centred else "SkipSimplifiedLayerNormalization"
+    inputs = [x, skip, weight, bias, shift] if centred else [x, skip, weight, shift]
+    normed, mean, inverse_deviation, total = g.emit(op, inputs, {"epsilon": eps}, 4, "com.microsoft")
+    mean.is_optional = inverse_deviation.is_optional = total.is_optional = True
+    return [Value(normed, x.dtype), Value(total, x.dtype)]

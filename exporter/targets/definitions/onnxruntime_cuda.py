@@ -12,7 +12,7 @@ from exporter.passes import merging, operators
 from exporter.passes.rewriter import name_of
 from exporter.targets import onnxruntime
 from exporter.targets.target import Target
-from symbolic import Builder, Dialect, Value
+from symbolic import Dialect
 from symbolic.registry import rule_table
 from symbolic.workarounds import cuda, cuda_attention, cuda_sizes, stopping
 
@@ -48,16 +48,6 @@ WORKAROUNDS = (
 )
 
 
-def skip_norm(
-    g: Builder, x: Value, skip: Value, shift: Value | None, weight: Value, bias: Value | None, eps: float, centred: bool
-) -> list[Value]:
-    op = "SkipLayerNormalization" if centred else "SkipSimplifiedLayerNormalization"
-    inputs = [x, skip, weight, bias, shift] if centred else [x, skip, weight, shift]
-    normed, mean, inverse_deviation, total = g.emit(op, inputs, {"epsilon": eps}, 4, "com.microsoft")
-    mean.is_optional = inverse_deviation.is_optional = total.is_optional = True
-    return [Value(normed, x.dtype), Value(total, x.dtype)]
-
-
 def prefers_earlier_opset(graph: Graph) -> bool:
     """Opset 23 costs some layers their kernels. That pays only for fused attention, or for bfloat16 convolutions."""
     nodes = list(graph.block.walk())
@@ -68,7 +58,7 @@ def prefers_earlier_opset(graph: Graph) -> bool:
 
 TARGET = Target(
     name="onnxruntime-cuda",
-    dialect=Dialect(KERNELS, WORKAROUNDS, rule_table({"onnx_exporter::skip_norm": skip_norm})),
+    dialect=Dialect(KERNELS, WORKAROUNDS, rule_table({"onnx_exporter::skip_norm": onnxruntime.skip_norm})),
     default_opsets=onnxruntime.DEFAULT_OPSETS,
     prefers_next_opset=prefers_earlier_opset,
     late_passes=(merging.merge_slices, merging.fuse_skip_norm, merging.pack_projections),

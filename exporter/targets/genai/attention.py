@@ -8,9 +8,11 @@ from typing import NamedTuple
 from exporter.ir.graph import Arg, Value
 from exporter.passes.attention import appended, merged, unrepeated
 from exporter.passes.matching import has_type_of, is_last, operands, scaled
-from exporter.passes.rewriter import Rewriter, Rule
+from exporter.passes.merging import pack_projections
+from exporter.passes.rewriter import Rewriter, Rule, aten, rule
 from exporter.targets.genai.bands import Limit, limits_of
 from exporter.targets.genai.operator import cached_attention
+from exporter.targets.genai.tables import unrotated
 from shape_inference import Size
 
 _HEAD_SIZE_STEP = 8
@@ -59,13 +61,22 @@ class Fusion:
             self.obstacles.append(str(misfit))
             return None
         batch, heads, length, depth = found.query.sizes
-        rows = [_rows(r, x) for x in (found.query, *new)]
-        args = (*rows, past, self.attention_mask, found.sinks, heads, found.scale, window, found.softcap)
-        shapes = [rows[0].sizes, *(x.sizes for x in present)]
+        query, key, tables, interleaved = unrotated(r, _rows(r, found.query), _rows(r, new[0]))
+        options = (found.sinks, heads, found.scale, window, found.softcap)
+        args = (query, key, _rows(r, new[1]), past, self.attention_mask, tables, interleaved, *options)
+        shapes = [query.sizes, *(x.sizes for x in present)]
         result, *caches = r.emit_many(cached_attention, args, shapes, out.dtype)
         for old, fused in zip(present, caches):
             r.supersede(old, fused)
         return r.permute(r.reshape(result, batch, length, heads, depth), 0, 2, 1, 3)
+
+
+@rule("linear")
+def pack_attention_inputs(r: Rewriter, out: Value) -> Value | None:
+    """As `pack_projections`, where nothing has to cut the product up again."""
+    layers = [node for node in r.readers(r.producer(out)[1]) if node and node.op is aten.linear.default]
+    readers = [reader for layer in layers for reader in r.readers(layer.outputs[0])]
+    return pack_projections.apply(r, out) if all(each and each.op is cached_attention for each in readers) else None
 
 
 def _rows(r: Rewriter, x: Value) -> Value:

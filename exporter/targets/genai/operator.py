@@ -7,15 +7,15 @@ import math
 import torch
 from torch import Tensor
 
-from exporter.passes.operators import by_head, fused_operator
+from exporter.passes.operators import by_head, fused_operator, rotary
 from exporter.targets.genai.padding import last_positions, total_length
 from symbolic import Builder, Value
 from symbolic.registry import symbolic
 
 
 @fused_operator(
-    "(Tensor query, Tensor key, Tensor value, Tensor[] past, Tensor attention_mask, Tensor? sinks, int heads,"
-    " float scale, int? window, float? softcap) -> Tensor[]"
+    "(Tensor query, Tensor key, Tensor value, Tensor[] past, Tensor attention_mask, Tensor[] tables, bool interleaved,"
+    " Tensor? sinks, int heads, float scale, int? window, float? softcap) -> Tensor[]"
 )
 def cached_attention(
     query: Tensor,
@@ -23,6 +23,8 @@ def cached_attention(
     value: Tensor,
     past: list[Tensor],
     attention_mask: Tensor,
+    tables: list[Tensor],
+    interleaved: bool,
     sinks: Tensor | None,
     heads: int,
     scale: float,
@@ -31,6 +33,9 @@ def cached_attention(
 ) -> list[Tensor]:
     """Causal attention to the last `window` tokens, with the present key and value. This is for a mask of ones."""
     key_heads, past_length = past[0].shape[1:3]
+    if tables:
+        cos, sin = (table[None, past_length : past_length + query.shape[1]] for table in tables)
+        query, key = rotary(query, cos, sin, heads, interleaved), rotary(key, cos, sin, key_heads, interleaved)
     present = [torch.cat([old, by_head(new, key_heads)], 2) for old, new in zip(past, (key, value))]
     keys, values = (x.repeat_interleave(heads // key_heads, 1) for x in present)
     scores = by_head(query, heads) @ keys.mT * scale
@@ -52,6 +57,8 @@ def _group_query_attention(
     value: Value,
     past: list[Value],
     attention_mask: Value,
+    tables: list[Value],
+    interleaved: bool,
     sinks: Value | None,
     heads: int,
     scale: float,
@@ -59,8 +66,10 @@ def _group_query_attention(
     softcap: float | None,
 ) -> list[Value]:
     lengths = [g.cast(measure(g, attention_mask), torch.int32) for measure in (last_positions, total_length)]
-    inputs = [query, key, value, *past, *lengths, None, None, None, None, sinks]
+    cos, sin = tables or (None, None)
+    inputs = [*_packed(query, key, value), *past, *lengths, cos, sin, None, None, sinks]
     options = {"local_window_size": window, "softcap": softcap}
+    options |= {"do_rotary": int(bool(tables)), "rotary_interleaved": int(interleaved)}
     return g.foreign(
         "com.microsoft",
         "GroupQueryAttention",
@@ -70,3 +79,12 @@ def _group_query_attention(
         scale=scale,
         **{name: option for name, option in options.items() if option},
     )
+
+
+def _packed(query: Value, key: Value, value: Value) -> list[Value | None]:
+    """The node takes the three as one, so a `Split` that gives just them is not needed."""
+    split = query.wire.node
+    if not split or split.op != "Split" or split.outputs != [query.wire, key.wire, value.wire]:
+        return [query, key, value]
+    whole, axis = split.inputs[0], split.attributes.get("axis")
+    return [Value(whole, query.dtype), None, None] if whole and axis in (2, -1) else [query, key, value]

@@ -11,8 +11,8 @@ from symbolic import Builder, Value
 from symbolic.registry import symbolic
 
 
-@fused_operator("(Tensor input_ids, Tensor attention_mask) -> (Tensor, Tensor, Tensor)")
-def unpadded(input_ids: Tensor, attention_mask: Tensor) -> list[Tensor]:
+@fused_operator("(Tensor input_ids, Tensor attention_mask, int context_length) -> (Tensor, Tensor, Tensor)")
+def unpadded(input_ids: Tensor, attention_mask: Tensor, context_length: int) -> list[Tensor]:
     """The tokens with each row's padding moved to its end, their positions, and the index of each row's last token.
 
     It refuses padding, which the model's own attention would not leave out, and what GroupQueryAttention refuses.
@@ -22,6 +22,8 @@ def unpadded(input_ids: Tensor, attention_mask: Tensor) -> list[Tensor]:
         raise ValueError("only the file takes padding")
     if batch_size > 1 and 1 < count < length:
         raise ValueError("after its prompt, a batch takes one token at a time")
+    if length > context_length:
+        raise ValueError(f"the context holds {context_length} tokens")
     positions = torch.arange(length - count, length, device=input_ids.device).repeat(batch_size, 1)
     return [input_ids.clone(), positions, input_ids.new_full((batch_size, 1, 1), count - 1)]
 

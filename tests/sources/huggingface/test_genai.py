@@ -88,6 +88,12 @@ def test_only_attention_touches_the_cache_and_only_the_last_position_reaches_the
     assert next(node.op_type for node in graph.node if "logits" in node.output) == "MatMul"
 
 
+def test_attention_takes_one_product_and_turns_it_itself(windowed):
+    nodes = onnx.load(windowed[1] / "model.onnx").graph.node
+    assert not {"Cos", "RotaryEmbedding", "Split"} & {node.op_type for node in nodes}
+    assert [node.input[1:3] for node in nodes if node.op_type == "GroupQueryAttention"] == [["", ""]] * 2
+
+
 def test_check_takes_the_target(windowed):
     out = windowed[1]
     assert main(["check", str(out.parent / "in"), "--onnx", str(out), *TARGET]) == 0
@@ -99,6 +105,9 @@ def test_check_takes_the_target(windowed):
         ("GPT2LMHeadModel", DECODER),
         ("PhiForCausalLM", DECODER),
         ("Qwen3ForCausalLM", GROUPED),
+        ("Qwen2ForCausalLM", {**GROUPED, "max_position_embeddings": 2**18}),
+        ("LlamaForCausalLM", {**GROUPED, "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 50.0}}),
+        ("CohereForCausalLM", GROUPED),
         ("Gemma2ForCausalLM", {**GROUPED, "sliding_window": 3, "attn_logit_softcapping": 0.5}),
         ("GptOssForCausalLM", {**GROUPED, "sliding_window": 3, "num_local_experts": 4, "num_experts_per_tok": 2}),
     ],

@@ -7,6 +7,7 @@ import torch
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.decoders import NEW_TOKENS, step_axes, taken_by
 from exporter.sources.huggingface.examples import Inputs
+from exporter.sources.huggingface.genai.config import context_length_of
 from exporter.sources.huggingface.state import as_past
 from exporter.sources.huggingface.tokens import between
 from exporter.sources.huggingface.wrappers import Decoder
@@ -22,9 +23,10 @@ class Step(torch.nn.Module):
     def __init__(self, decoder: Decoder) -> None:
         super().__init__()
         self.model, self.layout = decoder.model, decoder.layout
+        self.context_length = context_length_of(self.model)
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        ids, positions, last = unpadded(inputs["input_ids"], inputs["attention_mask"])
+        ids, positions, last = unpadded(inputs["input_ids"], inputs["attention_mask"], self.context_length)
         tokens = taken_by(self.model, {"input_ids": ids, "position_ids": positions})
         outputs = self.model(**tokens, **{self.layout.keyword: self.layout.cache(inputs, ids.shape[1])}, use_cache=True)
         logits = outputs.logits.gather(1, last.expand(-1, 1, outputs.logits.shape[2]))
