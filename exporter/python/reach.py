@@ -27,6 +27,8 @@ _OF_THE_PROCESS = frozenset(
     "_frozen_importlib _frozen_importlib_external typing inspect pathlib re _abc os".split()
 )
 """The objects of these packages belong to the process rather than to the model."""
+_MARKS_OF_PROXIES = ("__next__", "__array_function__", "setdefault")
+"""Our stand-ins for iterators, arrays and dicts hold the model's state, unlike our other objects."""
 _HIDE_NOTHING = ("torch", "numpy", "_contextvars", "decimal")
 _WRAPPERS: tuple[type, ...] = (
     *(types.MethodType, types.MethodWrapperType, types.MappingProxyType, functools.partial, slice, frozenset),
@@ -46,9 +48,7 @@ _INERT = (
 def steps(kind: type) -> tuple[Step, ...]:
     """The functions that give the holders of such an object's state, and the other objects that it refers to."""
     if frames.is_our_module(kind.__module__):
-        is_data = (
-            issubclass(kind, list | torch.Tensor) or hasattr(kind, "__next__") or hasattr(kind, "__array_function__")
-        )
+        is_data = issubclass(kind, list | torch.Tensor) or any(hasattr(kind, name) for name in _MARKS_OF_PROXIES)
         return (_instance_dict,) if is_data and not issubclass(kind, holders.View) else ()
     if kind in (io.TextIOWrapper, io.BufferedReader, io.FileIO):
         return (_file,)
@@ -142,12 +142,19 @@ def _memory(item: memoryview) -> Iterable[object]:
         yield item.obj
 
 
+def _behind_proxy(proxy: Any) -> Iterable[object]:
+    """A weak proxy passes on every attribute, and so gives methods that are bound to its object."""
+    with contextlib.suppress(ReferenceError):
+        yield getattr(proxy.__repr__, "__self__", None)
+
+
 _KNOWN: list[tuple[type | tuple[type, ...], Step]] = [
     (tuple, tuple.__iter__),
     (types.FunctionType, _function),
     (types.BuiltinFunctionType, lambda method: [method.__self__]),
     (_WRAPPERS, gc.get_referents),
     (weakref.ref, lambda reference: [weakref.ref.__call__(reference)]),
+    (weakref.ProxyTypes, _behind_proxy),
     (numpy.ndarray, _array),
     (numpy.random.Generator, lambda generator: [generator.bit_generator]),
     ((bytearray, array.array), lambda item: [compiled_state.Buffer(item)]),

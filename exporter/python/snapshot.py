@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import gc
 from collections.abc import Callable, Iterator, Set
 from types import CodeType
 from typing import Any, Self
@@ -101,13 +102,21 @@ class Snapshot:
 
     def holders_of(self, ids: Set[int]) -> list[Holder]:
         """Those that held an object with one of these ids, where another could be put in its place."""
-        known = {key: holder for moment in self._moments for key, (holder, _) in moment.tracker.latest.items()}
-        held = ((holder, self.before(holder)) for holder in known.values() if holder in self)
+        known: Changes = {}
+        for moment in reversed(self._moments):
+            known |= moment.tracker.latest
         return [
             holder
-            for holder, old in held
-            if isinstance(old, dict | list) and not ids.isdisjoint(map(id, holders.values(old)))
+            for holder, old in (known | self._earlier).values()
+            if type(old) in (dict, list)
+            and not ids.isdisjoint(map(id, holders.values(old)))
+            and holder in self
         ]
+
+    def is_only_in_holders(self, item: object) -> bool:
+        """Whether `holders_of` gives all that refers to it, as it does not if that is a tuple or a bound method."""
+        others = [each for each in self._tracker.seen.values() if not issubclass(type(each), holders.HOLDER_TYPES)]
+        return id(item) not in map(id, gc.get_referents(*others))
 
     def changes(self) -> Changes:
         """The holders that hold something else now, and what."""
@@ -174,7 +183,8 @@ class Snapshot:
         kinds = {kind for kind, item in one_of_each_kind.items() if is_builtin_iterator(item)}
         if not kinds:
             return [], []
-        places = self.holders_of({id(item) for item in seen if held_by(item, kinds)})
+        outer = kinds.union(kind for kind in one_of_each_kind if issubclass(kind, tuple))
+        places = self.holders_of({id(item) for item in seen if type(item) in outer and held_by(item, kinds)})
         items = (item for each in places for item in holders.values(self.before(each)))
         held = {id(found): found for item in items for found in held_by(item, kinds)}
         users = collections.Counter(key for item in held.values() for key in advanced_with(item))

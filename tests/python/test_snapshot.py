@@ -12,6 +12,7 @@ import random
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -95,6 +96,7 @@ STATEFUL = {
     "RandomState": (lambda: np.random.RandomState(0), lambda rng: rng.randn()),
     "torch.Generator": (torch.Generator, lambda rng: torch.rand((), generator=rng).item()),
     "slots": (Slotted, Slotted.step),
+    "weak proxy": (lambda: weakref.proxy(with_default), tag),
     "class": (Shared, lambda shared: shared.step()),
     "function": (lambda: with_attribute, lambda function: function()),
     "kwdefaults": (lambda: with_default, lambda function: function()),
