@@ -64,7 +64,7 @@ def followed(call: FlatCall) -> FlatCall:
         ctx = active.context
         if ctx is None:
             return _eagerly(call, inputs)
-        with _plain_flex_attention(ctx):
+        with _early_replacements(ctx):
             if not ctx.plan.differentiates:
                 return call(*inputs)
             with _differentiating(ctx):
@@ -128,9 +128,11 @@ def _backward(
 
 
 @contextlib.contextmanager
-def _plain_flex_attention(ctx: Context) -> Iterator[None]:
+def _early_replacements(ctx: Context) -> Iterator[None]:
+    """These would stop a trace, or pin an axis, before it shows that the model differentiates."""
     module, patches = sys.modules.get(flex_attention.MODULE), Patches()
     try:
+        patches.wrap(torch.autograd.grad, replacements.of_all_rows)
         if module is not None:
             patches.replace(module.flex_attention, flex_attention.flex_attention)
         yield

@@ -16,6 +16,7 @@ from exporter.python.eager_mode import Args, Kwargs
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch.substitutes import FINDERS
+from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import torch_private
 
@@ -37,7 +38,8 @@ class Functions(TorchFunctionMode):
         self, func: Callable[..., Any], types: Sequence[type], args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         kwargs, history = kwargs or {}, self._history
-        tensors = [x for x in torch_private.tree_flatten((args, kwargs))[0] if isinstance(x, Tensor)]
+        leaves = torch_private.tree_flatten((args, kwargs), is_leaf=lambda x: isinstance(x, SymbolicList))[0]
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
         if func in BACKWARD_PASSES:
             return func(*args, **kwargs)
         if isinstance(func, torch_private.HigherOrderOperator):  # such as a `Function` under a transform

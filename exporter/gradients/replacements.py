@@ -9,8 +9,10 @@ from torch import Tensor
 
 from exporter.ir.operators import tensors_of
 from exporter.tracer.core.context import current
+from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.patches import Patches
 from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.splitting import whole_of
 from shape_inference import torch_private
 
 TRACED_AS = "helper"
@@ -69,6 +71,22 @@ def _jacobian(
         ctx.take_over(error)
         ctx.plan.plain_lines.add(failed)
         ctx.retracer.now("a Jacobian has to be computed row by row")
+
+
+@acts_for_model
+def of_all_rows(
+    grad: Callable[..., Gradients],
+    outputs: object,
+    inputs: object,
+    grad_outputs: object = None,
+    *args: object,
+    **kwargs: object,
+) -> Gradients:
+    """`autograd.grad(x.unbind(), ...)`, for any number of scalars in `x`, needs no loop over them."""
+    whole = whole_of(outputs)
+    if whole is not None and grad_outputs is None:  # PyTorch raises unless each row is one number
+        outputs, grad_outputs = whole, torch.ones_like(whole)
+    return grad(outputs, inputs, grad_outputs, *args, **kwargs)
 
 
 def install(patches: Patches) -> None:

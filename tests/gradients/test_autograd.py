@@ -193,3 +193,12 @@ def test_history_is_not_left_in_a_buffer():
 
 def test_model_without_gradients_is_traced_once():
     assert unverified(copy.deepcopy(field), torch.randn(4, 3)).ir.retraces == []
+
+
+def test_gradient_of_any_number_of_scalars():
+    @torch.enable_grad()
+    def saliency(x):
+        weights = torch.tensor([2.0] * len(x))
+        return autograd.grad(torch.unbind(x.requires_grad_().sin().sum(1) * weights), x)[0]
+
+    assert_right_at(saliency, (4, 3), (1, 3), (5, 3))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -28,7 +29,17 @@ def _as_size(ctx: Context, number: object) -> Size:
 
 @method("unbind")
 def unbind(ctx: Context, input: torch.Tensor, dim: int = 0) -> Tensors:
-    return sequence(ctx, axis_size(ctx, input, dim), lambda i: input.select(dim, i))
+    return sequence(ctx, axis_size(ctx, input, dim), functools.partial(_row, input, dim))
+
+
+def _row(x: torch.Tensor, dim: int, index: int) -> torch.Tensor:
+    return x.select(dim, index)
+
+
+def whole_of(rows: object) -> torch.Tensor | None:
+    """The tensor that these are all the rows of, if they come from `unbind` and their number varies."""
+    get = rows.get if isinstance(rows, SymbolicList) else None
+    return get.args[0] if isinstance(get, functools.partial) and get.func is _row else None
 
 
 @method("__iter__")
