@@ -38,6 +38,7 @@ from exporter.tracer.dispatch.routing import Router
 from exporter.tracer.modes import intercepting
 from exporter.tracer.patches import patched
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
+from exporter.tracer.proxies.tables import stand_in_for_caches
 from exporter.tracer.rewrite.patcher import Patcher
 from exporter.tracer.rewrite.varying_calls import CLOCKS
 from exporter.tracer.rewrite.watching import Watcher
@@ -208,7 +209,7 @@ class _Driver:
         with self._tracing(sys._getframe()) as (ctx, params):
 
             def from_the_start() -> list[torch.Tensor]:
-                with self._restoring():
+                with self._restoring(ctx):
                     outputs = self._call_model(ctx, params)
                     self.keeps_tensors |= bool(self._kept(ctx))
                     return outputs
@@ -226,11 +227,12 @@ class _Driver:
         return Graph(block, list(dict.fromkeys(conditions)), list(witnesses.values()), retraces)
 
     @contextlib.contextmanager
-    def _restoring(self) -> Iterator[None]:
+    def _restoring(self, ctx: Context) -> Iterator[None]:
         state_check.require_restored(self.snapshot)
         try:
             with torch_random_kept(lambda: self.session.has_drawn), python_random_kept(self._note_draws):
                 self.session.surroundings.enter()
+                stand_in_for_caches(ctx)
                 yield
         finally:
             with uninterrupted():
@@ -247,7 +249,7 @@ class _Driver:
                 return [to_slot(ctx, x) for x in ctx.interception.resume(lambda: self._call_model(ctx, params))]
 
             def twice() -> None:
-                with self._restoring():
+                with self._restoring(ctx):
                     examples = [each.example for each in self.inputs]
                     untraced(state_check.refuse_carried_state, ctx, params, examples, call, lambda: self._kept(ctx))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,6 +31,7 @@ from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying
 from exporter.tracer.proxies.tensor import TracedTensor
+from exporter.tracer.proxies.text import Text
 from shape_inference import Expr, Size, algebra
 from shape_inference.subscripts import in_range
 from symbolic.scalars import KIND_DTYPES
@@ -47,6 +49,10 @@ def count_of(items: Any) -> Size:
     if isinstance(items, SymbolicList):
         return items.size
     return numbers.expression(items.size(0) if isinstance(items, torch.Tensor) else len(items))
+
+
+def _length(items: object) -> int:
+    return numbers.wrap(count_of(items))
 
 
 def iterator(items: Any) -> SymbolicIterator:
@@ -192,11 +198,24 @@ def display(is_list: bool, *parts: Iterable[object]) -> Sequence[object]:
 
 
 @acts_for_model
-def unzipped(rows: Sequence[Sequence[object]]) -> Iterator[Sequence[object]]:
+def unzipped(zip_: Callable[..., Any], rows: Sequence[Sequence[object]]) -> Iterator[Sequence[object]]:
     """`zip(*rows)`."""
-    if not exploring() or not isinstance(rows, SymbolicList) or not rows:
-        return zip(*rows)
-    columns = [mapped(operator.itemgetter(column), rows) for column in range(len(rows[0]))]
+    if not exploring() or not isinstance(rows, SymbolicList) or not is_varying(rows) or not rows:
+        return zip_(*rows)
+    ctx = current()
+    ragged = (ctx.line, "ragged")
+    width = count_of(rows[0])
+    if ragged in ctx.plan.plain_lines:
+        shortest = numbers.expression(extreme("min", mapped(_length, rows), None, ()))
+        width = algebra.minimum(width, algebra.maximum(shortest, 0))
+
+    def item_at(column: int, row: Sequence[object]) -> object:
+        if ragged not in ctx.plan.plain_lines and not ctx.recorder.facts.settle(algebra.lt(column, count_of(row))):
+            ctx.plan.plain_lines.add(ragged)
+            ctx.retracer.now("rows that are zipped may differ in length")
+        return row[column]
+
+    columns = [mapped(functools.partial(item_at, column), rows) for column in range(numbers.wrap(width))]
     return iter([each.stand_for(tuple) if isinstance(each, SymbolicList) else tuple(each) for each in columns])
 
 
@@ -204,6 +223,8 @@ def unzipped(rows: Sequence[Sequence[object]]) -> Iterator[Sequence[object]]:
 def subscript(container: Any, index: Any) -> object:
     """`container[index]`, where a varying index into a Python container explores each item."""
     ctx = exploring()
+    if type(index) is Text and isinstance(container, torch.nn.ModuleDict | torch.nn.ParameterDict):
+        index.expect_among(list(container))
     if ctx is None or not isinstance(container, _CONTAINERS) or isinstance(container, SymbolicList):
         return container[index]
     is_scalar = isinstance(index, torch.Tensor) and not index.is_floating_point()

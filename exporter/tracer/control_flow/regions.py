@@ -22,6 +22,7 @@ from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import is_deliberate, summary
 from exporter.tracer.core.retrace import Hoist, Site
 from exporter.tracer.proxies.numbers import Unhashable
+from exporter.tracer.proxies.sequences import Unmaterialized
 from shape_inference import Expr, Truth, algebra, symbols
 
 Result = TypeVar("Result")
@@ -285,7 +286,7 @@ def _retrace_if_avoidable(ctx: Context, error: Exception) -> None:
 def retrace_if_rejected(ctx: Context, error: BaseException) -> None:
     """Traces again, with plain numbers and text for it, if compiled code may have turned down a proxy."""
     plan, retracer = ctx.plan, ctx.retracer
-    if failures.may_be_rejection(error):
+    if failures.may_be_rejection(error) or isinstance(error, Unmaterialized):
         start = frames.traceback_of(error)[0].tb_frame
         if ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=retracer.is_dry_run, start=start):
             retracer.now("compiled code may not accept a symbolic number", frames.origin_of_error(error))

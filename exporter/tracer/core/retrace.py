@@ -62,6 +62,10 @@ class Plan:
     """Loops that cannot be a `Loop`, and why."""
     plain_lines: set[Site] = dataclasses.field(default_factory=set)
     """Lines that accept no proxy or sentinel, and get plain numbers and text."""
+    caches: dict[int, dict[Any, object]] = dataclasses.field(default_factory=dict)
+    """By id, the dicts in which the model stores under a size, and which get a stand-in."""
+    text_ranges: dict[Site, range] = dataclasses.field(default_factory=dict)
+    """For a line that writes a number into the key of a dict, the numbers that its keys have."""
     differentiates: bool = False
     """Whether autograd has to record the model."""
     needs_grad_mode: bool = False

@@ -111,7 +111,7 @@ def from_model(ctx: Context, x: Any) -> Any:
     """An argument with slots, expressions and tuples in place of its tensors, symbolic numbers and lists."""
     kind = type(x)
     if kind is int or kind is float:
-        return ctx.sentinels.redeem(x) if ctx.sentinels.pending else x
+        return ctx.sentinels.redeem(x) if ctx.sentinels.issued else x
     if isinstance(x, torch.Tensor):
         return proxy_of(ctx, x).slot
     if kind is list or kind is tuple or kind is torch.Size:

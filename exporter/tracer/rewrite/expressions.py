@@ -24,6 +24,11 @@ def _has_effects(node: ast.expr) -> bool:
     return any(isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom) for inner in ast.walk(node))
 
 
+def _may_be_key(subscript: ast.expr) -> bool:
+    """Whether it may hold a size, and is no slice."""
+    return any(isinstance(inner, ast.Name) for inner in ast.walk(subscript)) and not isinstance(subscript, ast.Slice)
+
+
 class Expander(ast.NodeTransformer):
     """Rewrites the marked expressions of one statement. `define` takes a helper function and gives its name."""
 
@@ -40,11 +45,19 @@ class Expander(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
+        if _may_be_key(node.slice) and not isinstance(node.ctx, ast.Del):
+            node.value = expression("TABLES.searched(A)", node.value, A=node.value)
         if not isinstance(node.ctx, ast.Load) or not isinstance(
             node.slice, ast.Name | ast.Call | ast.Subscript | ast.BinOp
         ):
             return node
         return expression("ITERATION.subscript(A, B)", node, A=node.value, B=node.slice)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ops[-1], ast.In | ast.NotIn):
+            node.comparators[-1] = expression("TABLES.searched(A)", node, A=node.comparators[-1])
+        return node
 
     def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
         self.generic_visit(node)
@@ -75,7 +88,7 @@ class Expander(ast.NodeTransformer):
         self.generic_visit(node)
         match node:
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
-                return expression("ITERATION.unzipped(ROWS)", node, ROWS=rows)
+                return expression("ITERATION.unzipped(BUILTINS.callee(zip), ROWS)", node, ROWS=rows)
         return node
 
     def visit_ListComp(self, node: Comprehension) -> ast.expr:

@@ -142,7 +142,29 @@ def _item_at(column: Sequence[object], at: int) -> object:
 
 @replaces(zip)
 def _zip(original: Function, *parts: Iterable[object], strict: bool = False) -> Iterable[object]:
+    lazy = [at for at, part in enumerate(parts) if not isinstance(part, list | tuple | range | torch.Tensor)]
+    has_one_generator = len(lazy) == 1 and type(parts[lazy[0]]) is types.GeneratorType
+    if has_one_generator and any(map(iteration.needs_loop, parts)) and not strict:
+        return _zip_with_generator(
+            list(map(_column, parts[: lazy[0]])), parts[lazy[0]], list(map(_column, parts[lazy[0] + 1 :]))
+        )
     return _combined(original, parts, lambda _, *items: items, strict)
+
+
+def _zip_with_generator(before: list[Any], generator: Iterable[object], after: list[Any]) -> Iterable[object]:
+    """The generator is not asked for an item once a part before it has ended."""
+
+    def all_reach(columns: list[Any], at: int) -> int:
+        return numbers.wrap(
+            algebra.all_of(*(algebra.lt(numbers.expression(at), iteration.count_of(x)) for x in columns))
+        )
+
+    def row(at: int, item: object) -> tuple[object, ...]:
+        return *(_item_at(x, at) for x in before), item, *(_item_at(x, at) for x in after)
+
+    return iterator_tools.zipped(
+        generator, functools.partial(all_reach, before), functools.partial(all_reach, after), row
+    )
 
 
 @replaces(enumerate)

@@ -84,6 +84,19 @@ def _repeat(object: object, times: int) -> Iterator[object]:
         yield object
 
 
+def zipped(items: Items, may_ask: Function, has_row: Function, row: Function) -> Iterator[object]:
+    """`zip` of a generator and some sequences. Each function takes a position, and `row` the item as well."""
+    position = 0
+    if may_ask(position):
+        for item in items:
+            if not has_row(position):
+                return
+            yield row(position, item)
+            position += 1
+            if not may_ask(position):
+                return
+
+
 def reduce(function: Function, items: Items, /, *initial: object) -> object:
     """`functools.reduce`."""
     total, is_first = initial[0] if initial else None, not initial

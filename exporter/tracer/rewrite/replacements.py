@@ -17,7 +17,7 @@ from exporter.tracer.control_flow import cached_calls
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active
 from exporter.tracer.core.failures import acts_for_model, may_be_rejection
-from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies import numbers, tables
 from exporter.tracer.proxies.operations import pin
 from exporter.tracer.proxies.text import Text
 from exporter.tracer.rewrite import varying_calls
@@ -64,7 +64,7 @@ def callee(function: Function) -> Function:
         return dated
     if type(function.__self__) is torch.Size and function == function.__self__.numel:
         return functools.partial(math.prod, function.__self__)
-    return functools.partial(_call_compiled, function)
+    return tables.method(function) or functools.partial(_call_compiled, function)
 
 
 def _is_compiled(function: object) -> bool:

@@ -7,7 +7,7 @@ import textwrap
 from typing import Any
 
 from exporter.tracer.control_flow import generators, iteration, statements
-from exporter.tracer.proxies import text
+from exporter.tracer.proxies import tables, text
 from exporter.tracer.rewrite import identity, replacements
 
 Located = ast.stmt | ast.expr
@@ -20,6 +20,7 @@ _MODULES = {
     "GENERATORS": generators,
     "BUILTINS": replacements,
     "IDENTITY": identity,
+    "TABLES": tables,
     "TEXT": text,
 }
 RUNTIME = {f"<runtime {name}>": module for name, module in _MODULES.items()}

@@ -145,7 +145,22 @@ def first_round_apart(x):
     return x
 
 
+def zipped_with_generator(x):
+    seen = [torch.zeros(2)]
+
+    def noted():
+        for row in x:
+            seen[0] = seen[0] + row
+            yield row
+
+    return total(a * b + c for a, b, c in zip(x[1:], noted(), x.flip(0)[:3])) + seen[0]
+
+
 VARYING = {
+    "zip with a generator": zipped_with_generator,
+    "zip of splits": lambda x: total((a * b).sum(0) for a, b in zip(*[each.split(2) for each in (x, x + 1)])),
+    "zip of ragged rows": lambda x: total(torch.stack(column).sum(0) for column in zip(*x.split(2))),
+    "legacy constructor": lambda x: torch.LongTensor([len(x)] * len(x)),
     "generator": lambda x: total(windows(x, 2)),
     "yield from": lambda x: torch.stack(list(framed(x))),
     "while": lambda x: sum(halved(x.sum(0)), torch.zeros(2)),
@@ -262,6 +277,11 @@ def test_where_the_model_could_tell_it_is_right_or_stops(function):
     for x in map(table, (0, 1, 2, 7)):
         with contextlib.suppress(exporter.ExportError):
             torch.testing.assert_close(program(x), function(x))
+
+
+def test_zip_with_a_generator_is_a_loop():
+    assert_right(zipped_with_generator, table(4), table(40))
+    assert_right(lambda x: total(a * b for a, b in zip(windows(x, 2), x)), table(4), table(40))
 
 
 def test_a_test_of_a_mask_of_ones_is_no_branch():

@@ -117,3 +117,7 @@ def test_a_caught_error_of_a_write_that_broadcasts_is_a_branch(example):
         return total
 
     assert_right(model, *(torch.ones(n) for n in (example, 0, 1, 2)))
+
+
+def test_a_size_that_pytorch_repeats_for_each_axis():
+    assert_right(lambda x: torch.nn.functional.avg_pool2d(x[None], min(len(x), 3)), torch.rand(4, 6), torch.rand(2, 6))

@@ -52,9 +52,9 @@ def test_a_size_is_accepted_where_the_schema_wants_a_plain_number():
     check(lambda x: F.avg_pool2d(x, x.shape[2:]), "n, 2, h, w")
 
 
-def test_a_size_used_as_text_or_key_is_pinned():
+def test_a_size_used_as_text_or_in_a_set_is_pinned():
     assert check(lambda x: x * len(f"{x.shape[0]}"), "n=3", plain=False).inputs[0].shape == (3,)
-    assert check(lambda x: x * {3: 1, 4: 2}.get(x.shape[0], 5), "n=3", plain=False).inputs[0].shape == (3,)
+    assert check(lambda x: x * len({3, x.shape[0]}), "n=3", plain=False).inputs[0].shape == (3,)
 
 
 def test_a_size_in_a_message_is_not_pinned(capsys):
