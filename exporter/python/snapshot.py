@@ -108,9 +108,7 @@ class Snapshot:
         return [
             holder
             for holder, old in (known | self._earlier).values()
-            if type(old) in (dict, list)
-            and not ids.isdisjoint(map(id, holders.values(old)))
-            and holder in self
+            if type(old) in (dict, list) and not ids.isdisjoint(map(id, holders.values(old))) and holder in self
         ]
 
     def is_only_in_holders(self, item: object) -> bool:
