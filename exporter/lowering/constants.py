@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import cast
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -90,7 +91,7 @@ def _largest_size(op: str, operands: list[Tensor]) -> int:
         return operands[0].numel() * operands[1].numel() // max(operands[0].shape[-1], 1) ** 2
     if op == "Gather":
         return operands[1].numel()
-    return math.prod(torch.broadcast_shapes(*(x.shape for x in operands))) if op in _ELEMENTWISE else 0
+    return math.prod(numpy.broadcast_shapes(*(x.shape for x in operands))) if op in _ELEMENTWISE else 0
 
 
 def _quotient(a: Tensor, b: Tensor) -> Tensor:
@@ -155,7 +156,7 @@ _MEANINGS: dict[str, Callable[..., Tensor]] = _ELEMENTWISE | {
     "Cast": lambda x, to: x.to(TORCH_TYPES[to]),
     "Clip": lambda x, low=None, high=None: x.clamp(low, high),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
-    "Expand": lambda x, target: x.expand(torch.broadcast_shapes(x.shape, target.tolist())),
+    "Expand": lambda x, target: x.expand(numpy.broadcast_shapes(x.shape, target.tolist())),
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "Gather": _gather,
     "MatMul": torch.matmul,
