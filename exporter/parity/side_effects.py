@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
@@ -12,7 +11,7 @@ from types import FrameType
 import torch
 
 from exporter.python import frames
-from exporter.python.effects import EVENTS, WRITES_A_FILE, effect_of
+from exporter.python.effects import WRITES_A_FILE, listen
 from exporter.python.interruptions import is_importing
 from exporter.tracer.patches import Patches
 
@@ -37,7 +36,7 @@ class SideEffects:
     @contextlib.contextmanager
     def watched(self, allow_new: bool) -> Iterator[None]:
         """The context for one run of the model in this thread."""
-        _add_audit_hook()
+        listen(_announce)
         patches, outer = Patches(), _listener.tell
         try:
             patches.wrap(torch.save, _announced_save, lambda: _listener.tell is not None)
@@ -60,15 +59,10 @@ class SideEffects:
 
 def _announced_save(save: Callable[..., object], *args: object, **kwargs: object) -> object:
     """`torch.save` opens its file in C++, which raises no audit event."""
-    if _listener.tell:
-        _listener.tell(WRITES_A_FILE)
+    _announce(WRITES_A_FILE)
     return save(*args, **kwargs)
 
 
-@functools.cache
-def _add_audit_hook() -> None:
-    def audit(event: str, args: tuple[object, ...]) -> None:
-        if event in EVENTS and _listener.tell and (effect := effect_of(event, args)):
-            _listener.tell(effect)
-
-    sys.addaudithook(audit)
+def _announce(effect: str) -> None:
+    if _listener.tell:
+        _listener.tell(effect)

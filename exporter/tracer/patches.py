@@ -6,7 +6,6 @@ Swapping a function's code, rather than assigning to a module's attribute, reach
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import sys
 import threading
@@ -17,6 +16,7 @@ from typing import Any
 import torch
 
 from exporter.python import frames, interruptions
+from exporter.python.effects import listen
 from exporter.python.untraced import untraced
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active
@@ -111,7 +111,7 @@ def patched() -> Iterator[Patches]:
             for function, watcher in seeded_draws.WATCHERS.items():
                 patches.wrap(function, watcher)
             patches.wrap(interruptions.IMPORT, untraced)  # a module keeps the tensors that it makes as it is imported
-            _add_audit_hook()
+            listen(effects.refuse_if_hypothetical)  # the one change that stays; it does nothing outside a trace
             for function, instead in effects.UNAUDITED.items():
                 patches.replace(function, instead, effects.must_not_act)
             yield patches
@@ -125,12 +125,6 @@ class _InWrittenOrder:
     def contract_path(self, _: str, *operands: object, **__: object) -> tuple[list[tuple[int, int]]]:
         """Each product goes to the end of the list of operands."""
         return ([(0, 1), *((0, last) for last in range(len(operands) - 2, 0, -1))],)
-
-
-@functools.cache
-def _add_audit_hook() -> None:
-    """The one change that stays, since Python cannot remove a hook. It does nothing outside a trace."""
-    sys.addaudithook(effects.audit)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ from typing import NoReturn, TextIO
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python.effects import EVENTS, effect_of
 from exporter.python.interruptions import is_importing
 from exporter.tracer.core.context import active, current
 
@@ -27,9 +26,8 @@ def refuse(effect: str) -> NoReturn:
     ctx.failures.throw(UnsupportedError(f"{ctx.origin} {effect}, which is done only for inputs that really get there."))
 
 
-def audit(event: str, args: tuple[object, ...]) -> None:
-    """An audit hook. Python calls it for the rest of the process, so it returns at once for anything else."""
-    if event in EVENTS and (effect := effect_of(event, args)) and must_not_act():
+def refuse_if_hypothetical(effect: str) -> None:
+    if must_not_act():
         refuse(effect)
 
 
