@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import torch
 
-from shape_inference.algebra import lt, maximum, minimum, rounded, sub, to_int, truediv, where
-from shape_inference.expr import Number, Size, bounds
+from shape_inference.algebra import ceildiv, lt, maximum, minimum, rounded, sub, to_int, truediv, where
+from shape_inference.expr import Number, Size, bounds, kind_of
 
 END = 2**62
 """Slice bounds from here on stand for "to the end"."""
@@ -37,4 +38,6 @@ def arange_bounds(start: Number, end: Number, step: Number, dtype: torch.dtype |
 
 
 def range_length(start: Number, end: Number, step: Number) -> Size:
+    if type(step) is int and step > 0 and kind_of(start) is int and kind_of(end) is int:
+        return maximum(ceildiv(cast(Size, sub(end, start)), step), 0)
     return maximum(rounded("ceil", truediv(sub(end, start), step)), 0)

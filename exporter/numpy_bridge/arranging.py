@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from exporter.numpy_bridge.array import implements
+from exporter.numpy_bridge.array import TracedArray, implements
 from exporter.numpy_bridge.operands import note_reversed_view, number_of, numbers_of, tensor_of
 from exporter.numpy_bridge.reducing import Axes, DType, along
 from exporter.tracer.core.context import handle
@@ -120,6 +120,8 @@ def append(to: DType, arr: ArrayLike, values: ArrayLike, axis: int | None = None
 
 @implements("stack")
 def stack(to: DType, arrays: Sequence[ArrayLike], axis: int = 0, *, dtype: object = None) -> Tensor:
+    if isinstance(arrays, TracedArray):
+        return tensor_of(arrays, to).movedim(0, number_of(axis))
     return torch.stack([tensor_of(each, to) for each in arrays], number_of(axis))
 
 

@@ -14,12 +14,14 @@ from torch import Tensor
 
 from exporter.numpy_bridge import subscripts
 from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refuse, tensor_of, torch_dtype
+from exporter.tracer.control_flow.iteration import mapped
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read
 from exporter.tracer.proxies.holder import TensorHolder
-from shape_inference import torch_private
+from exporter.tracer.proxies.sequences import SymbolicList, is_varying, sequence
+from shape_inference import algebra, torch_private
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -33,6 +35,8 @@ ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
 
 _AS_NUMBERS = (numpy.int64, numpy.int32, numpy.float64, numpy.bool_)
 _CONVERSIONS = (numpy.array, numpy.asarray, numpy.ascontiguousarray, numpy.copy, numpy.transpose)
+_JOINS = (numpy.concatenate, numpy.hstack, numpy.vstack, numpy.dstack, numpy.column_stack)
+"""These take arrays of different shapes."""
 _FAILING_BY_VALUE = (numpy.linalg.inv, numpy.linalg.solve, numpy.linalg.cholesky)
 _METHODS = (
     "all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat round "
@@ -83,6 +87,8 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
     """Traces a call of one of NumPy's functions."""
     name, implementation = f"numpy.{function.__name__}", IMPLEMENTATIONS.get(function)
     target = kwargs.pop("out", None)
+    if implementation is not None and function not in _JOINS:
+        args = tuple(map(_as_array_if_varying, args))
     if implementation is None:
         return _on_constants(name, function, args, kwargs | ({} if target is None else {"out": target}))
     if function in _FAILING_BY_VALUE:
@@ -102,6 +108,17 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
         refuse(f"{name} with these arguments")
     result = like(real, traced, name, is_view=function in VIEWS)
     return result if target is None else written(target, result)
+
+
+def _as_array_if_varying(x: object) -> object:
+    """A list whose length varies, as the array that NumPy makes of it."""
+    if not is_varying(x) or not isinstance(x, SymbolicList):
+        return x
+    rows = mapped(tensor_of, x)
+    if isinstance(rows, SymbolicList) and current().conditions.example(rows.size):
+        current().conditions.check(algebra.lt(0, rows.size), "NumPy gives an empty list another dtype and rank")
+        return TracedArray(torch.stack(rows))
+    return x.plain()
 
 
 def _on_constants(name: str, function: Function, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
@@ -253,8 +270,13 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.tensor)
 
+    def rows(self) -> Sequence[object]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return handle(sequence, numbers.expression(self.shape[0]), self.__getitem__)
+
     def __iter__(self) -> Iterator[object]:
-        return iter([self[row] for row in range(len(self))])
+        return iter(self.rows())
 
     def __contains__(self, item: object) -> bool:
         return bool((self == item).any())

@@ -25,6 +25,7 @@ from exporter.tracer.driver import FlatCall
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read, slot_of, to_tensor
 from exporter.tracer.proxies.holder import TensorHolder, held
+from exporter.tracer.proxies.sequences import SymbolicList, is_varying
 from exporter.tracer.proxies.tensor import TracedTensor, method
 from exporter.tracer.rewrite.replacements import REPLACEMENTS
 from shape_inference.expr import FLOAT_FUNCTIONS
@@ -62,6 +63,8 @@ def _follows_sizes() -> bool:
 
 
 def _holds_sizes(x: object) -> bool:
+    if isinstance(x, SymbolicList):
+        return is_varying(x)
     return any(map(_holds_sizes, x)) if type(x) in (list, tuple, torch.Size) else numbers.is_symbolic(x)  # type: ignore[call-overload]
 
 

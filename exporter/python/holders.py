@@ -146,8 +146,8 @@ def _fill_dict(holder: dict[Any, Any], new: dict[Any, Any]) -> None:
     base = _dict_base(holder)
     keys = list(base.keys(holder))
     kept = len(new) if all(map(operator.is_, keys, new)) else 0
-    for key in keys[kept:]:
-        base.__delitem__(holder, key)
+    for _ in keys[kept:]:
+        base.popitem(holder)  # a key may be a proxy, whose hash has changed
     for key, value in new.items():
         base.__setitem__(holder, key, value)
 

@@ -165,7 +165,8 @@ class Tracker:
         """Whether a module has entered itself in a registry as it was imported, which it will not do again."""
         if id(holder) not in self._shared or not isinstance(old, dict) or not isinstance(new, dict):
             return False
-        homes = {getattr(value, "__module__", None) for key, value in new.items() if key not in old}
+        known = set(map(id, old))  # a key may be a proxy, which must not be hashed
+        homes = {getattr(value, "__module__", None) for key, value in new.items() if id(key) not in known}
         is_import = bool(homes) and all(home in sys.modules and home not in self._imported for home in homes)
         return is_import and all(new.get(key) is value for key, value in old.items())
 

@@ -105,7 +105,23 @@ def identity_operands(frame: FrameType, offset: int) -> list[object]:
     right = _start_of_path(steps, at)
     if right == at:
         return _operands_by_place(frame, steps, at)
-    return [_value(frame, steps[right:at]), _value(frame, steps[_start_of_path(steps, right) : right])]
+    left = steps[_start_of_path(steps, right) : right]
+    return [_value(frame, steps[right:at]), _value(frame, left) if left else _value_of_getattr(frame, steps, right)]
+
+
+def _value_of_getattr(frame: FrameType, steps: Sequence[dis.Instruction], end: int) -> object:
+    """That of the `getattr(owner, name)` which ends before `end`, if one does."""
+    if steps[end].is_jump_target or (steps[end - 1].opname, steps[end - 1].arg) != ("CALL", 2):
+        return UNKNOWN
+    end -= 2 if steps[end - 2].opname == "PRECALL" else 1
+    second = _start_of_path(steps, end)
+    first = _start_of_path(steps, second)
+    function = steps[first - 1]
+    is_straight = not any(step.is_jump_target for step in steps[first : end + 1])
+    if not is_straight or function.opcode != _LOAD_GLOBAL or _value(frame, [function]) is not getattr:
+        return UNKNOWN
+    name = _value(frame, steps[second:end])
+    return _attribute(_value(frame, steps[first:second]), name) if type(name) is str else UNKNOWN
 
 
 def _operands_by_place(frame: FrameType, steps: Sequence[dis.Instruction], at: int) -> list[object]:

@@ -103,8 +103,8 @@ def take_along_dim(x: Tensor, index: Tensor, dim: int | None) -> Tensor:
     if dim is None:
         return x.take(index.flatten())
     dim %= len(x.shape)
-    others = (each.new_zeros(*each.shape[:dim], 1, *each.shape[dim + 1 :]) for each in (x, index))
-    common = list(torch.broadcast_tensors(*others)[0].shape)
+    first, second = ([*each.shape[:dim], 1, *each.shape[dim + 1 :]] for each in (x, index))
+    common = list((x.new_empty(first) + x.new_empty(second)).shape)
     common[dim] = -1
     return x.expand(common).gather(dim, index.expand(common).remainder(torch.sym_max(x.shape[dim], 1)))
 

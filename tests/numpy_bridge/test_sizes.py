@@ -44,3 +44,22 @@ def test_sizes_are_pinned_for_what_cannot_be_followed():
     program, x = unverified(model, torch.randn(4)), torch.randn(4)
     torch.testing.assert_close(program(x), model(x))
     assert_stops(program, torch.randn(5), match="fixed at 4")
+
+
+def test_windows_from_lists_whose_length_varies():
+    def model(x):
+        starts = [[min(start, size - 1) for start in range(0, size, 2)] for size in x.shape]
+        corners = np.asarray([each.flatten() for each in np.meshgrid(*starts, indexing="ij")]).T
+        return torch.stack([x[top : top + 2, left : left + 2].sum() for top, left in corners])
+
+    assert_right_at(model, (4, 5), (1, 1), (6, 2))
+
+
+def test_arrays_are_looped_over_and_collected():
+    def model(x):
+        rows = [x.numpy().sum(0)]
+        for i, row in enumerate(x.numpy()):
+            rows.append(rows[-1] * 0.5 + row * np.float32(2) + i)
+        return torch.from_numpy(np.stack(rows)), torch.from_numpy(np.cumsum([0.5 * i for i in range(len(x) + 1)]))
+
+    assert_right_at(model, (4, 5), (0, 5), (1, 5), (7, 5))

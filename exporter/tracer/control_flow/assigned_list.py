@@ -7,7 +7,8 @@ from typing import Any, NoReturn, cast
 import torch
 
 from exporter.ir.graph import Value
-from exporter.tracer.control_flow.growing_list import GrowingList, ItemForm
+from exporter.tracer.control_flow.growing_list import GrowingList
+from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable
-from types import GeneratorType
+from types import CellType, GeneratorType
 from typing import NoReturn
 
 from exporter.python import holders
@@ -75,6 +75,17 @@ def run(
         if not ctx.catching.is_probing and (is_converted or is_shared(ctx, [items])):
             yield_as_usual()
         raise
-    if numbers.expression(progress[0][0] == NEXT) is not True and is_shared(ctx, [items]):
+    if numbers.expression(progress[0][0] == NEXT) is not True and _can_be_resumed(ctx, items, cells):
         yield_as_usual()
     return progress[0]
+
+
+def _can_be_resumed(ctx: Context, items: object, dead: list[CellType]) -> bool:
+    names = [cell for cell in dead if holders.contents(cell)[0] is items]
+    for cell in names:
+        cell.cell_contents = None
+    try:
+        return is_shared(ctx, [items])
+    finally:
+        for cell in names:
+            cell.cell_contents = items

@@ -14,41 +14,18 @@ from exporter.ir.interpret import run_list_op
 from exporter.python import frames, holders
 from exporter.python.holders import Changes
 from exporter.python.snapshot import Snapshot
+from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.control_flow.merge import common_list_type
-from exporter.tracer.control_flow.merge_objects import is_leaf
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.recorder import LooseShape
-from exporter.tracer.core.slots import OnConflict, Slot, add_may_alias
+from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_slot, to_tensor
 from exporter.tracer.proxies.sequences import SymbolicList, of_lists_only, register_as_plain_list
-from exporter.tracer.proxies.tensor import TracedTensor
-from shape_inference import Size, Unranked, algebra, torch_private
+from shape_inference import Size, Unranked, algebra
 from shape_inference.axes import replaced, wrap_axis
-
-
-class ItemForm:
-    """How each item nests its tensors and numbers, and what to do if one turns out to be written later."""
-
-    def __init__(self, sample: object, on_conflict: OnConflict) -> None:
-        leaves, self.structure = torch_private.tree_flatten(sample)
-        self.is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
-        self.on_conflict = on_conflict
-
-    def fits(self, item: object) -> bool:
-        leaves, structure = torch_private.tree_flatten(item)
-        is_number = [not isinstance(leaf, torch.Tensor) for leaf in leaves]
-        return structure == self.structure and is_number == self.is_number and all(map(is_leaf, leaves))
-
-    def leaves(self, item: object) -> list[torch.Tensor | float]:
-        if not self.fits(item):
-            raise UnsupportedError("the items of a list that grows in it must all be tensors or numbers, nested alike")
-        leaves = torch_private.tree_flatten(item)[0]
-        if any(isinstance(leaf, TracedTensor) and leaf.__class__ is not torch.Tensor for leaf in leaves):
-            raise UnsupportedError("the items of a list that grows in it must be plain tensors, not of a subclass")
-        return leaves
 
 
 class GrowingList(SymbolicList):
@@ -112,7 +89,7 @@ class GrowingList(SymbolicList):
             slot = values.list_op(ctx, Control.AT, (column, index), (column.value.dtype, shape), real)
             add_may_alias(slot, [column], self.form.on_conflict)
             leaves.append(numbers.wrap(values.item(ctx, slot)) if is_number else to_tensor(ctx, slot))
-        return torch_private.tree_unflatten(leaves, self.form.structure)
+        return self.form.item(leaves)
 
     def joined(self, ctx: Context, dim: int, stack: bool) -> Slot:
         """`torch.stack` or `torch.cat` of the items."""

@@ -28,6 +28,7 @@ from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
+from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying
 from exporter.tracer.proxies.tensor import TracedTensor
@@ -42,6 +43,11 @@ _CONTAINERS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.P
 def needs_loop(items: object) -> bool:
     """Whether the number of its items may be known only at run time."""
     return is_varying(items) or generators.can_push(items)
+
+
+def rows_of_array(items: Any) -> Any:
+    """Those of one of NumPy's arrays, if their number varies; anything else as it is."""
+    return items.rows() if isinstance(items, TensorHolder) and is_varying(items.tensor) else items
 
 
 def count_of(items: Any) -> Size:
@@ -69,6 +75,7 @@ def iterator(items: Any) -> SymbolicIterator:
 @acts_for_model
 def loop(site: Site, items: Any, body: Callable[[object], Ending], dead: Names, is_innermost: bool) -> Ending:
     """Runs a `for` loop, also over an iterator that is used again, or over a list that changes meanwhile."""
+    items = rows_of_array(items)
     if generators.can_push(items) and (ctx := exploring()):
         return generators.run(ctx, site, items, body, dead)
     is_changeable = isinstance(items, SymbolicList) and items.eager_type is list and is_varying(items)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import torch
 
+from exporter.errors import ExportError, UnsupportedError
 from exporter.ir.graph import Binding, Block, Condition, Control, Node, Real, Value
 from exporter.ir.interpret import Interpreter
 from exporter.python import snapshot
 from exporter.python.holders import ABSENT, Changes
 from exporter.python.untraced import untraced
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
-from exporter.tracer.control_flow.growing_list import ItemForm, grown_lists, replace_list
+from exporter.tracer.control_flow.growing_list import grown_lists, replace_list
+from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.control_flow.loop_state import Carried, LoopState, Observed
 from exporter.tracer.control_flow.merge_objects import Combine, Conflict, ObjectMerger
 from exporter.tracer.control_flow.regions import Region
@@ -55,7 +58,10 @@ def _unroll(ctx: Context, site: Site, why: str) -> NoReturn:
     ctx.retracer.now(f"a loop is written out, since {why}")
 
 
-def _refuse_aliases(ctx: Context, site: Site) -> NoReturn:
+def _refuse_aliases(ctx: Context, site: Site, has_list: bool = False) -> NoReturn:
+    if has_list and not ctx.plan.peeled_rounds[site]:
+        ctx.plan.peeled_rounds[site] = 1
+        ctx.retracer.now("a round of a loop is peeled off, since it may fill a list with tensors that later ones write")
     _unroll(ctx, site, "tensors or lists that the loop changes are also known by other names")
 
 
@@ -112,7 +118,7 @@ class Loop:
         """Records the `Loop`, or finds out why not and traces the model again."""
         ctx, log = self.ctx, self.ctx.conditions.log
         ctx.session.skipper.require_real_values("the model has a loop")
-        logged = len(log)
+        logged, is_on_example = len(log), ctx.recorder.on_example
         ctx.recorder.set_numbers({self.index: 0})
         for _ in range(_MOST_TRIES):
             del log[logged:]
@@ -129,6 +135,9 @@ class Loop:
                 _unroll(ctx, self.site, f"from one round to the next, {conflict}")
             except Exception as error:
                 ctx.take_over(error)
+                if not is_on_example and not isinstance(error, ExportError) and not failures.is_deliberate(error):
+                    # It may fail at made-up sizes only, and the example should still get its `Loop`.
+                    ctx.failures.throw(UnsupportedError(f"a loop fails there: {failures.summary(error)}"))
                 _unroll(ctx, self.site, f"the loop cannot be exported as one: {failures.summary(error)}")
         _unroll(ctx, self.site, "what the loop carries never settles")
 
@@ -174,7 +183,7 @@ class Loop:
         state = self.state
         end = _RoundEnd(state.observe(again).content.value, start.live(start.snapshot.changes()))
         for grown, sample in grown_lists(start.snapshot, end.changes):
-            form = ItemForm(sample, state.on_conflict)
+            form = ItemForm(sample, functools.partial(_refuse_aliases, self.ctx, self.site, has_list=True))
             end.lists.append((grown, form, [state.observe(leaf).content.value for leaf in form.leaves(sample)]))
         if end.lists:
             return end
@@ -252,9 +261,12 @@ class Loop:
         outer = [value for value in self.reads if value.node is None or value.node in recorder.visible]
         tensors = {value: recorder.fitted(value, self.reads[value]) for value in outer}
         numbers = {symbol: number for symbol, number in recorder.numbers.items() if isinstance(symbol, Symbol)}
-        return Interpreter(tensors, numbers, most_rounds=None if recorder.on_example else _ROUNDS_OFF_THE_EXAMPLE).node(
-            node
-        )
+        if recorder.on_example:
+            return Interpreter(tensors, numbers).node(node)
+        try:
+            return Interpreter(tensors, numbers, most_rounds=_ROUNDS_OFF_THE_EXAMPLE).node(node)
+        except (RuntimeError, IndexError, ExportError):  # made-up values need not fit together, and any others will do
+            return [each.after_round.content.real for each in self.state.carried.values()]
 
     def _step(self, counter: Carried) -> Size | None:
         """What an integer grows by in each round, if that is always the same."""

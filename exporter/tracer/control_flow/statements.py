@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType
 from typing import Any, TypeVar
@@ -137,7 +138,7 @@ def _roll_over(
     for position in range(peeled):
         if ending[0] != NEXT or (items.length is not None and items.length <= position):
             return ending
-        ending = body(items.item(position))
+        ending = _region((site, "peeled"), functools.partial(body, items.item(position)), list(dead), True)
     progress = [ending]
 
     def one_round(index: int) -> bool:

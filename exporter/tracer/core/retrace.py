@@ -19,6 +19,7 @@ Site = Hashable
 MOST_REPLAYS = 10_000
 _CHEAP_TO_REDO = 100
 """After more nodes than this, a trace that has to be made again first goes on as a dry run."""
+_FEW_REASONS = 3
 
 
 class Retrace(BaseException):
@@ -109,8 +110,8 @@ class Retracer:
         raise self.later(reason, origin) from None
 
     def soon(self, reason: str, nodes_so_far: int) -> None:
-        """`now` if little would be lost, and otherwise `later`."""
-        if nodes_so_far < _CHEAP_TO_REDO and not self.is_dry_run:
+        """`now` if little would be lost and little else is likely to be found, and otherwise `later`."""
+        if nodes_so_far < _CHEAP_TO_REDO and len(self.history) < _FEW_REASONS and not self.is_dry_run:
             self.now(reason)
         self.later(reason)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeVar
 
 import torch
@@ -18,6 +18,10 @@ class TensorHolder:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
+
+    def rows(self) -> Sequence[object]:
+        """What a loop over it gets."""
+        raise NotImplementedError
 
 
 def held(x: Other) -> Other | torch.Tensor:

@@ -142,6 +142,7 @@ def _item_at(column: Sequence[object], at: int) -> object:
 
 @replaces(zip)
 def _zip(original: Function, *parts: Iterable[object], strict: bool = False) -> Iterable[object]:
+    parts = tuple(map(iteration.rows_of_array, parts))
     lazy = [at for at, part in enumerate(parts) if not isinstance(part, list | tuple | range | torch.Tensor)]
     has_one_generator = len(lazy) == 1 and type(parts[lazy[0]]) is types.GeneratorType
     if has_one_generator and any(map(iteration.needs_loop, parts)) and not strict:
@@ -169,7 +170,7 @@ def _zip_with_generator(before: list[Any], generator: Iterable[object], after: l
 
 @replaces(enumerate)
 def _enumerate(original: Function, iterable: Iterable[object], start: Any = 0) -> Iterable[object]:
-    if is_varying(iterable):
+    if is_varying(iterable := iteration.rows_of_array(iterable)):
         first = callee(operator.index)(start)
         return _combined(original, [iterable], lambda at, item: (first + at, item))
     return _as_generator(original, iterable, start)

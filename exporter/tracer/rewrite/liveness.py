@@ -44,6 +44,14 @@ def _read(*nodes: ast.AST) -> Names:
     return frozenset(node.id for node in names if not isinstance(node.ctx, ast.Store) or node in updated)
 
 
+def _run_later(node: ast.AST) -> list[ast.AST]:
+    """The parts that may read a variable at any time. A generator expression takes its first iterable at once."""
+    if isinstance(node, ast.GeneratorExp):
+        first, *inner = node.generators
+        return [node.elt, first.target, *first.ifs, *inner]
+    return [node] if isinstance(node, _SCOPES) else []
+
+
 class _Exits(NamedTuple):
     """What is live where `break` and `continue` go, and what is live wherever we are."""
 
@@ -59,8 +67,10 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.between_rounds: dict[ast.stmt, Names] = {}
         own = list(own_nodes(function.body))
-        captured = _read(*(node for node in own if isinstance(node, (*_SCOPES, ast.GeneratorExp))))
+        captured = _read(*(part for node in own for part in _run_later(node)))
         shared = {name for node in own if isinstance(node, ast.Nonlocal | ast.Global) for name in node.names}
+        parameters = {node.arg for node in own_nodes([function.args]) if isinstance(node, ast.arg)}
+        self.variables = (assigned(function.body) | parameters) - shared
         self.at_exit = captured | shared
         self._block(function.body, self.at_exit, _Exits(frozenset(), frozenset(), self.at_exit))
 

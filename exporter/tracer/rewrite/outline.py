@@ -145,6 +145,8 @@ class Outliner:
     def _loop(self, node: ast.For | ast.While, in_loop: bool, in_native_loop: bool) -> list[ast.stmt]:
         before, returns = self._regions, _returns(node.body)
         names = assigned([node.target, *node.body] if isinstance(node, ast.For) else node.body)
+        if isinstance(node, ast.For) and isinstance(node.iter, ast.Name) and node.iter.id in self._liveness.variables:
+            names |= {node.iter.id}  # if it is dead, it cannot resume a generator
         dead = names - self._liveness.between_rounds[node]
         is_endless = isinstance(node, ast.While) and getattr(node.test, "value", None) in (True, 1)
         must_return = is_endless and not any(isinstance(inner, ast.Break) for inner in own_nodes(node.body))

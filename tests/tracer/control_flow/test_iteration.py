@@ -156,7 +156,35 @@ def zipped_with_generator(x):
     return total(a * b + c for a, b, c in zip(x[1:], noted(), x.flip(0)[:3])) + seen[0]
 
 
+def first(items, default=None):
+    for item in items:
+        return item
+    return default
+
+
+def first_large(x):
+    found = first(i for i in range(len(x)) if x[i].sum() > 1)
+    return x * (-1 if found is None else found)
+
+
+def list_of_slices(x):
+    windows = [(slice(i, i + 2), slice(None)) for i in range(len(x))]
+    return total(x[window].sum(0) for window in windows[::2])
+
+
+def made_in_the_first_round(x):
+    sums = []
+    for row in x:
+        if not sums:
+            sums.append(torch.zeros(2))
+        sums[0] += row
+    return sums[0] if sums else torch.ones(2)
+
+
 VARYING = {
+    "first of a generator": first_large,
+    "list of slices": list_of_slices,
+    "list that the first round fills": made_in_the_first_round,
     "zip with a generator": zipped_with_generator,
     "zip of splits": lambda x: total((a * b).sum(0) for a, b in zip(*[each.split(2) for each in (x, x + 1)])),
     "zip of ragged rows": lambda x: total(torch.stack(column).sum(0) for column in zip(*x.split(2))),

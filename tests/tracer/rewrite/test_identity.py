@@ -102,6 +102,8 @@ def test_tests_of_plain_objects_cost_no_trace():
             is_long = x.shape[0] > 3
             if self.config.cache is False and flag is True and type(self.layer) is nn.Linear:
                 x = x + isinstance(type(self), type)
+            if any(getattr(self.config, name) is True for name in vars(self.config)):
+                return x
             method = Model.forward
             if method is not type(self).forward:
                 return x
@@ -130,3 +132,11 @@ def test_a_debugger_goes_on_seeing_the_model():
     finally:
         sys.settrace(before)
     assert after is debugger and lines[:2] == [1, 2]
+
+
+def test_a_flag_under_a_computed_name():
+    def flagged(x):
+        state, name = types.SimpleNamespace(is_long=x.shape[0] > 3), "is_long"
+        return x * 2 if getattr(state, name) is True else x
+
+    assert_right(flagged, ones(4), ones(2))
