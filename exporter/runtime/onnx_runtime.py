@@ -148,6 +148,7 @@ class OrtModel:
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if brief:
+            options.enable_cpu_mem_arena = False  # it would hold its peak while PyTorch makes the next reference
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if brief and isinstance(model, Path):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
-from exporter.errors import UnsupportedError
+from exporter.errors import UnsupportedError, UsageError
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.examples import AUDIO_INPUTS, IMAGE_INPUTS, parameters_of
 from exporter.sources.libraries import PASS_INPUTS
@@ -15,7 +15,12 @@ IMAGE, AUDIO, PROMPT = "image", "audio", "point or box"
 
 _KINDS = {IMAGE: IMAGE_INPUTS, AUDIO: AUDIO_INPUTS, PROMPT: ("input_points", "input_boxes")}
 """How the names of the parameters end that take each kind of input."""
-_NEEDED_FOR = {"text-generation": (), "image-to-text": (IMAGE,), "automatic-speech-recognition": (AUDIO,)}
+_NEEDED_FOR = {
+    "text-generation": (),
+    "text-to-audio": (),
+    "image-to-text": (IMAGE,),
+    "automatic-speech-recognition": (AUDIO,),
+}
 _SIDE_INPUTS = {"pixel_values_videos": "video", "input_masks": "a mask as the prompt"}
 
 
@@ -39,7 +44,15 @@ def left_out(model: PreTrainedModel, components: Sequence[Component], chosen_tas
         raise UnsupportedError(
             f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {PASS_INPUTS}"
         )
-    unused = [name for name in parameters_of(model) if name in _SIDE_INPUTS and name not in taken]
-    return [
-        f"No file takes {what}." for what in (*(f"{kind} inputs" for kind in missing), *map(_SIDE_INPUTS.get, unused))
-    ]
+    others = [name for name in parameters_of(model) if name not in taken and not name.startswith("decoder_")]
+    unused = [_SIDE_INPUTS.get(name, name) for name in others if name in _SIDE_INPUTS or name.endswith("_input_ids")]
+    return [f"No file takes {what}." for what in (*(f"{kind} inputs" for kind in missing), *unused)]
+
+
+def require_vision(model: PreTrainedModel) -> None:
+    """For a model that was saved as one that reads images."""
+    if any(name in IMAGE_INPUTS for name in parameters_of(model)) and IMAGE not in kinds_of(model):
+        raise UsageError(
+            f"{type(model).__name__} is for images and text, but this checkpoint has no vision_config, so no file "
+            "could take an image. Pass --task text-generation to convert it for text alone."
+        )

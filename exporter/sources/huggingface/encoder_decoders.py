@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from exporter.sources.bundle import BATCH, Bundle, Component, DynamicAxes
 from exporter.sources.huggingface import greedy
 from exporter.sources.huggingface.decoders import NEW_TOKENS
-from exporter.sources.huggingface.examples import Inputs, Processors, main_input_of, make_examples
+from exporter.sources.huggingface.examples import Inputs, Processors, main_input_of, make_examples, text_config
 from exporter.sources.huggingface.operands import read_by
 from exporter.sources.huggingface.state import PAST_LENGTH, as_past
 from exporter.sources.huggingface.wrappers import ENCODER_MASK, ENCODER_STATES, Encoder, MergedDecoder, handed_over
@@ -22,7 +22,7 @@ _ENCODER_LENGTH = "encoder_sequence_length"
 
 def encoder_decoder_bundle(model: PreTrainedModel, processors: Processors) -> Bundle:
     network = model.get_encoder()
-    examples, axes = make_examples(network, processors, only=main_input_of(model))
+    examples, axes = make_examples(network, processors, only=main_input_of(model), owner=model)
     outputs = network(**examples[0], return_dict=True)
     fields = _read_by_decoder(model, outputs, examples[0])
     decoder = MergedDecoder(model, type(outputs), fields)
@@ -34,14 +34,14 @@ def with_encoder(decoder: MergedDecoder, encoder: torch.nn.Module, sources: list
     model = decoder.model
     context = handed_over(sources[0], encoder(**sources[0]))
     states = context[ENCODER_STATES]
-    decoder_axes = {"input_ids": {0: BATCH, 1: "decoder_sequence_length"}}
+    decoder_axes = {"input_ids": {0: BATCH, 1 + len(decoder.codebooks): "decoder_sequence_length"}}
     for name, tensor in context.items():
         own_length = "encoder_input_length" if name == ENCODER_MASK else f"{name}_length"
         length = _ENCODER_LENGTH if tensor.shape[1:2] == states.shape[1:2] else own_length
         decoder_axes[name] = {0: BATCH, 1: length} if tensor.dim() > 1 else {0: BATCH}
 
     def step(length: int, past: Inputs, use_cache: bool) -> Inputs:
-        ids = token_ids(model.config.get_text_config(decoder=True).vocab_size, len(states), length)
+        ids = token_ids(text_config(model, decoder=True).vocab_size, len(states), *decoder.codebooks, length)
         branch = torch.tensor([use_cache])
         return {"input_ids": placed(ids, model), **context, **past, "use_cache_branch": placed(branch, model)}
 

@@ -5,7 +5,9 @@ There are always two examples, made from media of different sizes: an axis on wh
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,7 @@ from exporter.sources.samples import BATCH_SIZE, IMAGE_SIZE, SEQUENCE_LENGTH, no
 if TYPE_CHECKING:
     from transformers import (
         BaseImageProcessor,
+        PreTrainedConfig,
         PreTrainedModel,
         PreTrainedTokenizerBase,
         SequenceFeatureExtractor,
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 Inputs = dict[str, torch.Tensor]
 
-IMAGE_INPUTS = ("pixel_values", "flattened_patches", "image_patches")
+IMAGE_INPUTS = ("pixel_values", "pixel_values_images", "flattened_patches", "image_patches")
 AUDIO_INPUTS = ("input_features", "input_values")
 TEXTS = (
     ["The old lighthouse stands at the end of a long, narrow pier.", "It was raining again"],
@@ -58,17 +61,29 @@ class Processors:
                 source.location, revision=source.revision, trust_remote_code=trust
             )
 
-        takes = parameters_of(model)
         files = ("preprocessor_config.json", "processor_config.json")
+        stated = json.dumps([each.read_json(file) for each in repositories for file in files])
+        takes_images, takes_audio = (not {*parameters_of(model)}.isdisjoint(x) for x in (IMAGE_INPUTS, AUDIO_INPUTS))
+        if takes_images and takes_audio:  # the files may be those of only one
+            takes_images, takes_audio = "image_processor" in stated, "feature_extractor" in stated
         return cls(
             load("AutoTokenizer", True, "tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
-            load("AutoImageProcessor", any(name in takes for name in IMAGE_INPUTS), *files),
-            load("AutoFeatureExtractor", any(name in takes for name in AUDIO_INPUTS), *files),
+            load("AutoImageProcessor", takes_images, *files),
+            load("AutoFeatureExtractor", takes_audio, *files),
         )
 
 
 def parameters_of(model: torch.nn.Module) -> list[str]:
     return list(inspect.signature(model.forward).parameters)
+
+
+def text_config(model: PreTrainedModel, decoder: bool | None = None) -> PreTrainedConfig:
+    """The config with the vocabulary. Where the model names none or several, the first of its parts that has one."""
+    with contextlib.suppress(ValueError):
+        if hasattr(config := model.config.get_text_config(decoder=decoder), "vocab_size"):
+            return config
+    parts = (getattr(model.config, name) for name in model.config.sub_configs)
+    return next((part for part in parts if hasattr(part, "vocab_size")), model.config)
 
 
 def main_input_of(model: PreTrainedModel) -> str:
@@ -78,11 +93,19 @@ def main_input_of(model: PreTrainedModel) -> str:
 
 
 def make_examples(
-    model: PreTrainedModel, processors: Processors, only: str | None = None
+    model: PreTrainedModel,
+    processors: Processors,
+    only: str | None = None,
+    without: Sequence[str] = (),
+    owner: PreTrainedModel | None = None,
 ) -> tuple[list[Inputs], DynamicAxes]:
-    """Inputs of every modality that `forward` takes, or `only` of the modality with that main input."""
+    """Inputs of every modality that `forward` takes, or `only` of the modality with that main input.
+
+    `owner` has the config, if the model is a part that has none.
+    """
     takes = parameters_of(model)
-    modalities = [name for name in _MAKERS if name in takes and only in (None, name)]
+    model = model if hasattr(model, "config") else owner
+    modalities = [name for name in _MAKERS if name in takes and only in (None, name) and name not in without]
     if not modalities:
         raise ValueError("it takes neither text, images, audio nor a time series")
     examples: list[Inputs] = [{}, {}]
@@ -109,7 +132,7 @@ def _text(model: PreTrainedModel, processors: Processors, index: int) -> Mapping
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
         return tokenizer(TEXTS[index], padding=True, return_tensors="pt")
-    config = model.config.get_text_config()
+    config = text_config(model)
     ids = token_ids(config.vocab_size, BATCH_SIZE - index, SEQUENCE_LENGTH - 2 * index)
     mask = torch.ones_like(ids)
     mask[1:, -3:] = 0

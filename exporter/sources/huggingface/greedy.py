@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -23,6 +23,8 @@ STEPS = 6
 _TIE = 1e-5
 # Looser than for one call, since the cache carries rounding from step to step.
 _LOGIT_TOLERANCE = 1e-3
+
+WITHOUT_CACHE = "Pass --no-cache to export it without one."
 
 Step = Callable[[torch.Tensor, int], torch.Tensor]
 
@@ -52,18 +54,23 @@ def verify_decoder(
 def verify_encoder_decoder(
     model: PreTrainedModel, encoder: Component, decoder: Component, files: Mapping[str, Path]
 ) -> str:
+    step = encoder_decoder_step(encoder, decoder, files)
+    return compare_with_generate(model, tensors_in(encoder.kwargs), step, use_cache=True)
+
+
+def encoder_decoder_step(encoder: Component, decoder: Component, files: Mapping[str, Path]) -> Step:
     run = runner(files[decoder.file_name])
     source, example = tensors_in(encoder.kwargs), tensors_in(decoder.kwargs)
     inputs = example | emptied(example) | handed_over(source, runner(files[encoder.file_name])(source))
 
     def step(ids: torch.Tensor, index: int) -> torch.Tensor:
         outputs = run(
-            {**inputs, "input_ids": ids[:, -1:] if index else ids, "use_cache_branch": torch.tensor([index > 0])}
+            {**inputs, "input_ids": ids[..., -1:] if index else ids, "use_cache_branch": torch.tensor([index > 0])}
         )
         inputs.update(as_past(outputs))
         return outputs["logits"]
 
-    return compare_with_generate(model, source, step, use_cache=True)
+    return step
 
 
 def generate(model: PreTrainedModel, prompt: Inputs, use_cache: bool) -> GenerateOutput:
@@ -85,16 +92,20 @@ def generate(model: PreTrainedModel, prompt: Inputs, use_cache: bool) -> Generat
 def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, use_cache: bool, remedy: str = "") -> str:
     """The files follow `generate`'s tokens and are held to its raw logits, so penalties and forced tokens drop out."""
     reference = generate(model, prompt, use_cache)
-    if not remedy:
-        remedy = "Pass --no-cache to export it without one." if use_cache else "Pass --input to export a single call."
-    steps = len(reference.logits)
+    remedy = remedy or (WITHOUT_CACHE if use_cache else "Pass --input to export a single call.")
+    return compare_steps(reference.sequences, reference.logits, step, "`generate`", remedy)
+
+
+def compare_steps(tokens: torch.Tensor, logits: Sequence[torch.Tensor], step: Step, source: str, remedy: str) -> str:
+    """`logits` are those that `source` gave for the last of the `tokens`."""
+    steps = len(logits)
     differences = []
-    for index, expected in enumerate(reference.logits):
-        actual = step(reference.sequences[:, : index - steps], index)[:, -1].float()
-        shortfall = expected.amax(-1) - expected.gather(-1, actual.argmax(-1, keepdim=True))[:, 0]
+    for index, expected in enumerate(logits):
+        actual = step(tokens[..., : index - steps], index)[..., -1, :].float()
+        shortfall = expected.amax(-1) - expected.gather(-1, actual.argmax(-1, keepdim=True))[..., 0]
         if (shortfall > _TIE * scale_of(expected)).any():
             raise TaskMismatch(
-                f"Greedy step {index + 1} differs from `generate`: the files choose tokens "
+                f"Greedy step {index + 1} differs from {source}: the files choose tokens "
                 f"{actual.argmax(-1).tolist()}, PyTorch {expected.argmax(-1).tolist()}",
                 remedy,
             )
@@ -102,10 +113,10 @@ def compare_with_generate(model: PreTrainedModel, prompt: Inputs, step: Step, us
     worst = max(differences, key=lambda difference: difference.error)
     if worst.error > _LOGIT_TOLERANCE:
         raise TaskMismatch(
-            f"{steps} greedy steps choose the tokens of `generate`, but logits differ by up to {worst.absolute:.3g}",
+            f"{steps} greedy steps choose the tokens of {source}, but logits differ by up to {worst.absolute:.3g}",
             remedy,
         )
-    return f"{steps} greedy steps match `generate` on a batch of {len(reference.sequences)}"
+    return f"{steps} greedy steps match {source} on a batch of {len(tokens)}"
 
 
 def runner(path: Path) -> Callable[[Inputs], Inputs]:

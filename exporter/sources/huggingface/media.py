@@ -58,6 +58,7 @@ class Medium:
     encoder: MediaEncoder
     token: int
     """The placeholder."""
+    is_token_ours: bool
     examples: list[Inputs]
     """Of one item, of one of another size, and of two."""
     features: torch.Tensor
@@ -82,20 +83,27 @@ class Medium:
 
 
 def has_placeholders(model: PreTrainedModel, kind: str) -> bool:
-    return _token(model, kind) is not None and any(
-        hasattr(owner, f"get_{kind}_features") for owner in (model, model.base_model)
-    )
+    has_features = any(hasattr(owner, f"get_{kind}_features") for owner in (model, model.base_model))
+    return has_features and bool(_token_fields(model, kind))
 
 
-def _token(model: PreTrainedModel, kind: str) -> int | None:
-    tokens = [getattr(model.config, f"{kind}_token_{suffix}", None) for suffix in ("id", "index")]
-    return next((token for token in tokens if token is not None), None)
+def _token_fields(model: PreTrainedModel, kind: str) -> list[str]:
+    return [field for suffix in ("id", "index") if hasattr(model.config, field := f"{kind}_token_{suffix}")]
+
+
+def _placeholder(model: PreTrainedModel, kind: str) -> tuple[int, bool]:
+    """The token, and whether it is ours: where the config leaves it open, one is put there for PyTorch to find."""
+    fields = _token_fields(model, kind)
+    if stated := [token for field in fields if (token := getattr(model.config, field)) is not None]:
+        return stated[0], False
+    token = len(model.get_input_embeddings().weight) - _TOKEN_TYPES[kind]
+    setattr(model.config, fields[0], token)
+    return token, True
 
 
 def find_medium(model: PreTrainedModel, kind: str, processors: Processors) -> Medium:
     """With the first of the examples that the model accepts."""
-    encoder, token, errors = MediaEncoder(model, kind), _token(model, kind), []
-    assert token is not None
+    encoder, errors = MediaEncoder(model, kind), []
     make = images if kind == IMAGE else partial(waveforms, return_attention_mask=True)
     for source in _sources(model, kind, processors):
         try:
@@ -106,12 +114,12 @@ def find_medium(model: PreTrainedModel, kind: str, processors: Processors) -> Me
         else:
             is_misfit = source is not processors and (processors.image if kind == IMAGE else processors.audio)
             note = f"The model fails on what the saved {kind} processor makes, so the examples follow its config."
-            return Medium(encoder, token, examples, features, note if is_misfit else None)
+            return Medium(encoder, *_placeholder(model, kind), examples, features, note if is_misfit else None)
     raise errors[0]
 
 
 def _sources(model: PreTrainedModel, kind: str, processors: Processors) -> Iterator[Processors]:
-    """The repository's processor, then one with the sizes that the config gives, then none."""
+    """The repository's processor, then some with the sizes that the config gives, then none."""
     own = processors.image if kind == IMAGE else processors.audio
     if own:
         yield processors
@@ -121,11 +129,21 @@ def _sources(model: PreTrainedModel, kind: str, processors: Processors) -> Itera
         yield Processors(audio=usual(**sizes))
     elif kind == IMAGE and (usual := transformers.IMAGE_PROCESSOR_MAPPING.get(type(model.config), None)):
         image = next(filter(None, usual.values() if isinstance(usual, dict) else usual))
-        defaults, edge = image().to_dict(), getattr(config, "image_size", None)
-        frames = [name for name in _FRAMES if defaults.get(name) and isinstance(edge, int)]
+        defaults = image().to_dict()
         sizes = {name: size for name, size in sizes.items() if type(defaults.get(name)) is type(size)}
-        yield Processors(image=image(**sizes, **{name: dict.fromkeys(defaults[name], edge) for name in frames}))
+        frames = {name: defaults[name] for name in _FRAMES if isinstance(defaults.get(name), dict)}
+        for edge in _edges(getattr(config, "image_size", None), getattr(config, "patch_size", None)):
+            yield Processors(
+                image=image(**sizes, **{name: dict.fromkeys(frames[name], edge) for name in frames if edge})
+            )
     yield Processors()
+
+
+def _edges(size: object, patch: object) -> list[int | None]:
+    """The config's size of an image, and the next with an even number of patches, as merging those in pairs needs."""
+    if not isinstance(size, int):
+        return [None]
+    return [size, (size // patch + 1) * patch] if isinstance(patch, int) and size // patch % 2 else [size]
 
 
 def _inputs(model: PreTrainedModel, made: Mapping[str, object]) -> Inputs:

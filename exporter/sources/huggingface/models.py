@@ -12,7 +12,8 @@ from transformers import PreTrainedModel
 
 from exporter.errors import UsageError
 from exporter.sources.bundle import BATCH, Bundle, Component, Request
-from exporter.sources.huggingface import adapters, coverage, tasks, towers
+from exporter.sources.huggingface import adapters, coverage, spectrograms, tasks, towers
+from exporter.sources.huggingface.conditioned import conditioned_bundle, inner_decoder
 from exporter.sources.huggingface.decoders import NO_CACHE, NOT_WANTED, decoder_bundle
 from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
@@ -53,7 +54,9 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
         _accept_only_unread(missing, model, processors, request.name)
     bundle = Bundle([Component(Forward(model))])
     if request.infer_inputs:
-        chosen = task if request.task else None
+        chosen = task if request.task or task == tasks.TEXT_TO_AUDIO else None
+        if task == tasks.IMAGE_TO_TEXT:
+            coverage.require_vision(model)
         with guessing_inputs(model), torch.no_grad():
             kinds = coverage.kinds_of(model, chosen)
             if request.target == genai.NAME:
@@ -80,6 +83,8 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
     """`kinds` are the inputs besides text that the files have to take."""
     if towers.takes_points(model):
         return Bundle(towers.prompted_components(model, processors))
+    if task == tasks.TEXT_TO_AUDIO:
+        return _audio_bundle(model, processors, cache)
     if not tasks.generates(model, task):
         return Bundle([_plain_component(model, processors), *towers.towers_of(model, processors)])
     if kinds and "input_ids" in parameters_of(model) and all(has_placeholders(model, kind) for kind in kinds):
@@ -88,8 +93,19 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
         return decoder_bundle(model, processors, cache)
     if model.config.is_encoder_decoder and cache:
         return encoder_decoder_bundle(model, processors)
+    if cache and (inner := inner_decoder(model)):
+        return conditioned_bundle(model, inner, processors)
     reason = "its prompt has no placeholders for its media" if cache else NOT_WANTED
     return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: {reason}."])
+
+
+def _audio_bundle(model: PreTrainedModel, processors: Processors, cache: bool) -> Bundle:
+    if spectrograms.FRAMES in parameters_of(model):
+        return spectrograms.spectrogram_bundle(model, processors)
+    if cache and (inner := inner_decoder(model)):
+        return conditioned_bundle(model, inner, processors)
+    note = "The file is one call of `forward`. It makes no audio: that takes the further steps of `generate`."
+    return Bundle([_plain_component(model, processors)], notes=[note] if model.can_generate() else [])
 
 
 def _genai_bundle(

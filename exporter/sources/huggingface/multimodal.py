@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel
 
+from exporter.errors import UsageError
 from exporter.sources.bundle import BATCH, SEQUENCE, Bundle, Component, DynamicAxes
 from exporter.sources.huggingface import decoders, greedy
 from exporter.sources.huggingface.coverage import AUDIO, IMAGE
@@ -132,8 +133,27 @@ class Generation:
 
 def multimodal_bundle(model: PreTrainedModel, kinds: Sequence[str], processors: Processors, cache: bool) -> Bundle:
     media = [find_medium(model, kind, processors) for kind in kinds]
-    bundle = _bundle(model, media, processors, cache)
-    return replace(bundle, notes=[*bundle.notes, *(medium.note for medium in media if medium.note)])
+    try:
+        bundle = _bundle(model, media, processors, cache)
+    except MODEL_ERRORS as error:
+        _require_fitting_features(model, media, error)
+        raise
+    notes = [medium.note for medium in media if medium.note]
+    for medium in (medium for medium in media if medium.is_token_ours):
+        gap = f"config.json names no {medium.kind}_token_id"
+        if all(component.file_name != EMBEDDER_FILE for component in bundle.components):
+            raise UsageError(f"{gap}, which the file needs to find the placeholders. Add it there.")
+        notes.append(f"{gap}. The files need none: put {medium.kind}_features wherever the prompt has them.")
+    return replace(bundle, notes=[*bundle.notes, *notes])
+
+
+def _require_fitting_features(model: PreTrainedModel, media: Sequence[Medium], error: Exception) -> None:
+    width = model.get_input_embeddings().weight.shape[1]
+    for medium in (medium for medium in media if medium.features.shape[1] != width):
+        raise UsageError(
+            f"{type(model).__name__} itself fails on any {medium.kind}: its config makes {medium.kind} features of "
+            f"width {medium.features.shape[1]}, to stand for embeddings of width {width}. Mend the checkpoint."
+        ) from error
 
 
 def _bundle(model: PreTrainedModel, media: Sequence[Medium], processors: Processors, cache: bool) -> Bundle:
@@ -173,8 +193,8 @@ def _generate(decoder: Decoder, media: Sequence[Medium], prompt: Inputs) -> Gene
         except MODEL_ERRORS as error:
             raise NoCache(f"it cannot generate in the usual way ({type(error).__name__}: {error})") from error
     names = [name for name in calls[0] if name in ("input_ids", "position_ids") or is_token_type(name)]
-    if "input_ids" not in names or not all(name in call for call in calls for name in ("input_ids", "position_ids")):
-        raise NoCache("its steps do not take tokens and their positions")
+    if not all(name in call for call in calls for name in {"input_ids", *names} if not is_token_type(name)):
+        raise NoCache("its steps do not all take tokens, or positions")
     later = [
         {name: call.get(name, torch.zeros_like(call["input_ids"]))[..., -1:] for name in names} for call in calls[1:]
     ]
@@ -215,7 +235,7 @@ def _with_fewest_inputs(generation: Generation, files: Mapping[str, Call]) -> Ge
     types = {name: tensor for name, tensor in inputs.items() if is_token_type(name)}
     unread = types.keys() - read_by(partial(files[DECODER_FILE], inputs | generation.start), types) if types else ()
     tokens = {name: tensor for name, tensor in generation.tokens.items() if name not in unread}
-    if tokens["position_ids"].shape[:-2] == (4,):
+    if "position_ids" in tokens and tokens["position_ids"].shape[:-2] == (4,):
         spatial = replace(generation, tokens=tokens | {"position_ids": tokens["position_ids"][1:]})
         if spatial.is_repeated_by(files):
             return spatial

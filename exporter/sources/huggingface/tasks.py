@@ -11,12 +11,14 @@ from exporter.errors import UsageError
 
 FEATURE_EXTRACTION = "feature-extraction"
 TEXT_GENERATION = "text-generation"
+IMAGE_TO_TEXT = "image-to-text"
+TEXT_TO_AUDIO = "text-to-audio"
 
 # A class that serves several tasks is taken for the first.
 _AUTO_CLASSES = {
     "text2text-generation": ["AutoModelForSeq2SeqLM"],
     "automatic-speech-recognition": ["AutoModelForSpeechSeq2Seq", "AutoModelForCTC"],
-    "image-to-text": ["AutoModelForImageTextToText"],
+    IMAGE_TO_TEXT: ["AutoModelForImageTextToText"],
     TEXT_GENERATION: ["AutoModelForCausalLM"],
     "fill-mask": ["AutoModelForMaskedLM"],
     "text-classification": ["AutoModelForSequenceClassification"],
@@ -36,12 +38,12 @@ _AUTO_CLASSES = {
     "audio-frame-classification": ["AutoModelForAudioFrameClassification"],
     "audio-xvector": ["AutoModelForAudioXVector"],
     "mask-generation": ["AutoModelForMaskGeneration"],
-    "text-to-audio": ["AutoModelForTextToWaveform", "AutoModelForTextToSpectrogram"],
+    TEXT_TO_AUDIO: ["AutoModelForTextToWaveform", "AutoModelForTextToSpectrogram"],
     "time-series-forecasting": ["AutoModelForTimeSeriesPrediction"],
     FEATURE_EXTRACTION: ["AutoModel"],
 }
 _TASK_OF_AUTO_CLASS = {auto: task for task, autos in _AUTO_CLASSES.items() for auto in autos}
-_GENERATIVE = ("text2text-generation", "automatic-speech-recognition", "image-to-text", TEXT_GENERATION)
+_GENERATIVE = ("text2text-generation", "automatic-speech-recognition", IMAGE_TO_TEXT, TEXT_GENERATION)
 
 
 def choose_class(config: PreTrainedConfig, task: str | None) -> tuple[type[PreTrainedModel], str | None]:

@@ -34,18 +34,33 @@ class Tower(torch.nn.Module):
 
 
 class ImageEmbedder(Forward):
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(model)
+        self.embeddings = _embedding_names(model)
+
     def forward(self, **inputs: torch.Tensor) -> Inputs:
+        """A tuple holds several of `forward`'s arguments, and a list the levels of one."""
         embeddings = self.model.get_image_embeddings(**inputs)
-        if isinstance(embeddings, torch.Tensor):
-            return {_EMBEDDINGS: embeddings}
-        return {f"{_EMBEDDINGS}.{level}": each for level, each in enumerate(embeddings)}
+        outputs: Inputs = {}
+        for name, levels in zip(self.embeddings, embeddings if type(embeddings) is tuple else [embeddings]):
+            is_one = isinstance(levels, torch.Tensor)
+            outputs |= {name: levels} if is_one else {f"{name}.{level}": each for level, each in enumerate(levels)}
+        return outputs
 
 
 class MaskDecoder(Forward):
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(model)
+        self.embeddings = _embedding_names(model)
+
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        levels = [inputs.pop(name) for name in list(inputs) if name.startswith(f"{_EMBEDDINGS}.")]
-        outputs = tensors_in(self.model(**inputs, **({_EMBEDDINGS: levels} if levels else {}), return_dict=True))
-        return {name: tensor for name, tensor in outputs.items() if name != _EMBEDDINGS}
+        levels = {name: [inputs.pop(x) for x in list(inputs) if x.startswith(f"{name}.")] for name in self.embeddings}
+        outputs = self.model(**inputs, **{name: each for name, each in levels.items() if each}, return_dict=True)
+        return {name: tensor for name, tensor in tensors_in(outputs).items() if name != _EMBEDDINGS}
+
+
+def _embedding_names(model: PreTrainedModel) -> list[str]:
+    return [name for name in parameters_of(model) if name.endswith("_embeddings")]
 
 
 def towers_of(model: PreTrainedModel, processors: Processors) -> list[Component]:
@@ -72,7 +87,7 @@ def takes_points(model: PreTrainedModel) -> bool:
 
 def prompted_components(model: PreTrainedModel, processors: Processors) -> list[Component]:
     """The image's encoder, and a decoder each for points and for boxes, since neither can be left empty."""
-    (first, second), axes = make_examples(model, processors, only="pixel_values")
+    (_, second), axes = make_examples(model, processors, only="pixel_values")
     embedder = ImageEmbedder(model)
     embeddings = embedder(**second)
     size = second["pixel_values"].shape[-1]
@@ -87,7 +102,7 @@ def prompted_components(model: PreTrainedModel, processors: Processors) -> list[
         return replace(decoder, kwargs=prompt | embeddings, dynamic_axes=axes, file_name=file_name)
 
     return [
-        Component(embedder, kwargs=second, dynamic_axes=axes, examples=[first], file_name="vision_encoder.onnx"),
+        Component(embedder, kwargs=second, dynamic_axes=axes, file_name="vision_encoder.onnx"),
         prompted(
             {"input_points": points, "input_labels": labels},
             objects | {2: "point_count"},

@@ -77,6 +77,9 @@ class Decoder(torch.nn.Module):
 class MergedDecoder(torch.nn.Module):
     """One step of an encoder-decoder's decoder. The first has `use_cache_branch` false and ignores the past."""
 
+    codebooks: tuple[int, ...] = ()
+    """The sizes of `input_ids` between the batch and the tokens."""
+
     def __init__(self, model: PreTrainedModel, encoded: type = BaseModelOutput, fields: Sequence[str] = ()) -> None:
         """`encoded` is the class of the encoder's result, and `fields` are those of `Encoder`."""
         super().__init__()
@@ -90,18 +93,19 @@ class MergedDecoder(torch.nn.Module):
             for part in caches:
                 _fill(caches[part], inputs, part)
             cache.is_updated = dict.fromkeys(range(len(cache)), True)
-        options = {self.cache_keyword: cache}
-        if ENCODER_MASK in inputs:
-            options["attention_mask"] = inputs[ENCODER_MASK]
+        return {"logits": self.logits(inputs, **{self.cache_keyword: cache}), **dict(_present(caches))}
+
+    def logits(self, inputs: Inputs, **cache: object) -> torch.Tensor:
+        mask = {"attention_mask": inputs[ENCODER_MASK]} if ENCODER_MASK in inputs else {}
         others = {name: inputs[f"encoder_{name}"] for name in self.fields}
-        logits = self.model(
+        return self.model(
             decoder_input_ids=inputs["input_ids"],
             encoder_outputs=self.encoded(last_hidden_state=inputs[ENCODER_STATES], **others),
             use_cache=True,
             return_dict=True,
-            **options,
+            **mask,
+            **cache,
         ).logits
-        return {"logits": logits, **dict(_present(caches))}
 
 
 def _fill(cache: DynamicCache, inputs: Mapping[str, torch.Tensor], part: str) -> None:

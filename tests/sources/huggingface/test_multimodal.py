@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from exporter.errors import UnsupportedError
+from exporter.errors import UnsupportedError, UsageError
 from exporter.sources import load_source
 from exporter.sources.huggingface import coverage
 from tests.support.hub import TINY, TINY_TEXT, OnnxFile, build, convert, generate, next_step, save
@@ -125,3 +125,47 @@ def test_a_time_series_is_as_long_as_the_context(tmp_path):
     model = build("PatchTSTForPrediction", context_length=12, num_input_channels=3, d_model=8, num_hidden_layers=1)
     [component] = load_source(save(tmp_path, model)).components
     assert component.kwargs["past_values"].shape[1:] == (12, 3)
+
+
+def test_a_config_without_a_placeholder_gives_the_same_files(tmp_path):
+    audio = {**TINY, "num_hidden_layers": 1, "intermediate_size": 64, "num_mel_bins": 80, "max_source_positions": 52}
+    model = build("VoxtralForConditionalGeneration", text_config=TEXT, audio_config=audio, audio_token_id=None)
+    folder = save(tmp_path, model, transformers.WhisperFeatureExtractor(chunk_length=1, hop_length=153))
+    bundle = load_source(folder)
+    assert len(bundle.components) == 3 and "names no audio_token_id" in bundle.notes[0]
+    with pytest.raises(UsageError, match="which the file needs to find the placeholders"):
+        load_source(folder, cache=False)
+
+
+def test_an_odd_number_of_patches_is_rounded_up_for_a_model_that_merges_them(tmp_path):
+    vision = VISION | {"image_size": 24}
+    model = build("Idefics3ForConditionalGeneration", text_config=TEXT, vision_config=vision, image_token_id=4)
+    assert load_source(save(tmp_path, model)).components[0].kwargs["pixel_values"].shape[-1] == 32
+
+
+def test_features_that_do_not_fit_the_embeddings_are_named_as_the_fault(tmp_path):
+    vision = {"depth": 1, "embed_dim": 16, "num_heads": 2, "hidden_size": 24}
+    text = TEXT | {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
+    model = build("Qwen2VLForConditionalGeneration", text_config=text, vision_config=vision, image_token_id=4)
+    with pytest.raises(UsageError, match="features of width 24, to stand for embeddings of width 16"):
+        load_source(save(tmp_path, model))
+
+
+def test_a_checkpoint_without_its_vision_tower_needs_a_task(tmp_path):
+    text = TEXT | {"global_head_dim": 8, "hidden_size_per_layer_input": 0}
+    folder = save(tmp_path, build("Gemma4ForConditionalGeneration", text_config=text))
+    with pytest.raises(UsageError, match=r"no vision_config.*--task text-generation"):
+        load_source(folder)
+    assert "past_key_values.0.key" in load_source(folder, task="text-generation").components[0].kwargs
+
+
+def test_a_mask_decoder_may_take_further_embeddings(tmp_path):
+    frame = {"image_size": 32, "patch_size": 8}
+    vision = VISION | frame | {"output_channels": 16, "num_pos_feats": 8, "mlp_dim": 8, "global_attn_indexes": [0]}
+    heads = {"hidden_size": 16, "num_attention_heads": 2, "mlp_dim": 8, "vit_dim": 16}
+    prompts = frame | {"hidden_size": 16}
+    model = build("SamHQModel", vision_config=vision, prompt_encoder_config=prompts, mask_decoder_config=heads)
+    encoder, decoder, _ = load_source(save(tmp_path, model)).components
+    points = {name: tensor for name, tensor in decoder.kwargs.items() if name.startswith("input_")}
+    assert "intermediate_embeddings.0" in decoder.kwargs
+    torch.testing.assert_close(decoder.model(**decoder.kwargs), dict(model(**encoder.kwargs, **points)))
