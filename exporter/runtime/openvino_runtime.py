@@ -72,6 +72,14 @@ def _compiled(model: ov.Model) -> ov.InferRequest:
     return _core().compile_model(model, "CPU", options).create_infer_request()
 
 
+def _let_empty_axes_vary(model: ov.Model) -> None:
+    """Compiled for an input whose size is fixed at 0, some kernels end the process."""
+    shapes = {index: each.partial_shape for index, each in enumerate(model.inputs) if each.partial_shape.is_static}
+    sizes = {index: [size or -1 for size in shape.to_shape()] for index, shape in shapes.items()}
+    if varying := {index: shape for index, shape in sizes.items() if -1 in shape}:
+        model.reshape(varying)
+
+
 def _infer(request: ov.InferRequest) -> None:
     """`infer` would swallow any error on one thread, and leave the outputs of the run before."""
     request.start_async()
@@ -87,6 +95,7 @@ class OpenVinoModel:
         self.inputs = [_info(each) for each in proto.graph.input if each.name not in stored]
         self.outputs = [_info(each) for each in proto.graph.output]
         self._model = _core().read_model(source if isinstance(source, bytes) else source.resolve())
+        _let_empty_axes_vary(self._model)
         self._source = source
         self._checks = _checks_of(self._model)
         results = [result.input_value(0) for result in self._model.get_results()]

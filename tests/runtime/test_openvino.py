@@ -116,3 +116,9 @@ def test_the_telemetry_package_is_never_imported(tmp_path):
         "exporter.export(torch.relu, torch.ones(2), target='openvino')"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@needs_openvino
+def test_an_input_whose_size_is_fixed_at_zero():
+    program = exporter.export(lambda x, rows: x[rows], (noise(9, 5), torch.arange(0)), target="openvino")
+    assert program(noise(9, 5), torch.arange(0)).shape == (0, 5)

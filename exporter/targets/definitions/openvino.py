@@ -4,6 +4,7 @@ from exporter.lowering import objections
 from exporter.lowering.lists import lists_as_tensors
 from exporter.lowering.scans import use_scan_outputs
 from exporter.passes import merging
+from exporter.passes.integer_ranges import with_range_checks
 from exporter.passes.ranks import with_known_ranks
 from exporter.targets import onnxruntime
 from exporter.targets.definitions import portable
@@ -24,6 +25,6 @@ TARGET = Target(
     ),
     fusions=(),
     late_passes=(merging.merge_slices,),
-    required_passes=(with_known_ranks,),
+    required_passes=(with_known_ranks, with_range_checks),
     provider="openvino",
 )
