@@ -133,13 +133,13 @@ def empty_moved_batches(plain: Callable[..., Value], g: Builder, a: Value, b: Va
 
 @workaround("MatMul")
 def float64_products(plain: Callable[..., Value], g: Builder, *operands: Input, **keywords: object) -> Value:
-    """A Transpose, even some nodes back, is fused into a product that has no float64 kernel."""
+    """A Transpose, even some nodes back, or a factor is fused into a product that does not keep float64's digits."""
 
     def guarded(x: Input) -> Input:
         is_exposed = isinstance(x, Value) and x.dtype == torch.float64 and x.wire.node is not None
         return _behind_reshape(g, cast(Value, x)) if is_exposed else x
 
-    return plain(g, *map(guarded, operands), **keywords)
+    return cast(Value, guarded(plain(g, *map(guarded, operands), **keywords)))
 
 
 @workaround("Sigmoid")

@@ -53,3 +53,11 @@ def test_what_would_lose_digits_is_refused_with_its_line():
     x = torch.rand(1, 1, 2, 2, dtype=torch.float64)
     with pytest.raises(exporter.UnsupportedError, match=r"no float64 GridSample.* convert .*\n +at .*test_float64.py"):
         exporter.export(lambda x: F.grid_sample(x, x, align_corners=False), x)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x @ x * 0.1, lambda x: x @ x / 0.1, lambda x: (x * 0.1) @ x, lambda x: x @ (x.T / 0.1)]
+)
+def test_a_factor_of_a_matrix_product_keeps_its_digits(function):
+    x = torch.arange(9, dtype=torch.float64).view(3, 3)
+    torch.testing.assert_close(exporter.export(function, x, verify=False)(x), function(x), rtol=1e-14, atol=0)
