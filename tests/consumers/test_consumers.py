@@ -41,13 +41,8 @@ def optimum(home):
 
 
 @pytest.fixture(scope="module")
-def transformers_js(home):
-    folder = home / "js"
-    folder.mkdir(parents=True, exist_ok=True)
-    # The install scripts only fetch GPU libraries.
-    flags = ["--prefix", folder, "--no-package-lock", "--ignore-scripts", "--no-audit"]
-    subprocess.run(["npm", "install", *flags, "@huggingface/transformers"], check=True)
-    return ["node", shutil.copy(HERE / "transformers_js_consumer.mjs", folder)]
+def transformers_js(node_folder):
+    return ["node", shutil.copy(HERE / "transformers_js_consumer.mjs", node_folder)]
 
 
 @pytest.fixture(scope="module", params=MODELS)

@@ -148,7 +148,11 @@ def _text(model: PreTrainedModel, processors: Processors, index: int) -> Mapping
 def images(model: PreTrainedModel, processors: Processors, index: int) -> Mapping[str, object]:
     if processors.image:
         pictures = (noise(*_IMAGE_SHAPES[index]) * 255).byte().numpy()
-        return processors.image(list(pictures), return_tensors="pt")
+        # Most runs derive from this example, and cost as much as it has tiles. The others still have several.
+        is_whole = index == 1 and getattr(processors.image, "do_image_splitting", False)
+        return processors.image(
+            list(pictures), return_tensors="pt", **{"do_image_splitting": False} if is_whole else {}
+        )
     config = getattr(model.config, "vision_config", model.config)
     size = getattr(config, "image_size", None) or IMAGE_SIZE
     height, width = (size, size) if isinstance(size, int) else size
