@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from benchmarks.quantization.harness import Row
 from benchmarks.tools import TOOLS
 
 Part = dict[str, dict[str, dict[str, Any]]]
@@ -120,9 +121,19 @@ def _sections(results: dict[str, Any]) -> Iterator[str]:
         yield _table(["command", "seconds"], rows)
 
 
-def markdown(results: dict[str, Any]) -> str:
-    setting = results["setting"]
+def _head(setting: dict[str, Any]) -> str:
     clock = "CPU time" if setting["cpu_time"] else "wall-clock time"
     head = f"Measured on {setting['machine']}, with one thread, in {clock}. {', '.join(setting['versions'])}."
-    head += " Small models stand in for the full-size ones." * setting["quick"]
-    return "\n\n".join([head, *_summary(results), *_sections(results)]) + "\n"
+    return head + " Small models stand in for the full-size ones." * setting["quick"]
+
+
+def markdown(results: dict[str, Any]) -> str:
+    return "\n\n".join([_head(results["setting"]), *_summary(results), *_sections(results)]) + "\n"
+
+
+def quantization(setting: dict[str, Any], rows: Iterable[Row]) -> str:
+    cells = (
+        [row.subject, row.peer, _number(row.ours), _number(row.theirs), f"{row.theirs / row.ours:.2f}" * row.has_ratio]
+        for row in rows
+    )
+    return f"{_head(setting)}\n\n{_table(['', 'against', 'ours', 'theirs', 'ratio'], cells)}\n"

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import torch
+
 from exporter import gradients, numpy_bridge, targets, torchscript
-from exporter.api import options
+from exporter.api import options, shrinking
 from exporter.api.caveats import caveats, require_no_checks
 from exporter.api.example import with_example
 from exporter.api.program import Program
@@ -29,6 +32,7 @@ from exporter.model.unwrap import Model, unwrap
 from exporter.onnx_file import saving
 from exporter.parity import Build
 from exporter.runtime import check_providers, is_available
+from exporter.shrink import Calibration
 from exporter.targets.target import Target
 from exporter.tracer import Input, trace
 
@@ -54,6 +58,10 @@ def export(
     keep_initializers_as_inputs: bool | None = False,
     external_data: bool | None = None,
     data_suffix: str = ".data",
+    quantize: str | None = None,
+    dtype: str | torch.dtype = "float32",
+    calibrate: bool = True,
+    tolerance: float | None = None,
     strict: bool = False,
     verify: bool = True,
     providers: Sequence[str] | None = None,
@@ -83,6 +91,10 @@ def export(
         keep_initializers_as_inputs: Lists the weights among the inputs, so that they can be overridden.
         external_data: Whether the weights get a file of their own, as they always do above 2 GB.
         data_suffix: What that file's name adds to the model's.
+        quantize: "int8" or "int4", to store the weights as integers. `examples` calibrate them, and should be real.
+        dtype: "float16" or "bfloat16", to halve the weights of a float32 model.
+        calibrate: If false, `quantize` only rounds the weights, which is quicker.
+        tolerance: The loss to accept in such a smaller file. The default is 0.5.
         strict: Whether a check in the file or a pinned axis is an error rather than a warning.
         verify: Whether to compare the file with the model, also at other sizes and values.
         providers: Where to verify: any of "cpu", "cuda" and "openvino". The default is the target's own.
@@ -101,15 +113,15 @@ def export(
     consumer = targets.find(target)
     opsets = options.choose_opsets(opset_version, consumer)
     providers = choose_providers(providers, consumer, verify, notes)
+    feeds_weights = not export_params or bool(keep_initializers_as_inputs)
+    method = shrinking.choose_method(quantize, dtype, tolerance, stores=not feeds_weights)
     saving.check_destination(f, external_data, data_suffix)
     hooks = ExportHooks(opsets[0], torch_options.get("custom_opsets"), torch_options.get("custom_translation_table"))
     stages = Stages(progress)
     with in_mode(root, mode):
         given = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples)
         request, write_config = with_example(given, target)
-        flat = flat_model(
-            request, dynamic_shapes, state, feed_weights=not export_params or bool(keep_initializers_as_inputs)
-        )
+        flat = flat_model(request, dynamic_shapes, state, feed_weights=feeds_weights)
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
         with stages("tracing"), torchscript.as_python(flat.root):
@@ -133,13 +145,20 @@ def export(
         program = Program(flat, build, lowered, names, hooks, mode)
         program.write_config = write_config
         program.notes, program.seconds, program.provider = notes + lowered.notes, stages.seconds, providers[0]
+        stage = functools.partial(saving.staged, f=f, external_data=external_data, data_suffix=data_suffix)
+        if f is None and not verify and not method.steps:
+            program.fingerprints.take()
+        elif not method.steps:
+            place = shrinking.trial_draft(program) if f is None else stage(program.proto, program.weights)
+            program.record(deliver(program, place, providers if verify else [], stages))
+        else:
+            if verify:
+                deliver(program, shrinking.trial_draft(program), providers, stages)
+            with stages("shrinking"):
+                original = shrinking.original_of(program, Calibration.of(calibrate, bool(examples)), tolerance)
+                program.record(shrinking.deliver(program, original, method, stage))
         if external_data is False and saving.needs_external_data(program.proto, program.weights):
             program.notes.append("The weights are in a file of their own, since one ONNX file holds at most 2 GB.")
-        place = saving.staged(program.proto, program.weights, f, external_data=external_data, data_suffix=data_suffix)
-        if f is None and not verify:
-            program.fingerprints.take()
-        else:
-            program.record(deliver(program, place, providers if verify else [], stages))
     for message in (*program.notes, *caveats(program)):
         warnings.warn(message, ExportWarning, stacklevel=2)
     if verbose:

@@ -26,6 +26,7 @@ from exporter.onnx_file import protobuf_stream, saving
 from exporter.parity import Build, Effort, NodeError, ParityReport, measure_nodes
 from exporter.runtime import Session, check_providers
 from exporter.runtime.interface import Feed
+from exporter.shrink import Shrinkage
 from symbolic.complex_pairs import from_stored
 
 
@@ -53,6 +54,8 @@ class Program:
         self.notes: list[str] = []
         self.seconds: dict[str, float] = {}
         self.parity: ParityReport | None = None
+        self.shrinkage: Shrinkage | None = None
+        """What `quantize` and `dtype` did. `parity` is then that of the float32 graph."""
         self.provider = "cpu"
         """Where calls run."""
         self.files: list[Path] = []
@@ -178,7 +181,9 @@ class Program:
             detail = f" ({each.detail})" if each.detail else ""
             lines.append(f"  {each.outcome} at {each.origin}: {each.text}{detail}")
         lines += [f"  note: {note}" for note in self.notes]
-        return "\n".join([*lines, "Not verified." if self.parity is None else str(self.parity)])
+        verdict = "Not verified." if self.parity is None else str(self.parity)
+        lines += [f"In float32: {verdict}", self.shrinkage.describe(size)] if self.shrinkage else [verdict]
+        return "\n".join(lines)
 
     __repr__ = __str__
 

@@ -8,6 +8,7 @@ from exporter import targets
 _EXAMPLES = """examples:
   onnx-exporter convert net.py:Net --weights net.safetensors --input x:batch,3,224,224 -o net.onnx
   onnx-exporter convert hf:HuggingFaceTB/SmolLM2-135M-Instruct -o out/
+  onnx-exporter convert net.onnx --quantize int8 --inputs samples.npz -o net_int8.onnx
   onnx-exporter check net.py:Net --weights net.safetensors --input x:batch,3,224,224 --onnx net.onnx
   onnx-exporter inspect net.onnx
 
@@ -106,16 +107,27 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         default=targets.DEFAULT,
         help="standard operators only (the default), or ONNX Runtime's fused ones",
     )
-    file.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="(default: float32)")
-    file.add_argument("--quantize", choices=["int8", "int4"], help="store the weights as integers")
-    file.add_argument(
-        "--tolerance", type=_positive, metavar="LOSS", help="the loss to accept in a smaller file (default: 0.5)"
-    )
     file.add_argument(
         "--external-data", action="store_true", default=None, help="put the weights in a second file even below 2 GB"
     )
     file.add_argument("--strict", action="store_true", help="fail rather than write a check or pin a dynamic axis")
     file.add_argument("--no-verify", dest="verify", action="store_false", help="do not compare it with PyTorch")
+
+    smaller = parser.add_argument_group("a smaller file (MODEL may also be a .onnx file)")
+    smaller.add_argument("--quantize", choices=["int8", "int4"], help="store the weights as integers")
+    smaller.add_argument(
+        "--dtype", choices=["float32", "float16", "bfloat16"], default="float32", help="(default: float32)"
+    )
+    smaller.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=["fp32", "fp16", "q8", "int8", "q4", "q4f16"],
+        help="write a file for each, named as transformers.js names them",
+    )
+    smaller.add_argument(
+        "--no-calibration", dest="calibrate", action="store_false", help="only round the weights, which is quicker"
+    )
+    smaller.add_argument("--tolerance", type=_positive, metavar="LOSS", help="the loss to accept (default: 0.5)")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:

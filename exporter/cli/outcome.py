@@ -8,31 +8,11 @@ from collections.abc import Sequence
 from exporter.cli.describe import summary_rows
 from exporter.cli.terminal import Result, Row, byte_size
 from exporter.onnx_file.summary import Summary
-from exporter.parity import Difference, NodeError, ParityReport
+from exporter.parity import NodeError, ParityReport
 from exporter.parity.report import finite
 from exporter.shrink import Shrinkage
 
 _MOST_LINES = 6
-
-
-def describe_shrinkage(shrinkage: Shrinkage, size: int) -> str:
-    before, first = shrinkage.float32_bytes, shrinkage.differences[0]
-    lines = [
-        f"{shrinkage.method}: {byte_size(before)} to {byte_size(size)} ({size / before:.0%})",
-        f"on the example, {_off_by(first)}",
-    ]
-    if shrinkage.worst != first:
-        lines.append(f"at worst (all outputs and examples, padding included), {_off_by(shrinkage.worst)}")
-    if shrinkage.loss:
-        lines.append(str(shrinkage.loss))
-    if shrinkage.kept_in_float32:
-        lines.append(f"{len(shrinkage.kept_in_float32)} ops stay in float32 for the range of their values")
-    return "\n".join(lines)
-
-
-def _off_by(difference: Difference) -> str:
-    measure = f"is off by up to {difference.absolute:.2g} (error {difference.error:.1e})"
-    return f"{difference.name} {difference.problem or measure}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +38,7 @@ class Outcome:
         else:
             rows.append(Row(label, str(self.parity), "green" if self.ok else "red"))
         if self.shrinkage:
-            rows.append(Row("smaller", describe_shrinkage(self.shrinkage, self.summary.bytes)))
+            rows.append(Row("smaller", self.shrinkage.describe(self.summary.bytes, byte_size)))
         return rows
 
     def to_dict(self) -> dict[str, object]:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from exporter.cli.describe import bound_lines, headline
-from exporter.cli.outcome import Outcome, describe_shrinkage
+from exporter.cli.outcome import Outcome
 from exporter.cli.terminal import byte_size, printable
 from exporter.ir.graph import Origin
 from exporter.parity import NodeError, ParityReport
@@ -54,7 +54,7 @@ def _section(outcome: Outcome) -> Iterator[Element]:
         verdict = f"In float32: {parity}" if outcome.shrinkage else str(parity)
         yield _tag("p", verdict, kind="verdict good" if parity.ok else "verdict bad")
     if outcome.shrinkage:
-        yield _tag("p", describe_shrinkage(outcome.shrinkage, summary.bytes), kind="verdict open")
+        yield _tag("p", outcome.shrinkage.describe(summary.bytes, byte_size), kind="verdict open")
     if not outcome.ok:
         yield from _divergence(outcome)
     yield from _errors_along_graph(outcome)

@@ -22,6 +22,8 @@ from symbolic import TORCH_TYPES
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
+_MOST_IN_MEMORY = 2**26
+"""In bytes. A runtime makes two more copies of a model that it gets as bytes, but can map a file."""
 _IN_USE = (
     " On Windows, a file cannot be replaced while a session or a called Program holds it: "
     "delete that object, or choose another name."
@@ -119,7 +121,8 @@ def staged(
     """The model, written where it can be tried out. It reaches `f` only by `commit`."""
     target = resolved(f) if isinstance(f, str | os.PathLike) and not is_stream(f) else None
     large = needs_external_data(proto, weights)
-    if target is None and (f is not None or not large):
+    is_heavy = protobuf_stream.size_of(list(weights.values())) > _MOST_IN_MEMORY
+    if target is None and (f is not None or not (large or is_heavy)):
         yield Draft(proto, weights, f, serialize(proto, weights))
         return
     parent = target.parent if target else Path(tempfile.gettempdir())

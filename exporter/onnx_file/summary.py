@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from exporter.errors import UsageError
 from exporter.onnx_file.checks import is_check_name
+from exporter.onnx_file.mapping import with_mapped_weights
 from exporter.onnx_file.subgraphs import all_graphs
 
 _LARGEST_LISTED = 10
@@ -67,7 +68,7 @@ class Summary:
 
 def read_summary(path: Path) -> Summary:
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = with_mapped_weights(path)
         if not model.graph.output or not model.opset_import:
             raise DecodeError("no graph")
         return _describe(model, path)
@@ -106,7 +107,8 @@ def _describe(model: onnx.ModelProto, path: Path) -> Summary:
 def _external_data(constants: list[onnx.TensorProto], path: Path) -> dict[str, int]:
     sizes = {}
     for tensor in constants:
-        if entries := {entry.key: entry.value for entry in tensor.external_data}:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if entries and entries["location"] != path.name:
             file = path.parent / entries["location"]
             end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
             if not file.is_file() or file.stat().st_size < end:

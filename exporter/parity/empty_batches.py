@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
 import torch
-from torch.overrides import TorchFunctionMode
+
+from exporter.parity.reference import FunctionMode
+from exporter.python.eager_mode import Args, Kwargs
 
 _RANKING = {"argmax", "argmin", "argsort", "kthvalue", "max", "median", "min", "msort", "sort", "topk"}
 _RECURRENT = {"gru", "lstm", "rnn_relu", "rnn_tanh"}
 
 
-class EmptyBatches(TorchFunctionMode):
+class EmptyBatches(FunctionMode):
     """`seen` tells afterwards whether such a call was made. Its operand may be empty though no input is."""
 
     seen = False
 
-    def __torch_function__(
-        self,
-        func: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+    def call(self, function: Callable[..., object], args: Args, kwargs: Kwargs) -> object:
+        name = getattr(function, "__name__", "")
         if name in _RANKING or name in _RECURRENT:
             self.seen |= any(isinstance(x, torch.Tensor) and not x.numel() for x in (*args, *kwargs.values()))
-        return func(*args, **kwargs)
+        return function(*args, **kwargs)

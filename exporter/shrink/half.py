@@ -13,15 +13,15 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import onnx
+import torch
 from onnx import TensorProto, helper
 
 from exporter.onnx_file import metadata
 from exporter.onnx_file.subgraphs import all_graphs, rename_in_nodes, subgraphs
 from exporter.runtime.interface import Feeds
 from exporter.shrink.cache import find_cache
-from exporter.shrink.model import Model, is_weight, make_node, replace_nodes
+from exporter.shrink.model import Model, converted, is_weight, make_node, reads_of, replace_nodes
 from exporter.shrink.ranges import measure_peaks
 
 # float16 is exact to 11 bits from 6e-5 to 65504. The margins are for inputs that were not measured.
@@ -71,11 +71,9 @@ def _float_inputs(node: onnx.NodeProto) -> list[int]:
 
 def _outer_masks(node: onnx.NodeProto) -> list[str]:
     """The masks of the attention in a node that come from outside it, so that layers can share their float16 twins."""
-    graphs = [graph for inner in subgraphs(node) for graph in all_graphs(inner)]
-    nested = [each for graph in graphs for each in graph.node]
-    own = {name for each in nested for name in each.output} | {each.name for graph in graphs for each in graph.input}
+    nested = [each for inner in subgraphs(node) for graph in all_graphs(inner) for each in graph.node]
     masks = [name for each in (node, *nested) if each.op_type == "Attention" for name in each.input[_MASK : _MASK + 1]]
-    return [name for name in dict.fromkeys(masks) if name and name not in own]
+    return [name for name in dict.fromkeys(masks) if name in reads_of(node)]
 
 
 def _float_values(node: onnx.NodeProto) -> list[str]:
@@ -165,7 +163,7 @@ class _Conversion:
 
     def half_mask(self, name: str, nodes: list[onnx.NodeProto]) -> str:
         """Adds the nodes that make a float16 mask. A finite bias stays finite, since -inf means something else."""
-        lowest = self.model.add_constant(self.twin_name("lowest"), np.array(_LOWEST_BIAS, np.float32))
+        lowest = self.model.add_constant(self.twin_name("lowest"), torch.tensor(_LOWEST_BIAS, dtype=torch.float32))
         is_infinite, raised, bias, twin = (self.twin_name(name) for _ in range(4))
         nodes += [
             make_node("IsInf", [name], is_infinite, {}),
@@ -192,12 +190,14 @@ class _Conversion:
 
     def fits(self, name: str) -> bool:
         constant = self.constants.get(name)
-        peak = self.peaks.get(name, 0.0) if constant is None else np.abs(constant).max(initial=0)
+        peak = self.peaks.get(name, 0.0)
+        if constant is not None and constant.numel():
+            peak = float(constant.detach().abs().max())
         negligible = peak == 0 or (constant is not None and constant.ndim == 1)  # a tiny bias loses nothing
         return bool(peak < _LARGEST_PEAK and (peak > _SMALLEST_PEAK or negligible))
 
     def _half_constant(self, name: str) -> str:
-        return self.model.add_constant(self.twin_name(name), self.constants[name].astype(np.float16))
+        return self.model.add_constant(self.twin_name(name), converted(self.constants[name], torch.float16))
 
     def twin_name(self, name: str) -> str:
         return f"{name}.float16.{next(self.serial)}"

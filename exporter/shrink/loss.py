@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import torch
 
 from exporter.parity.compare import magnitude_of
+from exporter.runtime.interface import Feeds
 from symbolic.complex_pairs import as_stored
 
 RUINOUS = 0.5
 """The loss above which a file is refused, unless the user says otherwise."""
 
+Tensors = Sequence[torch.Tensor]
 Pairs = Sequence[tuple[torch.Tensor, torch.Tensor]]
 
 
@@ -26,6 +28,31 @@ class Loss:
 
     def __str__(self) -> str:
         return f"{self.name} loses {self.share:.2g} ({self.measure})"
+
+
+def greatest_loss(
+    names: list[str], examples: Sequence[Feeds], answers: Sequence[Tensors], results: Sequence[Tensors]
+) -> Loss | None:
+    """Of any output. A cache is left out, since it matters only through the next step's logits."""
+    runs = [run for run in zip(examples, answers, results) if len(run[1]) == len(run[2]) == len(names)]
+    losses = [
+        loss_of(name, [_unpadded(name, feeds, want[place], got[place]) for feeds, want, got in runs])
+        for place, name in enumerate(names)
+        if not ("logits" in names and name.startswith("present"))
+    ]
+    return max(filter(None, losses), key=lambda loss: loss.share, default=None)
+
+
+def _unpadded(name: str, feeds: Feeds, want: torch.Tensor, got: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Without the logits of padding, which nobody reads. The mask also covers the tokens in a cache."""
+    ids, mask = feeds.get("input_ids"), feeds.get("attention_mask")
+    if name != "logits" or not (isinstance(ids, torch.Tensor) and isinstance(mask, torch.Tensor)):
+        return want, got
+    is_per_token = want.dim() == 3 and want.shape == got.shape and want.shape[:2] == ids.shape
+    if not is_per_token or "decoder_input_ids" in feeds or mask.dim() != 2:
+        return want, got
+    real = mask[:, mask.shape[1] - ids.shape[1] :].bool().cpu()
+    return (want[real], got[real]) if real.shape == ids.shape else (want, got)
 
 
 def loss_of(name: str, pairs: Pairs) -> Loss | None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 import onnx
 import torch
 
+from exporter.onnx_file.protobuf_stream import size_of
 from exporter.onnx_file.subgraphs import all_graphs, subgraphs
+from exporter.onnx_file.tensors import from_proto
+from exporter.passes.deferred import derived
 
 # Smaller constants are scales, offsets and epsilons: they take no room, and their precision matters.
 _MIN_WEIGHT_SIZE = 1024
@@ -25,19 +28,26 @@ class Model:
     def nodes(self) -> list[onnx.NodeProto]:
         return [node for graph in all_graphs(self.proto.graph) for node in graph.node]
 
-    def float_constants(self) -> dict[str, np.ndarray]:
-        inline = {
-            tensor.name: onnx.numpy_helper.to_array(tensor)
-            for graph in all_graphs(self.proto.graph)
-            for tensor in graph.initializer
-            if tensor.data_type == onnx.TensorProto.FLOAT
-        }
-        return inline | {
-            name: tensor.numpy(force=True) for name, tensor in self.weights.items() if tensor.dtype == torch.float32
+    @property
+    def opset(self) -> int:
+        return next(opset.version for opset in self.proto.opset_import if opset.domain in ("", "ai.onnx"))
+
+    @property
+    def bytes(self) -> int:
+        return self.proto.ByteSize() + size_of(list(self.weights.values()))
+
+    def float_constants(self) -> dict[str, torch.Tensor]:
+        """Some are computed only when they are read. A name that two branches define is left out."""
+        inline = [tensor for graph in all_graphs(self.proto.graph) for tensor in graph.initializer]
+        defined = [*(tensor.name for tensor in inline), *(name for node in self.nodes() for name in node.output)]
+        counts = collections.Counter(defined)
+        floats = [each for each in inline if each.data_type == onnx.TensorProto.FLOAT and counts[each.name] == 1]
+        return {tensor.name: from_proto(tensor) for tensor in floats} | {
+            name: tensor for name, tensor in self.weights.items() if tensor.dtype == torch.float32
         }
 
-    def add_constant(self, name: str, array: np.ndarray) -> str:
-        self.weights[name] = torch.from_numpy(array)
+    def add_constant(self, name: str, tensor: torch.Tensor) -> str:
+        self.weights[name] = tensor
         return name
 
     def drop_unused(self) -> None:
@@ -46,11 +56,34 @@ class Model:
         self.weights = {name: tensor for name, tensor in self.weights.items() if name in used}
 
 
-def is_weight(array: np.ndarray) -> bool:
-    return array.ndim >= 2 and array.size >= _MIN_WEIGHT_SIZE
+def is_weight(tensor: torch.Tensor) -> bool:
+    return tensor.dim() >= 2 and tensor.numel() >= _MIN_WEIGHT_SIZE
 
 
-def make_node(op: str, inputs: Iterable[str], output: str, attributes: Mapping[str, int]) -> onnx.NodeProto:
+def computed(constant: torch.Tensor) -> torch.Tensor:
+    """As an ordinary tensor on the CPU, in whatever layout it has."""
+    return constant.detach().to("cpu", copy=type(constant) not in (torch.Tensor, torch.nn.Parameter))
+
+
+def converted(constant: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Converted only as it is written."""
+    return derived(lambda x: x.to(dtype), [constant], tuple(constant.shape), dtype)
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, object]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def reads_of(node: onnx.NodeProto) -> set[str]:
+    """The values that it reads, also from within its branches or its body."""
+    graphs = [graph for inner in subgraphs(node) for graph in all_graphs(inner)]
+    nested = [each for graph in graphs for each in graph.node]
+    own = {name for each in nested for name in each.output}
+    own |= {each.name for graph in graphs for each in (*graph.input, *graph.initializer)}
+    return {name for each in nested for name in each.input if name and name not in own} | set(filter(None, node.input))
+
+
+def make_node(op: str, inputs: Iterable[str], output: str, attributes: Mapping[str, int] = {}) -> onnx.NodeProto:
     """A node with one output, after which it is named."""
     node = onnx.NodeProto(op_type=op, input=inputs, output=[output], name=output)
     node.attribute.extend(onnx.helper.make_attribute(key, value) for key, value in attributes.items())

@@ -1,32 +1,35 @@
-"""Integer weights, computed by ONNX Runtime's quantisers. No calibration data is needed.
+"""Integer weights for layers whose inputs and outputs stay floats.
 
 Matrices are quantised in blocks and multiplied by `MatMulNBits`. Embedding tables and convolution and recurrent
-kernels lose too much at 4 bits, so they always get 8. A weight that is read twice is stored once.
+kernels lose too much at 4 bits, so they get 8. A weight that is read twice is stored once.
 """
 
 from __future__ import annotations
 
-import functools
-import itertools
+from collections.abc import Sequence
 
-import numpy as np
 import onnx
+import torch
 from onnx import TensorProto, helper
 
 from exporter.onnx_file.subgraphs import all_graphs
-from exporter.shrink.model import Model, is_weight, make_node, replace_nodes
+from exporter.runtime.interface import Feeds
+from exporter.shrink import rounding
+from exporter.shrink.fitting import Fitted, fit
+from exporter.shrink.model import Model, computed, make_node, replace_nodes
+from exporter.shrink.rounding import Blocks
+from exporter.shrink.weights import Matrix, Weights, with_bias
 
 _DOMAIN = "com.microsoft"
-_BLOCK_SIZE = 32
 _INT8_ARITHMETIC = 4  # MatMulNBits's accuracy_level
-_NEGLIGIBLE_SHARE = 0.03
-_FILLER = 1e4
 _KERNEL_READERS = {"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Einsum", "MatMul", "Gemm"}
 
 
-def quantize(model: Model, bits: int) -> None:
-    """Rewrites in place."""
-    quantization = _Quantization(model, bits)
+def quantize(model: Model, bits: int, calibration: Sequence[Feeds] = ()) -> list[str]:
+    """Rewrites in place. Matrices of 4 bits are fitted to the `calibration`; returns what is to be said of that."""
+    weights = Weights(model)
+    fitted = fit(model, weights, calibration) if bits == 4 and calibration else {}
+    quantization = _Quantization(model, weights, bits, fitted)
     root = model.proto.graph
     for graph in all_graphs(root):
         replace_nodes(graph, [new for node in graph.node for new in quantization.rewrite(node)])
@@ -34,130 +37,107 @@ def quantize(model: Model, bits: int) -> None:
     model.drop_unused()
     if _DOMAIN in {node.domain for node in model.nodes()} - {opset.domain for opset in model.proto.opset_import}:
         model.proto.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
+    spared = sum(blocks.bits == 8 for *_, blocks in fitted.values())
+    notes = [f"{len(fitted)} matrices are calibrated, of which {spared} keep 8 bits"] if fitted else []
+    cuts = [len(runs[0].levels) for runs in fitted.values() if len(runs) > 1]
+    return notes + [f"the first {cut:,} tokens of the vocabulary keep 8 bits" for cut in cuts]
 
 
 class _Quantization:
-    """The rewrite of one model. Each weight is quantised when a node first reads it."""
+    """The rewrite of one model. Each weight that is not `fitted` is quantised when a node first reads it."""
 
-    def __init__(self, model: Model, bits: int) -> None:
-        self.model = model
-        self.bits = bits
-        constants = model.float_constants().items()
-        self.weights = {name: array for name, array in constants if is_weight(array) and _holds_no_filler(array)}
-        for name in _negligible_kernels(self.weights):
-            del self.weights[name]
-        nodes = model.nodes()
-        self.matrices = {name: (name, False) for name, array in self.weights.items() if array.ndim == 2}
-        """For each value that is a weight matrix: the weight, and whether the value is its transpose."""
-        for node in nodes:
-            if (
-                node.op_type == "Transpose"
-                and node.input[0] in self.matrices
-                and _attributes(node).get("perm") != [0, 1]
-            ):
-                weight, transposed = self.matrices[node.input[0]]
-                self.matrices[node.output[0]] = weight, not transposed
-        self.tables = {node.input[0] for node in nodes if self.is_lookup(node)}
+    def __init__(self, model: Model, weights: Weights, bits: int, fitted: Fitted) -> None:
+        self.model, self.weights, self.bits, self.blocks = model, weights, bits, dict(fitted)
+        self.kernels = weights.tensors.keys() - weights.negligible_kernels()
         self.preamble: list[onnx.NodeProto] = []
         """Nodes that read only constants. The runtime folds them when it loads the file."""
-        self.blocks = functools.cache(self._blocks)
-        self.table = functools.cache(self._table)
-        self.kernel = functools.cache(self._kernel)
-
-    def is_lookup(self, node: onnx.NodeProto) -> bool:
-        if node.op_type != "Gather" or node.input[0] not in self.weights or _attributes(node).get("axis", 0) != 0:
-            return False
-        return self.weights[node.input[0]].ndim == 2
+        self.folded: set[str] = set()
 
     def rewrite(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        gemm = _attributes(node) if node.op_type == "Gemm" else {}
-        plain = (gemm.get("alpha", 1), gemm.get("beta", 1), gemm.get("transA", 0)) == (1, 1, 0)
-        if node.op_type in ("MatMul", "Gemm") and plain and node.input[1] in self.matrices:
-            return self.product(node, bool(gemm.get("transB")))
-        if self.is_lookup(node) and self.weights[node.input[0]].shape[1] % _BLOCK_SIZE == 0:
-            packed, scales, zero_points = self.table(node.input[0])
-            inputs = [packed, node.input[1], scales, zero_points]
-            options = {"bits": 8, "block_size": _BLOCK_SIZE, "gather_axis": 0, "quantize_axis": 1}
-            return [_replacement(node, "GatherBlockQuantized", inputs, node.output[0], options)]
-        if node.op_type in _KERNEL_READERS or self.is_lookup(node):
-            node.input[:] = [self.kernel(name) if name in self.weights else name for name in node.input]
+        if matrix := self.weights.matrix_of(node):
+            return self.product(node, matrix)
+        if self.weights.is_lookup(node):
+            return self.lookup(node)
+        if node.op_type in _KERNEL_READERS:
+            node.input[:] = [self.kernel(name) if name in self.kernels else name for name in node.input]
         return [node]
 
-    def product(self, node: onnx.NodeProto, transpose: bool) -> list[onnx.NodeProto]:
-        weight, transposed = self.matrices[node.input[1]]
-        transposed ^= transpose
-        matrix = self.weights[weight]
-        depth, width = matrix.T.shape if transposed else matrix.shape
-        bias = node.input[2] if len(node.input) > 2 else ""
-        result = f"{node.output[0]}.product" if bias else node.output[0]
-        options = {"K": depth, "N": width, "bits": self.bits_of(weight), "block_size": _BLOCK_SIZE}
-        options["accuracy_level"] = _INT8_ARITHMETIC
-        nodes = [_replacement(node, "MatMulNBits", [node.input[0], *self.blocks(weight, transposed)], result, options)]
-        if bias:
-            nodes.append(helper.make_node("Add", [result, bias], node.output, name=f"{node.output[0]}/bias"))
-        return nodes
+    def product(self, node: onnx.NodeProto, matrix: Matrix) -> list[onnx.NodeProto]:
+        nodes = []
+        for blocks, constants in self.stored(matrix):
+            options = {"K": self.weights.sizes(matrix)[0], "N": len(blocks.levels), "accuracy_level": _INT8_ARITHMETIC}
+            nodes.append(_replacement(node, "MatMulNBits", [node.input[0], *constants], blocks, options))
+        if len(nodes) > 1:
+            nodes.append(make_node("Concat", [each.output[0] for each in nodes], f"{node.output[0]}/all", {"axis": -1}))
+        return with_bias(node, nodes)
 
-    def bits_of(self, weight: str) -> int:
-        return 8 if weight in self.tables else self.bits
+    def lookup(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """Reads the same constants as an output layer that is tied to the table, so its rows may be padded."""
+        matrix = Matrix(node.input[0], True)
+        nodes: list[onnx.NodeProto] = []
+        runs = self.stored(matrix)
 
-    def _blocks(self, weight: str, transposed: bool) -> list[str]:
-        """The packed values, scales and zero points of a matrix, with a row of blocks for each of its columns."""
-        from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+        def emit(op: str, *inputs: str, **options: int) -> str:
+            nodes.append(make_node(op, inputs, f"{node.output[0]}/{op}.{len(nodes)}", options))
+            return nodes[-1].output[0]
 
-        matrix = self.weights[weight]
-        config = nbits.DefaultWeightOnlyQuantConfig(block_size=_BLOCK_SIZE, bits=self.bits_of(weight))
-        arrays = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(
-            np.ascontiguousarray(matrix.T if transposed else matrix)
-        )
-        stem = f"{weight}.T" if transposed else weight
-        parts = ("quantized", "scales", "zero_points")
-        return [self.model.add_constant(f"{stem}.{part}", array) for part, array in zip(parts, arrays)]
+        def gather(ids: str, blocks: Blocks, constants: list[str]) -> str:
+            shape = self.integers([len(blocks.levels), -1])
+            inputs = [self.fold("Reshape", constants[0], shape), ids, *constants[1:]]
+            nodes.append(_replacement(node, "GatherBlockQuantized", inputs, blocks, {"quantize_axis": 1}))
+            return nodes[-1].output[0]
 
-    def _table(self, weight: str) -> list[str]:
-        """The same constants as an output layer tied to the table reads."""
-        shape = self.model.add_constant(f"{weight}.rows_shape", np.array([self.weights[weight].shape[0], -1], np.int64))
-        return [self.fold("Reshape", name, shape) for name in self.blocks(weight, True)]
+        if len(runs) == 1:
+            rows = gather(node.input[1], *runs[0])
+        else:
+            ids, zero = emit("Cast", node.input[1], to=TensorProto.INT64), self.integers(0)
+            beyond = emit("Sub", ids, self.integers(len(runs[0][0].levels)))
+            is_common = emit("Less", beyond, zero)
+            common = gather(emit("Where", is_common, ids, zero), *runs[0])
+            rare = gather(emit("Where", is_common, zero, beyond), *runs[1])
+            rows = emit("Where", emit("Unsqueeze", is_common, self.integers([-1])), common, rare)
+        if (depth := self.weights.sizes(matrix)[0]) % runs[0][0].size:
+            emit("Slice", rows, self.integers([0]), self.integers([depth]), self.integers([-1]))
+        return with_bias(node, nodes)
 
-    def _kernel(self, weight: str) -> str:
+    def stored(self, matrix: Matrix) -> list[tuple[Blocks, list[str]]]:
+        """Its runs of rows, with the names of their constants. Without calibration, 4 bits need the smallest blocks."""
+        if matrix not in self.blocks:
+            bits = 8 if matrix.weight in self.weights.tables else self.bits
+            size = rounding.largest_block(self.weights.sizes(matrix)[0]) if bits == 8 else rounding.SMALLEST_BLOCK
+            self.blocks[matrix] = [rounding.round_to_nearest(self.weights.rows(matrix), bits, size)]
+
+        def constants(blocks: Blocks) -> list[str]:
+            parts = {"levels": blocks.levels, "scales": blocks.scales, "zero_points": blocks.zero_points}
+            return [self.model.add_constant(f"{matrix}.int{blocks.bits}_{key}", part) for key, part in parts.items()]
+
+        return [(blocks, constants(blocks)) for blocks in self.blocks[matrix]]
+
+    def kernel(self, weight: str) -> str:
         """int8 in the file with a scale for each output channel, and float32 again once loaded."""
-        from onnxruntime.quantization.quant_utils import quantize_data
+        levels, scales = f"{weight}.int8", f"{weight}.int8_steps"
+        if levels not in self.model.weights:
+            values = computed(self.weights.tensors[weight])
+            # Recurrent weights start with an axis for the direction.
+            leading = 2 if len(values) <= 2 and values.dim() == 3 else 1
+            self.model.weights[levels], self.model.weights[scales] = rounding.round_by_channel(values, leading, 127)
+        return self.fold("Mul", self.fold("Cast", levels, to=TensorProto.FLOAT), scales)
 
-        array = self.weights[weight]
-        # Recurrent weights start with an axis for the direction.
-        channels = array.shape[:2] if array.shape[0] <= 2 and array.ndim == 3 else array.shape[:1]
-        rows = [quantize_data(row, TensorProto.INT8, symmetric=True) for row in array.reshape(np.prod(channels), -1)]
-        scales = np.array([scale for _, scale, _ in rows], np.float32)
-        scales = scales.reshape(channels + (1,) * (array.ndim - len(channels)))
-        values = np.stack([values for _, _, values in rows]).reshape(array.shape)
-        as_float = self.fold("Cast", self.model.add_constant(f"{weight}.int8", values), to=TensorProto.FLOAT)
-        return self.fold("Mul", as_float, self.model.add_constant(f"{weight}.int8_scales", scales))
+    def integers(self, values: int | list[int]) -> str:
+        return self.model.add_constant(f"int64 {values}", torch.tensor(values, dtype=torch.int64))
 
     def fold(self, op: str, *inputs: str, **options: int) -> str:
         output = f"{inputs[0]}/{op}"
-        self.preamble.append(make_node(op, inputs, output, options))
+        if output not in self.folded:
+            self.folded.add(output)
+            self.preamble.append(make_node(op, inputs, output, options))
         return output
 
 
-def _holds_no_filler(array: np.ndarray) -> bool:
-    """The -inf or -10000 of a mask would set the scale, and round all else to zero."""
-    return bool(array.min() > -_FILLER and array.max() < _FILLER)
-
-
-def _negligible_kernels(weights: dict[str, np.ndarray]) -> list[str]:
-    """The smallest kernels are those of the first layers, where rounding does the most harm and saves the least."""
-    kernels = sorted((array.size, name) for name, array in weights.items() if array.ndim > 2)
-    allowance = _NEGLIGIBLE_SHARE * sum(array.size for array in weights.values())
-    totals = itertools.accumulate(size for size, _ in kernels)
-    return [name for (_, name), total in zip(kernels, totals) if total <= allowance]
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, object]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def _replacement(
-    node: onnx.NodeProto, op: str, inputs: list[str], output: str, options: dict[str, int]
+    node: onnx.NodeProto, op: str, inputs: list[str], blocks: Blocks, options: dict[str, int]
 ) -> onnx.NodeProto:
-    replacement = make_node(op, inputs, output, options)
-    replacement.name, replacement.domain = node.name, _DOMAIN
+    options = {**options, "bits": blocks.bits, "block_size": blocks.size}
+    replacement = make_node(op, inputs, f"{node.output[0]}/int{blocks.bits}", options)
+    replacement.name, replacement.domain = node.name and f"{node.name}/int{blocks.bits}", _DOMAIN
     return replacement

@@ -21,8 +21,9 @@ from exporter.sources.huggingface.examples import Inputs, Processors, make_examp
 from exporter.sources.huggingface.genai import genai_bundle
 from exporter.sources.huggingface.media import has_placeholders
 from exporter.sources.huggingface.multimodal import multimodal_bundle
+from exporter.sources.huggingface.narrow import load_sparingly
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
-from exporter.sources.huggingface.weights import load_pretrained, refuse_missing, without_pooler
+from exporter.sources.huggingface.weights import refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
 from exporter.sources.libraries import guessing_inputs
 from exporter.sources.samples import placed, token_ids
@@ -37,7 +38,7 @@ def load_transformers_model(repository: Repository, base: Repository, request: R
     model_class, task = tasks.choose_class(config, request.task or adapters.task_of(repository))
     has_adapter = repository.has(ADAPTER_CONFIG)
     options = {"dtype": torch.float32, "trust_remote_code": request.trust}
-    model, missing = load_pretrained(model_class, base, **options, **(adapters.WITHOUT_ADAPTER if has_adapter else {}))
+    model, missing = load_sparingly(model_class, base, **options, **(adapters.WITHOUT_ADAPTER if has_adapter else {}))
     if has_adapter:
         model, missing = adapters.merged(model, missing, repository)
     processors = Processors.load([repository, base], model, request.trust)

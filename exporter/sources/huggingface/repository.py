@@ -14,6 +14,7 @@ from exporter.errors import UsageError
 
 ADAPTER_CONFIG = "adapter_config.json"
 _OTHER_FORMATS = ("*.onnx", "*.onnx_data", "*.h5", "*.msgpack", "*.gguf", "*optimizer.pt")
+_WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _SIDE_FILES = (
     *("*config.json", "config_*.json", "modules.json", "model_index.json"),
     *("tokenizer.json", "*vocab*.json", "vocab.txt", "merges.txt", "bpe.codes", "*.model", "*.spm", "*.tiktoken"),
@@ -66,6 +67,15 @@ class Repository:
             return json.loads((self.folder / name).read_bytes()) if self.has(name) else {}
         except ValueError as error:
             raise UsageError(f"{name} in {self.location} is not valid JSON: {error}") from error
+
+    def safetensors(self) -> list[Path]:
+        """The files that transformers loads the weights from, if they have that format. Downloads them."""
+        folder = self.folder
+        if not self.is_local:
+            from huggingface_hub import snapshot_download
+
+            folder = Path(snapshot_download(self.location, revision=self.revision, allow_patterns=list(_WEIGHTS)))
+        return [file for pattern in _WEIGHTS for file in sorted(folder.glob(pattern))]
 
     def copy_side_files(self, target: Path, then: Callable[[Path], None] | None = None) -> None:
         """Copy rather than save again: older consumers cannot read what a newer `save_pretrained` writes."""

@@ -1,0 +1,1 @@
+"""Quantised files beside the best peer's, with real weights."""
