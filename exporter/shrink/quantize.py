@@ -47,7 +47,11 @@ class _Quantization:
     """The rewrite of one model. Each weight that is not `fitted` is quantised when a node first reads it."""
 
     def __init__(self, model: Model, weights: Weights, bits: int, fitted: Fitted) -> None:
-        self.model, self.weights, self.bits, self.blocks = model, weights, bits, dict(fitted)
+        self.model, self.weights, self.bits = model, weights, bits
+        *inner, _ = all_graphs(model.proto.graph)
+        self.nested = {weights.matrix_of(node) for graph in inner for node in graph.node}
+        """ONNX Runtime 1.23 ignores their zero points at 4 bits, so they are rounded symmetrically."""
+        self.blocks = {matrix: runs for matrix, runs in fitted.items() if matrix not in self.nested}
         self.kernels = weights.tensors.keys() - weights.negligible_kernels()
         self.preamble: list[onnx.NodeProto] = []
         """Nodes that read only constants. The runtime folds them when it loads the file."""
@@ -83,6 +87,9 @@ class _Quantization:
 
         def gather(ids: str, blocks: Blocks, constants: list[str]) -> str:
             shape = self.integers([len(blocks.levels), -1])
+            if blocks.bits == 4 and blocks.scales.shape[1] % 2:  # ONNX Runtime 1.23 misreads such zero points
+                blocks = rounding.in_half_blocks(blocks)
+                constants = [constants[0], *self.constants(f"{matrix}.lookup", blocks)[1:]]
             inputs = [self.fold("Reshape", constants[0], shape), ids, *constants[1:]]
             nodes.append(_replacement(node, "GatherBlockQuantized", inputs, blocks, {"quantize_axis": 1}))
             return nodes[-1].output[0]
@@ -105,13 +112,13 @@ class _Quantization:
         if matrix not in self.blocks:
             bits = 8 if matrix.weight in self.weights.tables else self.bits
             size = rounding.largest_block(self.weights.sizes(matrix)[0]) if bits == 8 else rounding.SMALLEST_BLOCK
-            self.blocks[matrix] = [rounding.round_to_nearest(self.weights.rows(matrix), bits, size)]
+            is_symmetric = bits == 4 and matrix in self.nested
+            self.blocks[matrix] = [rounding.round_to_nearest(self.weights.rows(matrix), bits, size, is_symmetric)]
+        return [(blocks, self.constants(str(matrix), blocks)) for blocks in self.blocks[matrix]]
 
-        def constants(blocks: Blocks) -> list[str]:
-            parts = {"levels": blocks.levels, "scales": blocks.scales, "zero_points": blocks.zero_points}
-            return [self.model.add_constant(f"{matrix}.int{blocks.bits}_{key}", part) for key, part in parts.items()]
-
-        return [(blocks, constants(blocks)) for blocks in self.blocks[matrix]]
+    def constants(self, stem: str, blocks: Blocks) -> list[str]:
+        parts = {"levels": blocks.levels, "scales": blocks.scales, "zero_points": blocks.zero_points}
+        return [self.model.add_constant(f"{stem}.int{blocks.bits}_{key}", part) for key, part in parts.items()]
 
     def kernel(self, weight: str) -> str:
         """int8 in the file with a scale for each output channel, and float32 again once loaded."""

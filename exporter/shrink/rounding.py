@@ -100,16 +100,19 @@ def round_by_channel(weight: torch.Tensor, leading: int, top: int) -> tuple[torc
     return (weight / scales).round_().to(torch.int8), scales
 
 
-def round_to_nearest(matrix: torch.Tensor, bits: int, size: int) -> Blocks:
+def round_to_nearest(matrix: torch.Tensor, bits: int, size: int, is_symmetric: bool = False) -> Blocks:
     """By ONNX Runtime's quantiser, a slab at a time, since it wants the transpose."""
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
-    quantizer = nbits.DefaultWeightOnlyQuantizer(nbits.DefaultWeightOnlyQuantConfig(block_size=size, bits=bits))
+    config = nbits.DefaultWeightOnlyQuantConfig(block_size=size, is_symmetric=is_symmetric, bits=bits)
+    quantizer = nbits.DefaultWeightOnlyQuantizer(config)
     slabs = [
         [torch.from_numpy(part) for part in quantizer.qbits_block_quant(rows.T.contiguous().numpy())]
         for rows in _slabs(matrix)
     ]
     levels, scales, zero_points = (torch.cat(parts) for parts in zip(*slabs))
+    if is_symmetric:
+        zero_points.fill_(0x88 if bits == 4 else 0x80)
     return Blocks(levels, scales.view(len(matrix), -1), zero_points.view(len(matrix), -1), bits, size)
 
 
@@ -135,6 +138,13 @@ def levels_with_feedback(matrix: torch.Tensor, moments: Moments, grid: Grid) -> 
     for order, shares in moments.feedback:
         levels[:, order] = _feed_back(matrix.T[order], shares, grid, (order // grid.size).tolist()).T
     return levels
+
+
+def in_half_blocks(blocks: Blocks) -> Blocks:
+    """The same 4-bit values, in twice as many blocks."""
+    zeros = torch.stack([blocks.zero_points & 15, blocks.zero_points >> 4], -1).flatten(1)[:, : blocks.scales.shape[1]]
+    levels = blocks.levels.view(len(zeros), 2 * zeros.shape[1], -1)
+    return Blocks(levels, blocks.scales.repeat_interleave(2, 1), zeros | zeros << 4, 4, blocks.size // 2)
 
 
 def _slabs(matrix: torch.Tensor) -> tuple[torch.Tensor, ...]:
