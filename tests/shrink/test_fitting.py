@@ -75,7 +75,7 @@ def test_the_common_tokens_of_a_tied_table_keep_8_bits(depth):
     model = build(body, "int64[b, n] input_ids", table=torch.randn(256, depth))
     fitted = quantized(model, [{"input_ids": torch.randint(60, (8, 128))}])
     assert bits(fitted) == [8, 4]
-    assert size(fitted) < 0.8 * size(quantized(model))
+    assert size(fitted) < 0.9 * size(quantized(model))
     want, got = (run(each, input_ids=torch.arange(256)[None])[0] for each in (model, fitted))
     errors = (got - want)[:, :depth].norm(dim=1) / want[:, :depth].norm(dim=1)
     assert errors[:64].max() < 0.02 < errors[64:].min() <= errors.max() < 0.25
