@@ -33,6 +33,7 @@ Terms = dict[tuple[Expr, ...], int]
 Binary = TypeVar("Binary", bound=Callable[..., Number])
 Operand = TypeVar("Operand", bound=Number)
 _PROOF_DEPTH = 4
+_FEW_TERMS = 5
 _MOST_FACTORS = 8
 
 
@@ -232,19 +233,22 @@ def absolute(x: Number) -> Number:
     return maximum(maximum(x, mul(x, -1)), 0)
 
 
+@functools.lru_cache(maxsize=8192, typed=True)
 def least(x: Number, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound that sees relations which intervals miss, such as `n - min(n, 4) >= 0`."""
     best = bounds(x)[0]
     if depth == 0 or best >= 0:
         return best
-    for factors, c in _terms(x).items():
+    terms = _terms(x)
+    deeper = depth - 1 if len(terms) <= _FEW_TERMS else 0  # the search grows as terms ** depth
+    for factors, c in terms.items():
         if len(factors) != 1:
             continue
         (atom,) = factors
         candidates, combine = _stand_ins(atom, larger=c < 0)
         if candidates:
             rest = sub(x, mul(c, atom))
-            best = max(best, combine(least(add(rest, mul(c, other)), depth - 1) for other in candidates))
+            best = max(best, combine(least(add(rest, mul(c, other)), deeper) for other in candidates))
         if best >= 0:
             break
     return best

@@ -22,6 +22,8 @@ class Facts:
     def __init__(self) -> None:
         self._truths: dict[Expr, bool] = {}
         self._ranges: dict[Size, Interval] = {}
+        self._found: dict[Expr, Interval] = {}
+        """What `bounds` has given."""
 
     def given(self, condition: Truth, truth: bool = True) -> Facts:
         facts = Facts()
@@ -35,6 +37,7 @@ class Facts:
         if condition.op == "not":
             return self._assume(condition.args[0], not truth)
         self._truths[condition] = truth
+        self._found.clear()
         if condition.op == ("and" if truth else "or"):
             for part in condition.args:
                 self._assume(part, truth)
@@ -53,6 +56,7 @@ class Facts:
 
     def _narrow(self, body: Expr, lower: float, upper: float) -> None:
         self._ranges[body] = (lower, upper)
+        self._found.clear()
         if body.op == "mul" and lower > 0:
             for factor in body.args[1:]:
                 low, high = self.bounds(factor)
@@ -83,25 +87,24 @@ class Facts:
             return _float_ordering(*condition.args)
         return None
 
-    def bounds(self, x: Number, known: dict[Expr, Interval] | None = None) -> Interval:
-        """The range of `x` under these facts. `known` remembers those of its parts."""
+    def bounds(self, x: Number) -> Interval:
+        """The range of `x` under these facts."""
         if not isinstance(x, Expr):
             return x, x
         if x.kind is not int or not self._truths:
             return x.lower, x.upper
-        known = {} if known is None else known
-        if x not in known:
+        if x not in self._found:
             candidates = [(x.lower, x.upper), self._ranges.get(x, UNBOUNDED)]
             if x.op == "where" and (taken := self.settle(x.args[0])) is not None:
-                candidates.append(self.bounds(x.args[1 if taken else 2], known))
+                candidates.append(self.bounds(x.args[1 if taken else 2]))
             elif x.args:
-                candidates.append(interval_of(x.op, int, [self.bounds(arg, known) for arg in x.args]))
+                candidates.append(interval_of(x.op, int, list(map(self.bounds, x.args))))
             if x.op == "add":
                 scale, body, offset = split_linear(x)
                 scaled = interval_of("mul", int, [(scale, scale), self._ranges.get(body, UNBOUNDED)])
                 candidates.append((scaled[0] + offset, scaled[1] + offset))
-            known[x] = max(c[0] for c in candidates), min(c[1] for c in candidates)
-        return known[x]
+            self._found[x] = max(c[0] for c in candidates), min(c[1] for c in candidates)
+        return self._found[x]
 
     def witness(self, condition: Expr, near: Mapping[Any, float]) -> dict[Symbol, float] | None:
         """New values for a few of the condition's symbols under which it holds along with these facts."""
