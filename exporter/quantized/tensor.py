@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, NoReturn, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from exporter.errors import UnsupportedError
 from exporter.quantized import tracing
 from exporter.quantized.weights import LEVEL_DTYPES, Weight, level_dtype
+from exporter.tracer.proxies.composite import CompositeTensor
 from shape_inference import torch_private
 from symbolic.ops.quantization import dequantize, quantize
 
-Options = Mapping[str, object] | None
 _QUANTIZED_DTYPES = {levels: dtype for dtype, levels in LEVEL_DTYPES.items()}
 
 
@@ -42,9 +40,10 @@ class Grid(NamedTuple):
         return self.values(self.levels(x))
 
 
-class Quantized(Tensor):
+class Quantized(CompositeTensor):
     """A float tensor whose values lie on a grid. Views of it and writes to it are those of the float tensor."""
 
+    kind, conversion = "quantised", "dequantize"
     floats: Tensor
     grid: Grid
 
@@ -52,9 +51,6 @@ class Quantized(Tensor):
         made = torch_private.make_opaque_tensor(cls, torch.float32, floats.device)
         made.floats, made.grid = floats, Grid(grid.scale.detach(), grid.zero.detach(), grid.axis)
         return made
-
-    def __init__(self, floats: Tensor, grid: Grid) -> None:
-        pass
 
     @classmethod
     def rounded(cls, x: Tensor, grid: Grid) -> Quantized:
@@ -80,18 +76,6 @@ class Quantized(Tensor):
 
     def __repr__(self, **_: object) -> str:  # type: ignore[override]
         return f"Quantized({self.floats!r})"
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Callable[..., object], _: object, args: Sequence[object] = (), kwargs: Options = None
-    ) -> object:
-        """Having one is what makes PyTorch name this class to the tracer."""
-        with torch_private.torch_function_off():
-            return function(*args, **(kwargs or {}))
-
-    @classmethod
-    def __torch_dispatch__(cls, op: object, *_: object, **__: object) -> NoReturn:  # type: ignore[override]
-        raise UnsupportedError(f"{op} got a quantised tensor where that cannot be traced. Call dequantize() on it.")
 
 
 def lifted(x: object) -> object:

@@ -7,10 +7,10 @@ from typing import NoReturn, TypeVar
 
 from torch import Tensor
 
-from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.slots import Content, Slot, real_layout
+from exporter.tracer.proxies.composite import refuse_use
 from exporter.tracer.proxies.convert import read, to_slot, to_tensor
 from shape_inference.torch_private import OpOverload
 
@@ -18,10 +18,7 @@ Result = TypeVar("Result")
 
 
 def refuse(what: str, remedy: str = "Leave that layer in floats, or dequantize() before it.") -> NoReturn:
-    """Ends the trace, whatever handlers the model has."""
-    ctx = current()
-    place = f"{ctx.origin} in `{ctx.origin.module}`" if ctx.origin.module else ctx.origin
-    ctx.failures.throw(UnsupportedError(f"{what} at {place} is not supported. {remedy}"))
+    refuse_use(what, remedy)
 
 
 def once(owner: object, what: str, make: Callable[[], Result]) -> Result:

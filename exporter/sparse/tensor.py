@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NoReturn, Self
 
 import torch
 from torch import Tensor
 
-from exporter.errors import UnsupportedError
-from exporter.tracer.core.context import current, handle
+from exporter.tracer.core.context import handle
+from exporter.tracer.proxies.composite import CompositeTensor, refuse_use
 from shape_inference import torch_private
 
 COMPRESSED = {torch.sparse_csr: 0, torch.sparse_csc: 1}
@@ -19,14 +19,13 @@ LAYOUTS = (torch.sparse_coo, *COMPRESSED)
 
 
 def refuse(what: str) -> NoReturn:
-    """Ends the trace, whatever handlers the model has."""
-    ctx = current()
-    ctx.failures.throw(UnsupportedError(f"{what} at {ctx.origin} is not supported. Call to_dense() before it."))
+    refuse_use(what, "Call to_dense() before it.")
 
 
-class Sparse(Tensor):
+class Sparse(CompositeTensor):
     """The entries of a tensor of any sparse layout. Those at one place add up."""
 
+    kind, conversion = "sparse", "to_dense"
     places: Tensor
     """A row for each sparse axis, and a column for each entry."""
     entries: Tensor
@@ -52,9 +51,6 @@ class Sparse(Tensor):
             is_sorted,
         )
         return made
-
-    def __init__(self, *_: object, **__: object) -> None:
-        pass
 
     def with_entries(self, entries: Tensor) -> Sparse:
         return Sparse(self.places, entries, self.sizes, self.form, self.is_sorted)
@@ -86,22 +82,6 @@ class Sparse(Tensor):
 
     def __repr__(self, **_: object) -> str:  # type: ignore[override]
         return f"Sparse({self.places!r}, {self.entries!r})"
-
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., object],
-        _: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        """Having one is what makes PyTorch name this class to the tracer."""
-        with torch_private.torch_function_off():
-            return function(*args, **(kwargs or {}))
-
-    @classmethod
-    def __torch_dispatch__(cls, op: object, *_: object, **__: object) -> NoReturn:  # type: ignore[override]
-        raise UnsupportedError(f"{op} got a sparse tensor where that cannot be traced. Call to_dense() on it.")
 
 
 def summed(entries: Tensor, places: Tensor, count: int) -> Tensor:
