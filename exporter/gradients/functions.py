@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -49,6 +50,10 @@ class Functions(TorchFunctionMode):
             with self:  # the tracer's mode would trace it without this one
                 if (result := substitute(func, *args, **kwargs)) is not NotImplemented:
                     return result
+        if func in _SUBSCRIPTS and (found := _last_varying_index(tensors[0], args[1])):
+            axis, index, rest = found
+            row = self.__torch_function__(Tensor.select, types, (args[0], axis, index))
+            return self.__torch_function__(func, types, (row, rest, *args[2:]))
         if func in _HOOKS:
             history.note_change(tensors[0])
         if func in _MAKING_LEAVES:
@@ -63,3 +68,22 @@ class Functions(TorchFunctionMode):
         if func is Tensor.register_hook and not isinstance(tensors[0], TracedTensor):
             self._undo.callback(result.remove)
         return result.requires_grad_() if func in _FROM_DATA and kwargs.get("requires_grad") else result
+
+
+def _last_varying_index(x: Tensor, subscript: object) -> tuple[int, int, tuple[object, ...]] | None:
+    """PyTorch's own subscripts need plain integers. Gives the axis of one that varies, it, and the other parts."""
+    parts = subscript if type(subscript) is tuple else (subscript,)
+    found = [at for at, part in enumerate(parts) if isinstance(part, torch.SymInt)]
+    if not found or not can_have_history(x) or any(isinstance(part, list | numpy.ndarray) for part in parts):
+        return None
+    before, after = parts[: found[-1]], parts[found[-1] + 1 :]
+    is_from_end = any(part is Ellipsis for part in before)
+    axis = -1 - sum(map(_width, after)) if is_from_end else sum(map(_width, before))
+    return axis, parts[found[-1]], (*before, *after)
+
+
+def _width(part: object) -> int:
+    """How many axes it subscripts."""
+    if isinstance(part, Tensor) and part.dtype in (torch.bool, torch.uint8):
+        return part.dim()
+    return 0 if part is None or isinstance(part, bool) else 1

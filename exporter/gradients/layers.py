@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from exporter.gradients.forms import Sizes, common_sizes, form
+from exporter.gradients.forms import Sizes, broadcast_operands, common_sizes, form
 from shape_inference.rules.resize import RESIZES
-from symbolic.decompositions import normalisation
+from symbolic.decompositions import fourier, normalisation, spatial
 
 TRACED_AS = "helper"
 
@@ -100,6 +100,17 @@ def bilinear(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None)
 def cdist(first: Tensor, second: Tensor, p: float, mode: int | None) -> Tensor:
     batch = common_sizes(first.shape[:-2], second.shape[:-2])
     return aten._cdist_forward(*(x.expand(*batch, *x.shape[-2:]) for x in (first, second)), p, mode)
+
+
+form("stft.default")(fourier.stft)
+form("istft")(fourier.istft)
+form("affine_grid_generator.default")(spatial.affine_grid)
+
+
+@form("masked_select.default")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    sizes = common_sizes(x.shape, mask.shape)
+    return broadcast_operands([x, mask])[0].expand(sizes)[mask.expand(sizes)]  # type: ignore[attr-defined]
 
 
 def _resize(name: str, x: Tensor, sizes: Sizes | None, *rest: Sequence[float] | None) -> Tensor:

@@ -139,7 +139,9 @@ def convert(x: Tensor, dtype: torch.dtype | None, layout: torch.layout | None, d
 
 
 @complex_decomposition("_conj _conj_physical conj_physical")
-def conjugate(z: Tensor) -> Tensor:
+def conjugate(z: Tensor | complex) -> Tensor:
+    if isinstance(z, complex):  # a factor in a derivative
+        return torch.tensor(z.conjugate(), dtype=torch.complex128)
     return torch.complex(z.real, -z.imag)
 
 

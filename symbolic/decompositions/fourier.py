@@ -115,6 +115,28 @@ for _name, _kind in _KINDS.items():
     decomposition(f"fft_{_name}2 fft_{_name}n")(functools.partial(_transform, _kind))
 
 
+def _internal(kind: _Kind, x: Tensor, sizes: Sequence[int] | None, dims: Sequence[int], scaling: int) -> Tensor:
+    """An internal transform, as PyTorch's derivatives call it. It divides by `sqrt(n) ** scaling`."""
+    if not kind.from_half and list(dims) == [x.dim() - 1] and not scaling:
+        return NotImplemented  # it is ONNX's DFT
+    return _transform(kind, x, sizes, dims, ("backward", "ortho", "forward")[2 - scaling if kind.inverse else scaling])
+
+
+@decomposition("_fft_c2c.default")
+def complex_to_complex(z: Tensor, dims: Sequence[int], scaling: int, forward: bool) -> Tensor:
+    return _internal(_Kind(inverse=not forward), z, None, dims, scaling) if dims else z.clone()
+
+
+@decomposition("_fft_r2c.default")
+def real_to_complex(x: Tensor, dims: Sequence[int], scaling: int, onesided: bool) -> Tensor:
+    return _internal(_Kind(inverse=False, to_half=onesided), x, None, dims, scaling)
+
+
+@decomposition("_fft_c2r.default")
+def complex_to_real(z: Tensor, dims: Sequence[int], scaling: int, length: int) -> Tensor:
+    return _internal(_KINDS["irfft"], z, [*(z.shape[dim] for dim in dims[:-1]), length], dims, scaling)
+
+
 def _shift(sign: int, x: Tensor, dims: Sequence[int] | None) -> Tensor:
     dims = list(range(x.dim()) if dims is None else dims)
     return x.roll([sign * (x.shape[dim] // 2) for dim in dims], dims) if dims else x.clone()

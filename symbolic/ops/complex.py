@@ -6,7 +6,7 @@ from shape_inference import Shape, Size, algebra
 from symbolic.builder import Builder
 from symbolic.dialect import replaceable
 from symbolic.registry import symbolic
-from symbolic.values import Unsupported, Value
+from symbolic.values import Value
 
 
 @symbolic("view_as_real view_as_complex")
@@ -60,16 +60,10 @@ def transform_rows(g: Builder, signal: Value, length: Size, onesided: bool, inve
 
 @symbolic("_fft_r2c.default")
 def real_fft(g: Builder, x: Value, dims: list[int], normalization: int, onesided: bool) -> Value:
-    _require_plain(x.rank, dims, normalization)
+    """Like the next, it gets only unscaled transforms of the last axis: the others are decomposed."""
     return _dft(g, x, (*x.sizes, 1), onesided=onesided)
 
 
 @symbolic("_fft_c2c.default")
 def complex_fft(g: Builder, z: Value, dims: list[int], normalization: int, forward: bool) -> Value:
-    _require_plain(z.rank - 1, dims, normalization)
     return _dft(g, z, z.sizes, inverse=not forward)
-
-
-def _require_plain(rank: int, dims: list[int], normalization: int) -> None:
-    if list(dims) != [rank - 1] or normalization:
-        raise Unsupported("it is PyTorch's internal transform; call the functions of torch.fft")

@@ -202,3 +202,12 @@ def test_gradient_of_any_number_of_scalars():
         return autograd.grad(torch.unbind(x.requires_grad_().sin().sum(1) * weights), x)[0]
 
     assert_right_at(saliency, (4, 3), (1, 3), (5, 3))
+
+
+def test_subscripts_that_vary():
+    def picked(x):
+        y, column = x.sin(), x[0].argmax().item()
+        y[len(x) // 2, ..., column] = y[-1, 0] * 3
+        return y[..., None, column].sum() + y[len(x) - 1, torch.tensor([0, 0])] * y[None, :, column].sum()
+
+    assert_right_at(lambda x: slope(picked, x), (4, 3), (1, 3), (5, 3), (2, 3))

@@ -41,6 +41,7 @@ ON_SEQUENCES = {
     "reshapes": lambda x: x.transpose(1, 2).flatten(1).sin().transpose(0, 1).contiguous().view(-1),
     "parts": lambda x: torch.cat([torch.stack(x.unbind(-1)[::-1], -1), x[:, 1:]], 1),
     "mask": lambda x: x[x > 0],
+    "selection": lambda x: x.masked_select(x[..., :1] > 0),
     "distances": lambda x: torch.cdist(x, x + 1),
     "broadcast": lambda x: x - x.mean(1, keepdim=True) * x[:1],
     "encoder": nn.TransformerEncoderLayer(3, 1, 8, batch_first=True).eval(),
@@ -55,6 +56,8 @@ ON_IMAGES = {
     "resizes": nn.Sequential(nn.Upsample(scale_factor=1.5), nn.Upsample((5, 7), mode="bilinear")),
     "pads": nn.Sequential(nn.ReflectionPad2d(2), nn.ReplicationPad2d((1, 0, 2, 3))),
     "samples": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),
+    "affine grid": lambda x: F.affine_grid(x[:, 0, :2, :3], (len(x), 1, x.shape[2], 3), False) if len(x) else x,
+    "spectra": lambda x: torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho")[..., :3] * 1j, x.shape[2:]) if len(x) else x,
     "reflected samples": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "bilinear", "reflection", True),
 }
 
@@ -90,6 +93,15 @@ def test_recurrent_layer_takes_any_batch(layer):
 @pytest.mark.parametrize("function", [torch.det, torch.logdet, lambda a: torch.linalg.solve(a, a.sin())])
 def test_gradient_through_a_factorisation(function):
     assert_right_at(gradient_of(lambda x: function(x / 4 + torch.eye(3))), (2, 3, 3), (1, 3, 3), (3, 3, 3))
+
+
+def test_gradient_through_short_time_transforms():
+    def filtered(x):
+        window = torch.hann_window(8)
+        spectrum = torch.stft(x, 8, window=window, return_complex=True)
+        return torch.istft(spectrum * spectrum.abs(), 8, window=window)
+
+    assert_right_at(gradient_of(filtered), (2, 20), (1, 31), (3, 12), tolerance=1e-3)
 
 
 def test_write_through_what_is_a_view_for_some_sizes():

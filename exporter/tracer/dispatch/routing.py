@@ -136,7 +136,7 @@ def _by_decomposition(ctx: Context, op: OpOverload, args: Args) -> object:
 
 def _by_complex_decomposition(ctx: Context, op: OpOverload, args: Args, links: bool = True) -> object:
     result = _by_rule(ctx, op, args, registry.find_complex_decomposition(op))
-    if type(result) is not Slot or not traits(op).is_view:
+    if type(result) is not Slot or not traits(op).is_view or type(args[0]) is not Slot:
         return result
     # Its value was put together from parts, but to the model it is a view like any other.
     content, call = ctx.memory.read(result), Call(ctx, op, args)
