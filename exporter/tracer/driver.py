@@ -198,6 +198,7 @@ class _Driver:
     def _call_model(self, ctx: Context, params: list[Value]) -> list[torch.Tensor]:
         outputs = self.call(*(untraced(_input, ctx, param, each.example) for param, each in zip(params, self.inputs)))
         ctx.sentinels.require_redeemed()
+        ctx.copies.require_unchanged()
         if self.session.refusal:
             raise self.session.refusal
         return [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in outputs]

@@ -23,6 +23,7 @@ from exporter.tracer.core.recorder import LooseShape
 from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_slot, to_tensor
+from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.sequences import SymbolicList, of_lists_only, register_as_plain_list
 from shape_inference import Size, Unranked, algebra
 from shape_inference.axes import replaced, wrap_axis
@@ -48,7 +49,8 @@ class GrowingList(SymbolicList):
         at_an_end = index is None or (type(index) is int and index == 0)
         if self.get is not None or not at_an_end:
             return super().insert(self.length if index is None else index, item)
-        return handle(self._insert, item, index == 0)
+        self.form.watch(item)
+        return handle(self._insert, packed(item), index == 0)
 
     def _grow_by(self, items: Iterable[object]) -> None:
         current().iteration.for_each(items, self.grow)
@@ -77,7 +79,12 @@ class GrowingList(SymbolicList):
         return longer
 
     def item(self, index: int) -> object:
-        return self.get(index) if self.get else handle(self._item, numbers.expression(index))
+        if self.get:
+            return self.get(index)
+        item = handle(self._item, numbers.expression(index))
+        item = item.tensor.tolist() if type(item) is _Numbers else item
+        self.form.watch(item)
+        return item
 
     def _item(self, ctx: Context, index: Size) -> object:
         leaves: list[object] = []
@@ -111,6 +118,22 @@ class GrowingList(SymbolicList):
 
 
 register_as_plain_list(GrowingList)
+
+
+class _Numbers(TensorHolder):
+    """A list of numbers whose length varies, as an item of another list."""
+
+
+def packed(item: object) -> object:
+    """The item as a `GrowingList` keeps it."""
+    if (
+        isinstance(item, GrowingList)
+        and item.eager_type is list
+        and item.form.is_one_number
+        and type(item.size) is not int
+    ):
+        return _Numbers(torch.tensor(item, dtype=item.columns[0].dtype))
+    return item
 
 
 def has_columns(items: object) -> bool:

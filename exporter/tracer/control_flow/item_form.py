@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.tracer.control_flow.merge_objects import is_leaf
+from exporter.tracer.control_flow.merge_objects import holder_in, is_leaf
+from exporter.tracer.core.context import current
 from exporter.tracer.core.slots import OnConflict
 from exporter.tracer.proxies.holder import TensorHolder, held
+from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import torch_private
 
@@ -61,6 +63,20 @@ class ItemForm:
         if any(isinstance(leaf, TracedTensor) and leaf.__class__ is not torch.Tensor for leaf in leaves):
             raise UnsupportedError("the items of a list that grows in it must be plain tensors, not of a subclass")
         return leaves
+
+    def watch(self, item: object) -> None:
+        """Called for one that goes into the list or comes out. A write to a list or dict in it would be lost."""
+
+        def visit(part: object) -> bool:
+            if (holder := holder_in(part)) is not None:
+                current().copies.watch(holder, self.on_conflict)
+            return isinstance(part, SymbolicList)
+
+        torch_private.tree_flatten(item, is_leaf=visit)
+
+    @property
+    def is_one_number(self) -> bool:
+        return self._structure.is_leaf() and self._kinds == [object]
 
     def item(self, leaves: Iterable[object]) -> object:
         """The reverse of `leaves`."""

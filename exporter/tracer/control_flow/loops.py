@@ -16,7 +16,7 @@ from exporter.python import snapshot
 from exporter.python.holders import ABSENT, Changes
 from exporter.python.untraced import untraced
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
-from exporter.tracer.control_flow.growing_list import grown_lists, replace_list
+from exporter.tracer.control_flow.growing_list import grown_lists, packed, replace_list
 from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.control_flow.loop_state import Carried, LoopState, Observed
 from exporter.tracer.control_flow.merge_objects import Combine, Conflict, ObjectMerger
@@ -157,6 +157,7 @@ class Loop:
                 index = numbers.wrap(self.index)
                 again = _Round(ctx, self.site, lambda: self.body(index), self.roots, self.dead, final=True).run()
                 ctx.retracer.end_dry_run()
+                ctx.copies.require_unchanged()
                 end = untraced(self._observe, start, again)
                 side = start.leave()
                 start.snapshot.restore()
@@ -183,6 +184,7 @@ class Loop:
         state = self.state
         end = _RoundEnd(state.observe(again).content.value, start.live(start.snapshot.changes()))
         for grown, sample in grown_lists(start.snapshot, end.changes):
+            sample = self.ctx.interception.resume(functools.partial(packed, sample))
             form = ItemForm(sample, functools.partial(_refuse_aliases, self.ctx, self.site, has_list=True))
             end.lists.append((grown, form, [state.observe(leaf).content.value for leaf in form.leaves(sample)]))
         if end.lists:

@@ -12,7 +12,8 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.python import holders, objects
-from exporter.python.holders import ABSENT, Frozen
+from exporter.python.holders import ABSENT, Frozen, Holder
+from exporter.tracer.core.context import current
 from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.holder import TensorHolder
@@ -50,6 +51,13 @@ class Copying(NamedTuple):
 
 def is_leaf(x: object) -> bool:
     return isinstance(x, torch.Tensor | int | float)
+
+
+def holder_in(x: object) -> Holder | None:
+    """Where a container keeps its items, if it can be written."""
+    if isinstance(x, list | dict | collections.deque) and not isinstance(x, SymbolicList):
+        return x
+    return None if is_leaf(x) or isinstance(x, TensorHolder) or not hasattr(x, "__dict__") else vars(x)
 
 
 class ObjectMerger:
@@ -152,11 +160,17 @@ class ObjectMerger:
                 raise Conflict(f"two names refer to one {type(model).__name__} on one side only")
         is_rebuilt = isinstance(model, dict) and type(model) is not collections.defaultdict
         merged = model.__new__(type(model)) if is_rebuilt else copy.copy(model)
+        if merged is model:  # there is only one of it, as of an enum's member, so it must not be written
+            if one_sided:
+                return model
+            raise _differ(a, b)
         self._done[id(a), id(b)] = merged, a, b
         if isinstance(model, list | dict) and not isinstance(model, SymbolicList):
             holders.fill(merged, self.contents(model, *pair(holders.contents)))
         if has_attributes:
             objects.set_attributes(merged, self.contents(model, *pair(objects.attributes)))
+        if (holder := holder_in(merged)) is not None:
+            current().copies.pass_on(holder, holder_in(a), holder_in(b))
         return merged
 
     def _list_copy(self, a: Any, b: Any) -> ListCopy | None:

@@ -16,6 +16,7 @@ from exporter.python.snapshot import Snapshot
 from exporter.python.untraced import untraced
 from exporter.tracer.core.catching import Catching
 from exporter.tracer.core.conditions import Conditions
+from exporter.tracer.core.copies import Copies
 from exporter.tracer.core.failures import Failures, as_internal_error, is_bug
 from exporter.tracer.core.interception import Interception
 from exporter.tracer.core.marked_lines import MarkedLines
@@ -102,6 +103,7 @@ class Context:
         self.captured: dict[int, tuple[torch.Tensor, Any]] = {}
         """The model's own tensors by id, each with the proxy that stands for it."""
         self.captured_by_storage: dict[int, list[Slot]] = {}
+        self.copies = Copies()
         self.has_list_copies = False
         self.has_loose_extreme = False
         """Whether a `min` or `max` has given a tensor where Python may give an int."""

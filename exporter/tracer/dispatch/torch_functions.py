@@ -80,11 +80,11 @@ def _as_row(dtype: DType, item: object) -> Tensor:
 
 
 def _stacked_or_empty(rows: list[Tensor], dtype: DType) -> Tensor:
-    if not isinstance(rows, GrowingList):
+    if not isinstance(rows, GrowingList) or None in (rows.columns[0].slot.value.shape or ()):
         return torch.stack(rows).to(dtype) if rows else torch.tensor([], dtype=dtype)
     # ONNX cannot join an empty sequence, so one more row goes in and is cut off again.
     longer, row = rows.copy(), rows.columns[0].slot.value
-    longer.append(torch.zeros([numbers.wrap(0 if size is None else size) for size in row.shape or ()], dtype=row.dtype))
+    longer.append(torch.zeros(list(map(numbers.wrap, row.shape or ())), dtype=row.dtype))
     return torch.stack(longer).narrow(0, 0, rows.length).to(dtype)
 
 

@@ -10,7 +10,7 @@ import numpy
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.python import bytecode
+from exporter.python import bytecode, frames
 from exporter.tracer.core.context import Session, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Slot
@@ -83,7 +83,9 @@ class TracedTensor(torch.Tensor):
     def __index__(self) -> int:
         if self.is_floating_point():
             raise TypeError("only integer tensors of a single element can be converted to an index")
-        return int(self.item())
+        number, caller = self.item(), sys._getframe(1)
+        is_argument = caller.f_code.co_name == "__torch_function__" and frames.is_ours(caller)
+        return number.node.guard_int() if is_argument and isinstance(number, torch.SymInt) else int(number)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.dim() == 0 else repr(self)

@@ -6,8 +6,11 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from exporter.tracer.rewrite.templates import Comprehension
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 Names = frozenset[str]
 
 
@@ -38,18 +41,27 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
 
 
 def _read(*nodes: ast.AST) -> Names:
-    everything = [inner for node in nodes for inner in ast.walk(node)]
-    updated = [node.target for node in everything if isinstance(node, ast.AugAssign)]
-    names = (node for node in everything if isinstance(node, ast.Name))
-    return frozenset(node.id for node in names if not isinstance(node.ctx, ast.Store) or node in updated)
+    names: set[str] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _COMPREHENSIONS):
+            names |= _read_inside(node)
+            pending.append(node.generators[0].iter)
+            continue
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        pending += ast.iter_child_nodes(node)
+    return frozenset(names)
 
 
-def _run_later(node: ast.AST) -> list[ast.AST]:
-    """The parts that may read a variable at any time. A generator expression takes its first iterable at once."""
-    if isinstance(node, ast.GeneratorExp):
-        first, *inner = node.generators
-        return [node.elt, first.target, *first.ifs, *inner]
-    return [node] if isinstance(node, _SCOPES) else []
+def _read_inside(node: Comprehension) -> Names:
+    """Of the variables around a comprehension, those that its own scope reads. Its first iterable is not in that."""
+    first = node.generators[0]
+    inside = (part for part in ast.iter_child_nodes(node) if part is not first)
+    return _read(*inside, first.target, *first.ifs) - assigned(each.target for each in node.generators)
 
 
 class _Exits(NamedTuple):
@@ -67,7 +79,8 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.between_rounds: dict[ast.stmt, Names] = {}
         own = list(own_nodes(function.body))
-        captured = _read(*(part for node in own for part in _run_later(node)))
+        captured = _read(*(node for node in own if isinstance(node, _SCOPES)))
+        captured = captured.union(*(_read_inside(node) for node in own if isinstance(node, ast.GeneratorExp)))
         shared = {name for node in own if isinstance(node, ast.Nonlocal | ast.Global) for name in node.names}
         parameters = {node.arg for node in own_nodes([function.args]) if isinstance(node, ast.arg)}
         self.variables = (assigned(function.body) | parameters) - shared

@@ -181,7 +181,20 @@ def made_in_the_first_round(x):
     return sums[0] if sums else torch.ones(2)
 
 
+def lists_of_numbers(x):
+    paths = []
+    for row in x:
+        path = [row[0].item() / 3]
+        for other in x:
+            if other.sum() > row.sum():
+                path.append(path[-1] + other[1].item())
+        path.reverse()
+        paths.append(path)
+    return total(torch.tensor([path[0], len(path)]) for path in paths)
+
+
 VARYING = {
+    "lists of numbers": lists_of_numbers,
     "first of a generator": first_large,
     "list of slices": list_of_slices,
     "list that the first round fills": made_in_the_first_round,
@@ -305,6 +318,46 @@ def test_where_the_model_could_tell_it_is_right_or_stops(function):
     for x in map(table, (0, 1, 2, 7)):
         with contextlib.suppress(exporter.ExportError):
             torch.testing.assert_close(program(x), function(x))
+
+
+def written_after_it_went_in(x):
+    pairs = []
+    for row in x:
+        pair = [row, row * 2]
+        pairs.append(pair)
+        pair[0] = row + 5
+    return total(pair[0] for pair in pairs)
+
+
+def written_in_the_next_round(x):
+    found, last = [], {"value": torch.zeros(2)}
+    for row in x:
+        last["value"] = last["value"] + 1
+        last = {"value": row}
+        found.append(last)
+    return total(each["value"] for each in found)
+
+
+def written_after_it_came_out(x):
+    found = [{"value": row} for row in x]
+    for each in found:
+        each["value"] = each["value"] + 1
+    return total(each["value"] for each in found)
+
+
+def one_of_two_is_written(x):
+    found = [[row] for row in x]
+    chosen = found[0] if x.sum() > 0 else found[-1]
+    chosen[0] = chosen[0] + 7
+    return total(each[0] for each in found)
+
+
+@pytest.mark.parametrize(
+    "function", [written_after_it_went_in, written_in_the_next_round, written_after_it_came_out, one_of_two_is_written]
+)
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+def test_a_write_to_an_item_of_a_growing_list_is_not_lost(function):
+    assert_right(function, table(4), -table(4))
 
 
 def test_zip_with_a_generator_is_a_loop():

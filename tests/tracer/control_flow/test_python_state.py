@@ -1,3 +1,4 @@
+import enum
 import functools
 import itertools
 import random
@@ -248,3 +249,15 @@ def test_an_object_that_cannot_be_put_back_is_reported():
 
     with pytest.warns(exporter.ExportWarning, match="itertools.count that cannot be put back"):
         unverified(forward, torch.ones(3))
+
+
+def test_a_member_of_an_enum_on_one_side_is_not_written():
+    Level = enum.Enum("Level", {"HIGH": 3})
+
+    def scaled(x):
+        if x.sum() > 0:
+            level = Level(3)
+        return x * level.value if x.sum() > 0 else x
+
+    assert_right(scaled, ones(2), -ones(2))
+    assert type(Level.HIGH.value) is int and Level.HIGH.value == 3

@@ -121,3 +121,7 @@ def test_a_caught_error_of_a_write_that_broadcasts_is_a_branch(example):
 
 def test_a_size_that_pytorch_repeats_for_each_axis():
     assert_right(lambda x: torch.nn.functional.avg_pool2d(x[None], min(len(x), 3)), torch.rand(4, 6), torch.rand(2, 6))
+
+
+def test_a_tensor_where_pytorch_wants_a_plain_integer():
+    assert_right(lambda x: torch.nn.functional.one_hot(x, x.max() + 2), torch.arange(3), torch.arange(6))

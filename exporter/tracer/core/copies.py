@@ -1,0 +1,28 @@
+"""Lists and dicts of which the graph holds only the items, and which so must not be written."""
+
+from __future__ import annotations
+
+from exporter.python import holders
+from exporter.python.holders import Contents, Holder
+from exporter.tracer.core.slots import OnConflict
+
+
+class Copies:
+    """Those that went into a list whose length varies, or came out of one. In Python they would still be in it."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[Holder, Contents, OnConflict]] = {}
+
+    def watch(self, holder: Holder, on_conflict: OnConflict) -> None:
+        self._watched.setdefault(id(holder), (holder, holders.contents(holder), on_conflict))
+
+    def pass_on(self, merged: Holder, *versions: object) -> None:
+        """What is merged from such a one stands for it."""
+        for version in versions:
+            if id(version) in self._watched:
+                self.watch(merged, self._watched[id(version)][2])
+
+    def require_unchanged(self) -> None:
+        for holder, contents, on_conflict in self._watched.values():
+            if not holders.same(contents, holders.contents(holder)):
+                on_conflict()
