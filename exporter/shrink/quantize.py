@@ -50,7 +50,6 @@ class _Quantization:
         self.model, self.weights, self.bits = model, weights, bits
         *inner, _ = all_graphs(model.proto.graph)
         self.nested = {weights.matrix_of(node) for graph in inner for node in graph.node}
-        """ONNX Runtime 1.23 ignores their zero points at 4 bits, so they are rounded symmetrically."""
         self.blocks = {matrix: runs for matrix, runs in fitted.items() if matrix not in self.nested}
         self.kernels = weights.tensors.keys() - weights.negligible_kernels()
         self.preamble: list[onnx.NodeProto] = []
@@ -70,7 +69,8 @@ class _Quantization:
         nodes = []
         for blocks, constants in self.stored(matrix):
             options = {"K": self.weights.sizes(matrix)[0], "N": len(blocks.levels), "accuracy_level": _INT8_ARITHMETIC}
-            nodes.append(_replacement(node, "MatMulNBits", [node.input[0], *constants], blocks, options))
+            inputs = [node.input[0], *(constants[:2] if self.is_symmetric(matrix) else constants)]
+            nodes.append(_replacement(node, "MatMulNBits", inputs, blocks, options))
         if len(nodes) > 1:
             nodes.append(make_node("Concat", [each.output[0] for each in nodes], f"{node.output[0]}/all", {"axis": -1}))
         return with_bias(node, nodes)
@@ -112,9 +112,13 @@ class _Quantization:
         if matrix not in self.blocks:
             bits = 8 if matrix.weight in self.weights.tables else self.bits
             size = rounding.largest_block(self.weights.sizes(matrix)[0]) if bits == 8 else rounding.SMALLEST_BLOCK
-            is_symmetric = bits == 4 and matrix in self.nested
+            is_symmetric = self.is_symmetric(matrix)
             self.blocks[matrix] = [rounding.round_to_nearest(self.weights.rows(matrix), bits, size, is_symmetric)]
         return [(blocks, self.constants(str(matrix), blocks)) for blocks in self.blocks[matrix]]
+
+    def is_symmetric(self, matrix: Matrix) -> bool:
+        """Within a branch or a loop, ONNX Runtime 1.23 misreads 4-bit zero points, so there are none."""
+        return self.bits == 4 and matrix in self.nested and matrix.weight not in self.weights.tables
 
     def constants(self, stem: str, blocks: Blocks) -> list[str]:
         parts = {"levels": blocks.levels, "scales": blocks.scales, "zero_points": blocks.zero_points}

@@ -101,7 +101,7 @@ def round_by_channel(weight: torch.Tensor, leading: int, top: int) -> tuple[torc
 
 
 def round_to_nearest(matrix: torch.Tensor, bits: int, size: int, is_symmetric: bool = False) -> Blocks:
-    """By ONNX Runtime's quantiser, a slab at a time, since it wants the transpose."""
+    """By ONNX Runtime's quantiser, a slab at a time. If symmetric, the zero points are to be left out."""
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
     config = nbits.DefaultWeightOnlyQuantConfig(block_size=size, is_symmetric=is_symmetric, bits=bits)
@@ -111,8 +111,6 @@ def round_to_nearest(matrix: torch.Tensor, bits: int, size: int, is_symmetric: b
         for rows in _slabs(matrix)
     ]
     levels, scales, zero_points = (torch.cat(parts) for parts in zip(*slabs))
-    if is_symmetric:
-        zero_points.fill_(0x88 if bits == 4 else 0x80)
     return Blocks(levels, scales.view(len(matrix), -1), zero_points.view(len(matrix), -1), bits, size)
 
 
