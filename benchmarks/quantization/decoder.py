@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from benchmarks.quantization.harness import Harness, Row, megabytes, prose
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXTS, PROMPT, STEPS = (128, 2048), 512, 96
+CONTEXTS, PROMPT, STEPS = (128, 2048), 512, 256
 SCORED = 128
 """Tokens of each page."""
 BUILDER, PRUNED = "builder", "builder with `prune_lm_head`"

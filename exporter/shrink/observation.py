@@ -120,5 +120,6 @@ def _stretch(
     inline = [tensor for tensor in whole.initializer if tensor.name in reads]
     graph = helper.make_graph(nodes, "stretch", list(ports.values()), results, inline)
     proto = helper.make_model(graph, opset_imports=model.proto.opset_import, ir_version=model.proto.ir_version)
+    proto.functions.extend(model.proto.functions)
     session = Session(serialize(proto, stored), brief=True)
     return lambda feeds: session.run({**feeds, **fed})

@@ -59,9 +59,10 @@ class _Quantization:
     def rewrite(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if matrix := self.weights.matrix_of(node):
             return self.product(node, matrix)
-        if self.weights.is_lookup(node):
+        is_lookup = self.weights.is_lookup(node)
+        if is_lookup and self.weights.tensors[node.input[0]].shape[1] >= rounding.SMALLEST_BLOCK:
             return self.lookup(node)
-        if node.op_type in _KERNEL_READERS:
+        if node.op_type in _KERNEL_READERS or is_lookup:
             node.input[:] = [self.kernel(name) if name in self.kernels else name for name in node.input]
         return [node]
 
@@ -129,8 +130,9 @@ class _Quantization:
         levels, scales = f"{weight}.int8", f"{weight}.int8_steps"
         if levels not in self.model.weights:
             values = computed(self.weights.tensors[weight])
-            # Recurrent weights start with an axis for the direction.
-            leading = 2 if len(values) <= 2 and values.dim() == 3 else 1
+            # Recurrent weights and experts are stacks of matrices.
+            is_stack = values.dim() == 3 and (len(values) <= 2 or values.shape[2] >= rounding.SMALLEST_BLOCK)
+            leading = 2 if is_stack else 1
             self.model.weights[levels], self.model.weights[scales] = rounding.round_by_channel(values, leading, 127)
         return self.fold("Mul", self.fold("Cast", levels, to=TensorProto.FLOAT), scales)
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import logging
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -102,8 +105,7 @@ def round_by_channel(weight: torch.Tensor, leading: int, top: int) -> tuple[torc
 
 def round_to_nearest(matrix: torch.Tensor, bits: int, size: int, is_symmetric: bool = False) -> Blocks:
     """By ONNX Runtime's quantiser, a slab at a time. If symmetric, the zero points are to be left out."""
-    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
-
+    nbits = _nbits()
     config = nbits.DefaultWeightOnlyQuantConfig(block_size=size, is_symmetric=is_symmetric, bits=bits)
     quantizer = nbits.DefaultWeightOnlyQuantizer(config)
     slabs = [
@@ -143,6 +145,16 @@ def in_half_blocks(blocks: Blocks) -> Blocks:
     zeros = torch.stack([blocks.zero_points & 15, blocks.zero_points >> 4], -1).flatten(1)[:, : blocks.scales.shape[1]]
     levels = blocks.levels.view(len(zeros), 2 * zeros.shape[1], -1)
     return Blocks(levels, blocks.scales.repeat_interleave(2, 1), zeros | zeros << 4, 4, blocks.size // 2)
+
+
+@functools.cache
+def _nbits() -> ModuleType:
+    """Importing it would set up the logging of the whole process, unless that has a handler."""
+    logging.getLogger().addHandler(handler := logging.NullHandler())
+    try:
+        return importlib.import_module("onnxruntime.quantization.matmul_nbits_quantizer")
+    finally:
+        logging.getLogger().removeHandler(handler)
 
 
 def _slabs(matrix: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -30,6 +30,7 @@ _LAYER_LIMITS = ((0.25, 0.08), (0.05, 0.04), (0.02, 0.02))
 """The relative errors up to which convolutions and products compute in integers, from the boldest choice on."""
 _INTEGER_LOSS = 0.2
 """The loss that integer arithmetic may cost, before fewer layers use it."""
+_WANTS_DATA = "real data (--inputs, or `examples`) would show better which layers can compute in integers"
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Original:
             wants_integers = method.quantize == "int8" and on_cpu and not text.has_cache(self.model.proto.graph)
             key = bits, in_integers = BITS[method.quantize], wants_integers and self.calibration != Calibration.NONE
             if key not in self._quantized:
-                self._quantized[key] = self._in_integers(method) if in_integers else self._in_blocks(method, bits)
+                self._quantized[key] = self._calibrated(method, bits, in_integers)
             model = SmallerModel(self._quantized[key], method, self._quantized[key].notes)
         if method.dtype == "float16":
             model.kept_in_float32 = to_float16(model, self.examples, self.provider)
@@ -135,6 +136,14 @@ class Original:
     def _run(self, file: Path | bytes) -> tuple[list[str], list[list[torch.Tensor]]]:
         session = Session(file, self.provider)
         return [port.name for port in session.outputs], [session.run(feeds) for feeds in self.examples]
+
+    def _calibrated(self, method: Method, bits: int, in_integers: bool) -> SmallerModel:
+        try:
+            return self._in_integers(method) if in_integers else self._in_blocks(method, bits)
+        except RunError as error:
+            model = SmallerModel(self.model, method, [f"the weights are only rounded, as calibration failed: {error}"])
+            quantize(model, bits)
+            return model
 
     def _in_blocks(self, method: Method, bits: int) -> SmallerModel:
         model, graph = SmallerModel(self.model, method), self.model.proto.graph
@@ -172,6 +181,8 @@ class Original:
             model.notes += [f"{count} {layers} compute in integers" for layers, count in counts.items() if count]
             quantize(model, 8)
             if not model.notes or self._loss(model) <= aim:
+                may_gain = model.notes or any(node.op_type == "Conv" for node in model.nodes())
+                model.notes += [_WANTS_DATA] if may_gain and self.calibration != Calibration.REAL_DATA else []
                 return model
         return self._in_blocks(method, 8)
 

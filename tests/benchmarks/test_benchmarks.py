@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("matplotlib")
 
 from benchmarks import measure, parts, plot, report
+from benchmarks.quantization.harness import Row
 
 RESULTS = {
     "setting": {"machine": "a machine", "versions": ["torch 2"], "cpu_time": False, "quick": False},
@@ -29,6 +30,14 @@ def test_the_report_has_means_losses_and_failures(tmp_path):
     assert "| a | 2,000 | wrong | 3,000 |" in text
     plot.draw(RESULTS, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_quantisation_table():
+    rows = [Row("time", "a peer", 2, 3), Row("cosine", "float32", 0.994, 1, has_ratio=False)]
+    assert report.quantization(RESULTS["setting"], rows).splitlines()[-2:] == [
+        "| time | a peer | 2.00 | 3.00 | 1.50 |",
+        "| cosine | float32 | 0.994 | 1.00 |  |",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,12 @@ GRAPHS = {
     "tied table": "i = ArgMax<axis = 1, keepdims = 0>(x)  e = Gather(tall, i)  y = Gemm<transB = 1>(e, tall)",
     "convolution": "a = Constant<value = int64[1] {2}>()  u = Unsqueeze(x, a)  y = Conv<pads = [1, 1]>(u, kernel)",
     "recurrent": "a = Constant<value = int64[1] {0}>()  u = Unsqueeze(x, a)  y = RNN<hidden_size = 64>(u, rnn, rnn)",
+    "experts": "y = MatMul(x, stack)",
     "branches": IN_BRANCHES,
     "loop": IN_A_LOOP,
 }
 SHAPES = {"square": (64, 64), "tall": (75, 64), "bias": (64,), "kernel": (32, 64, 3), "rnn": (1, 64, 64)}
+SHAPES["stack"] = (4, 64, 64)
 
 
 def build(body, **weights):
@@ -119,6 +121,14 @@ def test_a_table_of_masks_is_not_quantised():
     model = build("i = ArgMax<axis = 1, keepdims = 0>(x)  y = Gather(masks, i)", masks=masks)
     quantize(model, 8)
     assert torch.equal(run(model, torch.eye(64)), masks)
+
+
+def test_a_narrow_table_is_not_padded_to_a_block():
+    body = "i = ArgMax<axis = 1, keepdims = 0>(x)  y = Gather(table, i)"
+    original, model = (build(body, table=torch.linspace(1, 2, 2048).view(256, 8)) for _ in range(2))
+    quantize(model, 8)
+    assert size(model) < 0.4 * size(original)
+    assert error(model, original, torch.randn(9, 64)) < 0.01
 
 
 def test_the_smallest_kernels_are_spared():

@@ -46,6 +46,8 @@ def _is_large(parameter: torch.Tensor) -> bool:
 
 def _narrow_dtype(repository: Repository) -> torch.dtype | None:
     """That of all its matrices, if the checkpoint is large. The config may say otherwise than the files."""
+    if "transformers_weights" in repository.read_json("config.json"):  # it names another file
+        return None
     kinds, count = set(), 0
     for path in repository.safetensors():
         with safe_open(path, "pt") as file:
