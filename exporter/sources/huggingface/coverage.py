@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from exporter.errors import UnsupportedError, UsageError
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.examples import AUDIO_INPUTS, IMAGE_INPUTS, parameters_of
+from exporter.sources.huggingface.tasks import TEXT_GENERATION, task_of
 from exporter.sources.libraries import PASS_INPUTS
 
 IMAGE, AUDIO, PROMPT = "image", "audio", "point or box"
@@ -41,8 +42,9 @@ def left_out(model: PreTrainedModel, components: Sequence[Component], chosen_tas
     taken = {name for component in components for name in component.kwargs}
     missing = [kind for kind in kinds_of(model) if not any(name.endswith(_KINDS[kind]) for name in taken)]
     if needed := [kind for kind in kinds_of(model, chosen_task) if kind in missing]:
+        text_alone = " For text alone, pass --task text-generation." if task_of(model) == TEXT_GENERATION else ""
         raise UnsupportedError(
-            f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {PASS_INPUTS}"
+            f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {PASS_INPUTS}{text_alone}"
         )
     others = [name for name in parameters_of(model) if name not in taken and not name.startswith("decoder_")]
     unused = [_SIDE_INPUTS.get(name, name) for name in others if name in _SIDE_INPUTS or name.endswith("_input_ids")]

@@ -135,6 +135,7 @@ def find_layout(model: PreTrainedModel, short: Inputs, long: Inputs) -> Layout:
     }
     if (
         slots
+        and all(slot.example.shape[-2] <= short["input_ids"].shape[1] for slot in slots.values())
         and type(cache) is DynamicCache
         and {*map(type, cache.layers)} <= {DynamicLayer, DynamicSlidingWindowLayer}
     ):

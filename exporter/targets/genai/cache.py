@@ -62,7 +62,7 @@ def _require_sole_access(block: Block, past: list[Value], obstacles: list[str]) 
     cache = {*past, *(present for layer in layers for present in layer.outputs[1:])}
     for node in block.nodes:
         if node.op is not cached_attention and not cache.isdisjoint(reads(node)):
-            refuse(next(iter(obstacles), f"it uses its cache for more than one layer's attention, at {node.origin}"))
+            refuse(next(iter(obstacles), f"what it does with its cache from {node.origin} on is no plain attention"))
 
 
 def _without_padding(graph: Graph, mask: Value, reader: Node) -> Graph:

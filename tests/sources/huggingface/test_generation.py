@@ -158,3 +158,9 @@ def test_a_speech_encoder_decoder(tmp_path):
     start = torch.tensor([[2, 7, 9]] * 3)
     expected = generate(model, 8, **source, decoder_input_ids=start)
     assert translate_greedily(out, source, start, 8).tolist() == expected.tolist()
+
+
+def test_a_cache_with_more_entries_than_tokens_is_tried_before_it_is_trusted(tmp_path):
+    model = build("CpmAntForCausalLM", **TINY_TEXT, dim_head=8, dim_ff=8, prompt_length=4)
+    bundle = load_source(save(tmp_path, model))
+    assert list(bundle.components[0].kwargs) == ["input_ids", "attention_mask"] and "has no cache" in bundle.notes[0]
