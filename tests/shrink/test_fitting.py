@@ -6,7 +6,7 @@ import torch
 
 from exporter.onnx_file.saving import serialize
 from exporter.runtime import Session
-from exporter.shrink import Model, quantize
+from exporter.shrink import Model, quantize, to_float16
 from exporter.shrink.observation import observe
 from exporter.shrink.rounding import Moments
 
@@ -80,6 +80,8 @@ def test_the_common_tokens_of_a_tied_table_keep_8_bits(depth):
     errors = (got - want)[:, :depth].norm(dim=1) / want[:, :depth].norm(dim=1)
     assert errors[:64].max() < 0.02 < errors[64:].min() <= errors.max() < 0.25
     assert (got - want).norm() < 0.25 * want.norm()
+    to_float16(fitted, [{"input_ids": torch.arange(256)[None]}])
+    assert (run(fitted, input_ids=torch.arange(256)[None])[0] - got).norm() < 0.02 * got.norm()
     assert bits(quantized(model, [{"input_ids": torch.randint(256, (8, 128))}])) == [8]
 
 
