@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from shape_inference.algebra import eq, lt, where
+from shape_inference.algebra import eq, le, lt, maximum, negate, prod, where
 from shape_inference.axes import Dims, replaced, squeezed_axes, swapped, without_axes, wrap_axis, wrap_index
-from shape_inference.expr import Size, Truth, evaluate, symbols
+from shape_inference.expr import Expr, Number, Size, Truth, evaluate, symbols
+from shape_inference.facts import Facts
 from shape_inference.slicing import slice_bounds
 from shape_inference.strides import Layout, dense_strides, view_strides
 from shape_inference.types import Shape
@@ -27,6 +28,52 @@ def axis_order(strides: Shape) -> tuple[int, ...]:
     steps = [evaluate(stride, typical) for stride in strides]
     moving = iter(sorted((axis for axis, step in enumerate(steps) if step), key=lambda axis: -steps[axis]))
     return tuple(next(moving) if step else axis for axis, step in enumerate(steps))
+
+
+@functools.lru_cache(maxsize=1024)
+def has_fixed_order(shape: Shape, strides: Shape) -> bool:
+    """Whether the axes lie in `axis_order` whichever way the conditions in the strides go.
+
+    They may not after a reshape that is a view for some sizes and a copy for others.
+    """
+    conditions = {part for stride in strides for part in _parts(stride) if part.kind is bool}
+    if not conditions:
+        return True
+    order = axis_order(strides)
+    free = sorted({symbol for size in (*shape, *strides) for symbol in symbols(size)}, key=lambda each: each.order)
+    apart = {symbol: max(symbol.lower, min(5 + 2 * place, symbol.upper)) for place, symbol in enumerate(free)}
+    wanted = [each for condition in conditions for each in (condition, negate(condition)) if isinstance(each, Expr)]
+    for change in {(), *(tuple((Facts().witness(each, apart) or {}).items()) for each in wanted)}:
+        numbers = apart | dict(change)
+        sizes, steps = ([evaluate(each, numbers) for each in part] for part in (shape, strides))
+        in_order = [steps[axis] for axis in order if sizes[axis] > 1 and steps[axis]]
+        if 0 not in sizes and in_order != sorted(in_order, reverse=True):
+            return False
+    return True
+
+
+def _parts(x: Number) -> set[Expr]:
+    found: set[Expr] = set()
+    pending = [x]
+    while pending:
+        if isinstance(part := pending.pop(), Expr) and part not in found:
+            found.add(part)
+            pending += part.args
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def dense_like(shape: Shape, strides: Shape) -> Layout | None:
+    """Without gaps, and with the axes in the order that these strides have at run time; None if one may be 0."""
+    if 0 in strides or any(part.op == "where" and 0 in part.args[1:] for stride in strides for part in _parts(stride)):
+        return None
+
+    def extent(axis: int, outer: int) -> Size:
+        is_inside = (le if axis > outer else lt)(strides[axis], strides[outer])
+        return where(is_inside, maximum(shape[axis], 1), 1)
+
+    axes = range(len(shape))
+    return Layout(tuple(prod(extent(axis, outer) for axis in axes if axis != outer) for outer in axes))
 
 
 @functools.lru_cache(maxsize=1024)

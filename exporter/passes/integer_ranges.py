@@ -66,13 +66,10 @@ class _Checks:
             for number in leaves(node.args):
                 if isinstance(number, Expr):
                     self._check_number(number)
-            if (
-                not isinstance(node.op, Control)
-                and node.outputs
-                and node.outputs[0].dtype in (torch.int32, torch.int64)
-            ):
+            gives_integers = node.outputs and node.outputs[0].dtype in (torch.int32, torch.int64)
+            if gives_integers and not isinstance(op := node.op, Control):
                 node = self._with_finite_operand(node)
-                self._check_operator(node, node.op)
+                self._check_operator(node, op)
             blocks = tuple(_Checks().copy(inner) for inner in node.blocks)
             self.nodes.append(Node(node.op, node.args, node.outputs, node.origin, node.binds, blocks))
         return dataclasses.replace(block, nodes=self.nodes)

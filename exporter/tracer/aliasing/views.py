@@ -35,12 +35,31 @@ def fresh_layout(value: Value, real: torch.Tensor, inputs: Sequence[Slot], follo
     peers = [slot.layout for slot in inputs if slot.value.shape is not None and slot.value.rank == real.dim()]
     if value.shape is None or (follows_input and None in peers):
         return None
+    if follows_input and any(map(_has_varying_order, inputs)):
+        return _following_at_run_time(value.shape, inputs[0])
     natural = tuple(range(real.dim()))
     orders = [natural if peer is None or peer == DENSE else layouts.axis_order(peer.strides) for peer in peers]
     if not follows_input:
         orders = [order for order in orders[:1] if real.dim() > 3 and order == strides.channels_last_order(real.dim())]
+    if real.stride() == layouts.dense(value.shape).strides:  # with fixed sizes, the real strides are the answer
+        return DENSE
     order = next((o for o in (*orders, natural) if real.permute(o).is_contiguous()), None) or real_order(real)
     return DENSE if order == natural else layouts.dense(value.shape, order)
+
+
+def _has_varying_order(slot: Slot) -> bool:
+    shape, layout = slot.value.shape, slot.layout
+    if layout is DENSE or layout is None or shape is None:
+        return False
+    return not layouts.has_fixed_order(shape, layout.strides)
+
+
+def _following_at_run_time(shape: Shape, first: Slot) -> Layout | None:
+    """The first operand decides, unless it is broadcast."""
+    layout = layout_of(first)
+    if layout is None or first.value.shape != shape:
+        return None
+    return DENSE if first.layout is DENSE else layouts.dense_like(shape, layout.strides)
 
 
 def link(ctx: Context, op: OpOverload, args: tuple[Any, ...], position: int, result: Slot) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy
 import torch
@@ -16,7 +16,7 @@ from exporter.tracer.core.slots import DENSE, Slot, layout_of
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import read, slot_of
 from exporter.tracer.proxies.tensor import method
-from shape_inference import Shape, Size, Truth, algebra, layouts, strides, torch_private
+from shape_inference import Expr, Shape, Size, Truth, algebra, layouts, strides, torch_private
 from shape_inference.strides import Layout
 from shape_inference.torch_private import OpOverload
 
@@ -67,15 +67,42 @@ def known_layout(ctx: Context, slot: Slot) -> Layout:
     shape = values.sizes(ctx, slot)
     if slot.layout is DENSE:
         return layouts.dense(shape)
-    if slot.layout is None:
-        for each in shape:
-            ctx.conditions.pin(each, "the strides of this tensor are known only for the example")
-        real = ctx.memory.read(slot).real
-        return Layout(real.stride(), real.storage_offset())
-    return slot.layout
+    return _example_layout(ctx, slot) if slot.layout is None else slot.layout
+
+
+def _example_layout(ctx: Context, slot: Slot) -> Layout:
+    for each in values.sizes(ctx, slot):
+        ctx.conditions.pin(each, "the strides of this tensor are known only for the example")
+    real = ctx.memory.read(slot).real
+    return Layout(real.stride(), real.storage_offset())
 
 
 @method("stride")
+@acts_for_model
+def _stride_for_model(ctx: Context, x: torch.Tensor, dim: int | None = None) -> tuple[int, ...] | int:
+    steps, slot = stride(ctx, x, dim), slot_of(ctx, x)
+    is_ambiguous = _has_ambiguous_strides(ctx, slot, dim)
+    if not isinstance(is_ambiguous, Expr):
+        return steps
+    if ctx.conditions.example(is_ambiguous):
+        known = _example_layout(ctx, slot).strides
+        return cast("tuple[int, ...] | int", known if dim is None else known[dim])
+    ctx.conditions.check(algebra.negate(is_ambiguous), "the strides of this tensor are not known otherwise")
+    return steps
+
+
+def _has_ambiguous_strides(ctx: Context, slot: Slot, dim: int | None) -> Truth:
+    """Where a permuted tensor is contiguous too, PyTorch's kernels may give either stride to an axis without steps."""
+    shape, owner = values.sizes(ctx, slot), slot
+    while owner.link is not None and owner.link.condition is True:
+        owner = owner.link.base
+    if owner.layout is DENSE or owner.layout is None or owner.value.shape is None:
+        return False
+    asked = shape if dim is None else [shape[dim]]
+    has_no_steps = algebra.any_of(algebra.eq(algebra.prod(shape), 0), *(algebra.eq(size, 1) for size in asked))
+    return algebra.all_of(has_no_steps, contiguity(owner.value.shape, owner.layout, torch.contiguous_format))
+
+
 @acts_for_model
 def stride(ctx: Context, x: torch.Tensor, dim: int | None = None) -> tuple[int, ...] | int:
     steps = tuple(numbers.wrap(step) for step in known_layout(ctx, slot_of(ctx, x)).strides)

@@ -4,9 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import randn
 
+import exporter
 from shape_inference import Symbol, evaluate
 from shape_inference.algebra import prod
 from shape_inference.strides import dense_strides, is_contiguous, view_strides
+from tests.support.eager import unverified
 from tests.support.ops import PROVIDERS, check
 
 SHAPES = st.lists(st.integers(0, 3), max_size=4).map(tuple)
@@ -94,4 +96,45 @@ def test_channels_last_is_followed():
         y = x.contiguous(memory_format=torch.channels_last).relu()
         return torch.tensor(y.stride()), y.is_contiguous(), y.is_contiguous(memory_format=torch.channels_last)
 
-    check(formats, "2, 3, h, 5", others=[(randn(2, 3, 2, 5),)], derive=False)
+    program = check(formats, "2, 3, h, 5", others=[(randn(2, 3, h, 5),) for h in (1, 2)], derive=False, plain=False)
+    assert all(trial.verdict == "match" for trial in program.parity.trials)
+
+
+def written_through_contiguous(x):
+    y = x.t().reshape(x.shape).t().clone().t()
+    y.t().contiguous().mul_(-1)
+    return y
+
+
+def written_through_reshape(x):
+    y = x.t().reshape(x.shape) * 2
+    y.reshape(-1).fill_(2)
+    return y
+
+
+def written_after_merging_a_batch(x):
+    y = x.view(-1, 3, 2).transpose(1, 2).reshape(-1, 3).clone()
+    y.flatten()[1:].zero_()
+    return y
+
+
+@pytest.mark.parametrize("rows", [1, 2, 6])
+@pytest.mark.parametrize(
+    "function", [written_through_contiguous, written_through_reshape, written_after_merging_a_batch]
+)
+def test_a_copy_keeps_the_order_of_a_reshape_that_is_a_view_for_some_sizes(function, rows):
+    program = unverified(function, randn(rows, 6))
+    for x in (randn(count, 6) for count in (1, 2, 5, 6)):
+        torch.testing.assert_close(program(x), function(x))
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+def test_strides_that_depend_on_the_kernel_are_not_guessed():
+    def strides(x):
+        return torch.tensor((x.t() * x.t()).stride())
+
+    program = unverified(strides, randn(2, 4))
+    assert torch.equal(program(randn(3, 4)), strides(randn(3, 4)))
+    with pytest.raises(exporter.ExportError, match="strides"):
+        program(randn(1, 4))
+    assert torch.equal(unverified(strides, randn(1, 4))(randn(1, 4)), strides(randn(1, 4)))
