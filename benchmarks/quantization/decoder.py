@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from benchmarks.quantization.harness import Harness, Row, megabytes, prose
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXTS, PROMPT, STEPS = (128, 2048), 512, 256
+CONTEXTS, PROMPT, STEPS = (128, 2048), 512, 160
 SCORED = 128
 """Tokens of each page."""
 BUILDER, PRUNED = "builder", "builder with `prune_lm_head`"
@@ -39,11 +39,15 @@ def measure(harness: Harness, checkpoint: str, files: dict[str, Path]) -> Iterat
     models = {name: _load(file.parent) for name, file in files.items()}
     pages = transformers.AutoTokenizer.from_pretrained(checkpoint)(prose()).input_ids
     tokens = [token for page in pages for token in page]
+    # Where a model lies in memory changes its speed by several percent, so each is loaded twice, in both orders.
+    copies = models | {f"{name} again": _load(files[name].parent) for name in (BUILDER, "ours")}
+    del copies[PRUNED]
     for context in CONTEXTS:
-        generators = {name: _generator(models[name], tokens[:context]) for name in ("ours", BUILDER)}
+        generators = {name: _generator(model, tokens[:context]) for name, model in copies.items()}
         steps = {name: functools.partial(each.append_tokens, tokens[:1]) for name, each in generators.items()}
         times = harness.race(steps, STEPS)
-        yield Row(f"SmolLM2-135M int4, decoding at a context of {context:,}: ms", BUILDER, *times.values())
+        means = ((times[name] + times[f"{name} again"]) / 2 for name in ("ours", BUILDER))
+        yield Row(f"SmolLM2-135M int4, decoding at a context of {context:,}: ms", BUILDER, *means)
     times = harness.race(
         {name: functools.partial(_generator, each, tokens[:PROMPT]) for name, each in models.items()}, 7
     )

@@ -13,7 +13,7 @@ import torch
 
 _SLICE = 2**22
 """In elements."""
-_RESIDENCE_SECONDS = 0.05
+_RESIDENCE_SECONDS = 0.02
 
 
 def widen_into_file(parameters: Sequence[torch.Tensor]) -> None:
