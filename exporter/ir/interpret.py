@@ -60,11 +60,15 @@ class Interpreter:
     def block(self, block: Block, inputs: Sequence[Real]) -> list[Real]:
         if block not in self._last_uses:
             self._last_uses[block] = last_uses(block)
+        uses = self._last_uses[block]
+        # While a graph is being traced, a block may repeat a node of one around it, which still needs the result.
+        outer = {value for finished in uses.values() for value in finished if value in self._tensors}
         self._define(block.params, inputs, block.binds)
         for node in block.nodes:
             self._define(node.outputs, self.node(node), node.binds)
-            for finished in self._last_uses[block].get(node, ()):
-                del self._tensors[finished]
+            for finished in uses.get(node, ()):
+                if finished not in outer:
+                    del self._tensors[finished]
         return [self._tensor(result) for result in block.results]
 
     def node(self, node: Node) -> Sequence[Real]:

@@ -5,7 +5,7 @@ from packaging.version import Version
 from tests.sweeps.programs import source, verdict
 
 
-@pytest.mark.parametrize("seed", [*range(120), 302, 839, 2116, 2351])
+@pytest.mark.parametrize("seed", [*range(120), 302, 839, 2116, 2351, 30408, 31161, 32209, 40278])
 def test_tensor_programs_agree_with_eager(seed):
     outcome, why = verdict(seed, "tensors")
     assert outcome in ("right", "checked"), f"{source(seed, 'tensors')}{outcome}: {why}"
