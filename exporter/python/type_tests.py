@@ -75,6 +75,8 @@ def type_tests(code: CodeType, namespace: Mapping[str, object]) -> dict[int, Tes
 
 def _identity_test(code: CodeType, offset: int) -> Test | None:
     raw = code.co_code
+    if (dis.opname[raw[offset - 4]], dis.opname[raw[offset - 2]]) == ("COPY", "LOAD_COMMON_CONSTANT"):
+        return None  # Python 3.14 itself asks whether `any`, `all` or `tuple` is the builtin
     if raw[offset - 2] != _LOAD_CONST or raw[offset - 4] == _EXTENDED_ARG:
         return Test.IDENTITY
     return {bool: Test.IDENTITY_OF_FLAG, int: Test.IDENTITY}.get(type(code.co_consts[raw[offset - 1]]))

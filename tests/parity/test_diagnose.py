@@ -137,7 +137,7 @@ def test_cancellation_and_values_outside_the_domain_raise_no_alarm(function, exa
 
 def test_an_input_that_trips_a_check_is_reported_unless_the_user_gave_it():
     def look_up(x):
-        return x * {"0": 2, "3": 5}[f"{(x > 0).sum().item()}"]
+        return x * {"00": 2, "03": 5}[f"{(x > 0).sum().item()}".zfill(2)]
 
     assert re.search(r"check for .*test_diagnose\.py:\d+", str(exporter.export(look_up, torch.rand(3)).parity))
     with pytest.raises(ParityError, match=r"examples\[0\].*check failed"):
