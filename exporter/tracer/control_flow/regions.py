@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 MOST_PATHS = 64
 MOST_RECURSIVE_PATHS = 128
+_SHALLOW_LEVELS = 3
+"""How much deeper than the example a recursion goes if it calls itself more than once."""
 DEEPEST_NESTING = 16
 """Older ONNX Runtime takes nearly twice as long to load each further level."""
 
@@ -180,7 +182,7 @@ class Region(Generic[Result]):
             why = f"a region has over {MOST_PATHS} paths, or branches nest over {DEEPEST_NESTING} deep"
             return self.checkpoint.empty_side(error=ExportError(why))
         if not self._may_recurse():
-            why = f"a recursion has over {MOST_RECURSIVE_PATHS} paths that the example does not take"
+            why = f"a recursion would have over {MOST_RECURSIVE_PATHS} paths that the example does not take"
             return self.checkpoint.empty_side(error=ExportError(why))
         self.ctx.retracer.count_replay(decision.origin)
         logged = len(conditions.log)
@@ -198,11 +200,16 @@ class Region(Generic[Result]):
         """Counts a path against the outermost region of the same statement, if the example does not even get here."""
         if self.checkpoint.empty_side().on_example:
             return True
-        outermost = next(
-            each for each in self.ctx.conditions.regions if isinstance(each, Region) and each.site == self.site
-        )
-        outermost._recursive_paths += 1
-        return outermost._recursive_paths <= MOST_RECURSIVE_PATHS
+        ctx = self.ctx
+        calls = [each for each in ctx.conditions.regions if isinstance(each, Region) and each.site == self.site]
+        is_shallow = self.site in ctx.plan.shallow_recursions
+        if is_shallow and sum(not each.checkpoint.empty_side().on_example for each in calls) > _SHALLOW_LEVELS:
+            return False
+        calls[0]._recursive_paths += 1
+        if calls[0]._recursive_paths > MOST_RECURSIVE_PATHS and len(calls) > _SHALLOW_LEVELS and not is_shallow:
+            ctx.plan.shallow_recursions.add(self.site)
+            ctx.retracer.now("a recursion spends all its paths on a few deep calls")
+        return calls[0]._recursive_paths <= MOST_RECURSIVE_PATHS
 
     def _join(self, decision: Decision, taken: Side, other: Side) -> Side:
         certain = self.ctx.failures.certain

@@ -52,6 +52,8 @@ class Plan:
     """Enclosing statements that take a checkpoint, as the innermost ones always do."""
     inlined_regions: set[Site] = dataclasses.field(default_factory=set)
     """Regions whose sides do not merge, and whose decisions go to the region around them."""
+    shallow_recursions: set[Site] = dataclasses.field(default_factory=set)
+    """Recursions whose paths multiply, and which are followed only a little deeper than the example goes."""
     watches_type_tests: bool = False
     """Whether each function that asks for a type is rewritten."""
     has_exact_extremes: bool = False

@@ -9,7 +9,7 @@ def test_a_recursion_on_both_halves_ends():
             return x.sum()
         return total(x[: len(x) // 2]) + 2 * total(x[len(x) // 2 :])
 
-    assert_stops(assert_right(total, randn(4), randn(4), randn(1)), randn(5000))
+    assert_stops(assert_right(total, randn(4), *(randn(size) for size in (1, 4, 7, 16))), randn(5000))
 
 
 def test_a_check_on_one_side_comes_before_the_shared_nodes_that_it_guards():
