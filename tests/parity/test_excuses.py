@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 import time
 
 import pytest
@@ -39,7 +40,8 @@ def test_a_counter_outside_the_process_is_no_rounding(tmp_path, runs_per_tick):
     assert (report.ok, report.fault.stage) == (False, "model")
 
 
-def test_pythons_random_numbers_are_noticed_on_the_example_alone():
+def test_pythons_random_numbers_are_noticed_on_the_example_alone(monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # a progress bar of another test leaves a thread
     first = random.Random(0).random()
     random.seed(0)
     report = exporter.check(lambda x: x * random.random(), scaled_by(first), torch.randn(4), derive=False)
