@@ -41,11 +41,14 @@ def has_fixed_order(shape: Shape, strides: Shape) -> bool:
         return True
     order = axis_order(strides)
     free = sorted({symbol for size in (*shape, *strides) for symbol in symbols(size)}, key=lambda each: each.order)
-    apart = {symbol: max(symbol.lower, min(5 + 2 * place, symbol.upper)) for place, symbol in enumerate(free)}
+    apart = {symbol: max(symbol.lower, min(_TYPICAL_SIZE + 4 * at, symbol.upper)) for at, symbol in enumerate(free)}
     wanted = [each for condition in conditions for each in (condition, negate(condition)) if isinstance(each, Expr)]
     for change in {(), *(tuple((Facts().witness(each, apart) or {}).items()) for each in wanted)}:
         numbers = apart | dict(change)
-        sizes, steps = ([evaluate(each, numbers) for each in part] for part in (shape, strides))
+        try:
+            sizes, steps = ([evaluate(each, numbers) for each in part] for part in (shape, strides))
+        except ArithmeticError:  # no tensor has such sizes
+            continue
         in_order = [steps[axis] for axis in order if sizes[axis] > 1 and steps[axis]]
         if 0 not in sizes and in_order != sorted(in_order, reverse=True):
             return False

@@ -138,3 +138,10 @@ def test_strides_that_depend_on_the_kernel_are_not_guessed():
     with pytest.raises(exporter.ExportError, match="strides"):
         program(randn(1, 4))
     assert torch.equal(unverified(strides, randn(1, 4))(randn(1, 4)), strides(randn(1, 4)))
+
+
+def test_an_order_is_not_tried_at_sizes_that_divide_by_zero():
+    def windows(x):
+        return x.t().reshape(x.shape[0] // 2, -1) * 2
+
+    assert torch.equal(unverified(windows, randn(4, 6))(x := randn(6, 6)), windows(x))
