@@ -12,7 +12,7 @@ def test_tensor_programs_agree_with_eager(seed):
 
 
 DEEPLY_NESTED = pytest.mark.skipif(
-    Version(onnxruntime.__version__) < Version("1.32"), reason="its ten levels of If take a quarter of an hour to load"
+    Version(onnxruntime.__version__) < Version("1.32"), reason="this runtime is slow to load its ten levels of If"
 )
 SEEDS_THAT_FOUND_FAULTS = [105, 130, 141, 298, 350, 403, 442, 1125, pytest.param(1534, marks=DEEPLY_NESTED), 4211]
 
