@@ -27,7 +27,7 @@ TARGET = Target(
     name=genai.NAME,
     dialect=Dialect(onnxruntime.KERNELS, WORKAROUNDS, rule_table({"onnx_exporter::skip_norm": skip_norm})),
     opsets=range(23, 25),
-    default_opsets=(23,),
+    default_opsets=(23, 24),
     fusions=(),
     required_passes=(functools.partial(genai.write_cache_in_place, late_passes=LATE_PASSES),),
 )

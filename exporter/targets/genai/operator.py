@@ -11,6 +11,10 @@ from exporter.passes.operators import by_head, fused_operator, rotary
 from exporter.targets.genai.padding import last_positions, total_length
 from symbolic import Builder, Value
 from symbolic.registry import symbolic
+from symbolic.schemas import needs_opset
+
+_WINDOW_OPSET = 24
+"""ONNX Runtime 1.23, whose window holds one token more, does not load it."""
 
 
 @fused_operator(
@@ -65,6 +69,8 @@ def _group_query_attention(
     window: int | None,
     softcap: float | None,
 ) -> list[Value]:
+    if window and g.opset < _WINDOW_OPSET:
+        raise needs_opset("a sliding window", _WINDOW_OPSET)
     lengths = [g.cast(measure(g, attention_mask), torch.int32) for measure in (last_positions, total_length)]
     cos, sin = tables or (None, None)
     inputs = [*_packed(query, key, value), *past, *lengths, cos, sin, None, None, sinks]

@@ -22,7 +22,7 @@ STEPS = 6
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning"),
-    pytest.mark.skipif(onnxruntime.__version__.startswith("1.23."), reason="its windows hold one token more"),
+    pytest.mark.skipif(onnxruntime.__version__.startswith("1.23."), reason="it refuses files with a window"),
 ]
 
 
@@ -95,6 +95,13 @@ def test_attention_takes_one_product_and_turns_it_itself(windowed):
     nodes = onnx.load(windowed[1] / "model.onnx").graph.node
     assert not {"Cos", "RotaryEmbedding", "Split"} & {node.op_type for node in nodes}
     assert [node.input[1:3] for node in nodes if node.op_type == "GroupQueryAttention"] == [["", ""]] * 2
+
+
+def test_a_window_gets_an_opset_that_no_runtime_with_a_wider_window_loads(windowed):
+    model, out = windowed
+    assert {each.domain: each.version for each in onnx.load(out / "model.onnx").opset_import}[""] == 24
+    with pytest.raises(UnsupportedError, match="a sliding window needs opset_version=24"):
+        exporter.export(model, target="onnxruntime-genai", opset_version=23, verify=False)
 
 
 def test_check_takes_the_target(windowed):
