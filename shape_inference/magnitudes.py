@@ -18,7 +18,6 @@ _PRODUCT_OF_SQUARES = 2.0**52
 ANY_INT64 = 2.0**63 - 2.0**42
 """It leaves room to add a size, so that a counter needs no check."""
 _ORDINARY_FACTOR = 2.0**30
-_SMALL_FACTOR = 2.0**13
 
 
 class _Magnitude(NamedTuple):
@@ -142,9 +141,3 @@ def is_ordinary(x: Number) -> bool:
     if kind_of(x) is float or factor:
         return constant < 2.0**52 and factor < _ORDINARY_FACTOR and max(degrees.values(), default=0) <= 2
     return constant <= 2.0**53
-
-
-def is_like_a_size(x: Number) -> bool:
-    """Whether `x` is at most a small multiple of a product of sizes, as the number of a tensor's elements is."""
-    constant, factor, degrees = _magnitude(x)
-    return max(constant, factor) < _SMALL_FACTOR and max(degrees.values(), default=0) <= 2

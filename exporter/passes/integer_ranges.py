@@ -15,7 +15,7 @@ import torch
 from exporter.ir.graph import Arg, Block, Control, Graph, Node, Origin, Value, leaves
 from exporter.ir.operators import in_schema_order, signature
 from exporter.passes.rewriter import name_of
-from shape_inference import Expr, Number, Symbol, Truth, algebra, magnitudes
+from shape_inference import Expr, Number, Symbol, Truth, algebra
 from shape_inference.expr import ROUNDINGS
 from shape_inference.torch_private import OpOverload
 
@@ -127,7 +127,7 @@ class _Checks:
         self._require(algebra.negate(is_found), bits, what)
 
     def _check_number(self, x: Expr) -> None:
-        """The same for the arithmetic of Python's integers, unless that stays of the order of a size."""
+        """The same for the arithmetic of Python's integers, sizes among them."""
         if (x, HELD_BITS) in self._checked:
             return
         self._checked.add((x, HELD_BITS))
@@ -159,9 +159,9 @@ _IN_FLOATS: dict[str, Callable[[Number, Number], Number]] = {
 
 def _at_risk(x: Expr) -> Iterator[tuple[Number, int]]:
     """A float that stands for the last step of `x`, and the bits that it has to fit."""
-    if x.op in ("floordiv", "mod") and not magnitudes.is_like_a_size(x.args[0]):
+    if x.op in ("floordiv", "mod"):
         yield algebra.to_float(x.args[0]), DIVIDED_BITS
-    elif x.op in _IN_FLOATS and not magnitudes.is_like_a_size(x):
+    elif x.op in _IN_FLOATS:
         yield functools.reduce(_IN_FLOATS[x.op], map(algebra.to_float, x.args)), HELD_BITS
-    elif x.op in ROUNDINGS and not magnitudes.is_like_a_size(x):
+    elif x.op in ROUNDINGS:
         yield x.args[0], HELD_BITS

@@ -38,11 +38,23 @@ def test_integers_that_openvino_cannot_hold_fail_a_check(function, too_large):
         program(too_large)
 
 
-def test_indices_and_sizes_need_no_check():
+@pytest.mark.parametrize("number, size", [(lambda n: n % 7, 2**24 + 1), (lambda n: n * n > 50, 2**16)])
+def test_so_does_such_arithmetic_on_sizes(number, size):
+    def forward(x):
+        return torch.ones(2) * number(len(x))
+
+    x = torch.ones(9, dtype=torch.bool)
+    program = exporter.export(forward, (x,), dynamic_axes={"x": {0: "n"}}, target="openvino", verify=False)
+    assert torch.equal(program(x), forward(x))
+    with pytest.raises(RunError, match="does not compute exactly"):
+        program(torch.ones(size, dtype=torch.bool))
+
+
+def test_the_indices_of_an_embedding_need_no_check():
     table = torch.nn.Embedding(30, 4)
 
     def forward(ids):
-        return table(ids).reshape(ids.shape[0] * 2, 2)[: ids.shape[0] // 2]
+        return table(ids).reshape(ids.shape[0], 2, 2)
 
     program = exporter.export(forward, (SMALL.abs(),), dynamic_axes={"ids": {0: "n"}}, target="openvino")
     assert "Abs" not in {node.op_type for node in program.model_proto.graph.node}
