@@ -150,6 +150,17 @@ def symbols(x: object) -> frozenset[Symbol]:
     return x.symbols if isinstance(x, Expr) else frozenset()
 
 
+def subexpressions(x: Number) -> set[Number]:
+    """It and all that it is made of, down to the symbols and constants."""
+    found: set[Number] = set()
+    pending = [x]
+    while pending:
+        if (part := pending.pop()) not in found:
+            found.add(part)
+            pending += part.args if isinstance(part, Expr) else ()
+    return found
+
+
 FLOAT_FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")
 ROUNDINGS: dict[str, Callable[[float], int]] = {
     "floor": math.floor,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shape_inference.algebra import split_linear
-from shape_inference.expr import Expr, Number, Size, Symbol, Truth, bounds, evaluate, order_of
+from shape_inference.expr import Expr, Number, Size, Symbol, Truth, bounds, evaluate, order_of, subexpressions
 from shape_inference.intervals import UNBOUNDED, Interval, interval_of
 from shape_inference.magnitudes import largest
 
@@ -143,14 +143,7 @@ def _float_ordering(a: Number, b: Number) -> bool | None:
 
 
 def _constants(x: Number) -> set[int]:
-    parts, seen = [x], set()
-    while parts:
-        part = parts.pop()
-        if part not in seen:
-            seen.add(part)
-            if isinstance(part, Expr):
-                parts += part.args
-    return {abs(int(part)) for part in seen if not isinstance(part, Expr) and math.isfinite(part)}
+    return {abs(int(part)) for part in subexpressions(x) if not isinstance(part, Expr) and math.isfinite(part)}
 
 
 def _changes(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from shape_inference.algebra import eq, le, lt, maximum, negate, prod, where
 from shape_inference.axes import Dims, replaced, squeezed_axes, swapped, without_axes, wrap_axis, wrap_index
-from shape_inference.expr import Expr, Number, Size, Truth, evaluate, symbols
+from shape_inference.expr import Expr, Size, Truth, evaluate, subexpressions, symbols
 from shape_inference.facts import Facts
 from shape_inference.slicing import slice_bounds
 from shape_inference.strides import Layout, dense_strides, view_strides
@@ -21,12 +21,17 @@ def dense(shape: Shape, order: tuple[int, ...] | None = None) -> Layout:
     return Layout(dense_strides(shape, order))
 
 
+def real_order(strides: Sequence[int]) -> tuple[int, ...]:
+    """The axes of a real tensor, from the one with the longest stride to the one with the shortest."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
 @functools.lru_cache(maxsize=1024)
 def axis_order(strides: Shape) -> tuple[int, ...]:
     """The axes from outermost to innermost, when no size is 0 or 1 by chance. Broadcast axes stay where they are."""
     typical = {symbol: min(_TYPICAL_SIZE, symbol.upper) for stride in strides for symbol in symbols(stride)}
     steps = [evaluate(stride, typical) for stride in strides]
-    moving = iter(sorted((axis for axis, step in enumerate(steps) if step), key=lambda axis: -steps[axis]))
+    moving = iter(real_order(steps))
     return tuple(next(moving) if step else axis for axis, step in enumerate(steps))
 
 
@@ -36,7 +41,7 @@ def has_fixed_order(shape: Shape, strides: Shape) -> bool:
 
     They may not after a reshape that is a view for some sizes and a copy for others.
     """
-    conditions = {part for stride in strides for part in _parts(stride) if part.kind is bool}
+    conditions = {part for part in _operations(strides) if part.kind is bool}
     if not conditions:
         return True
     order = axis_order(strides)
@@ -55,20 +60,14 @@ def has_fixed_order(shape: Shape, strides: Shape) -> bool:
     return True
 
 
-def _parts(x: Number) -> set[Expr]:
-    found: set[Expr] = set()
-    pending = [x]
-    while pending:
-        if isinstance(part := pending.pop(), Expr) and part not in found:
-            found.add(part)
-            pending += part.args
-    return found
+def _operations(strides: Shape) -> set[Expr]:
+    return {part for stride in strides for part in subexpressions(stride) if isinstance(part, Expr)}
 
 
 @functools.lru_cache(maxsize=1024)
 def dense_like(shape: Shape, strides: Shape) -> Layout | None:
     """Without gaps, and with the axes in the order that these strides have at run time; None if one may be 0."""
-    if 0 in strides or any(part.op == "where" and 0 in part.args[1:] for stride in strides for part in _parts(stride)):
+    if 0 in strides or any(part.op == "where" and 0 in part.args[1:] for part in _operations(strides)):
         return None
 
     def extent(axis: int, outer: int) -> Size:

@@ -15,6 +15,7 @@ import torch
 
 from exporter.onnx_file import protobuf_stream
 from exporter.passes.deferred import originals
+from shape_inference.layouts import real_order
 from shape_inference.torch_private import storage_identity
 
 _BLOCK = 1021
@@ -60,7 +61,7 @@ class Fingerprints:
 def checksum(tensor: torch.Tensor) -> bytes:
     """A hash of the sizes and elements. Each block is first reduced to a weighted sum, which goes at memory speed."""
     digest = hashlib.sha1(repr((tensor.dtype, tensor.shape, tensor.stride())).encode(), usedforsecurity=False)
-    in_memory_order = tensor.detach().permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    in_memory_order = tensor.detach().permute(real_order(tensor.stride()))
     for chunk in protobuf_stream.memory(in_memory_order):
         whole = len(chunk) - len(chunk) % (8 * _BLOCK)
         digest.update(np.einsum("ij,j->i", np.frombuffer(chunk[:whole], np.uint64).reshape(-1, _BLOCK), _FACTORS))

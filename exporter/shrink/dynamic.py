@@ -63,19 +63,21 @@ def quantize_products(model: Model, calibration: Sequence[Feeds], limit: float) 
     readers = weights.by_operand()
     uses = collections.Counter(matrix for matrices in readers.values() for matrix in matrices)
     heads: dict[str, list[onnx.NodeProto]] = {}
+    rounded: set[Matrix] = set()
     for name, operand in observe(model, calibration, readers, _Operand):
         # A matrix that several layers share would be stored for each.
         if operand.samples and all(uses[each] == 1 and each.weight not in weights.tables for each in readers[name]):
             matrices = {matrix: weights.rows(matrix) for matrix in readers[name]}
             if (factors := _choose_factors(operand, list(matrices.values()), limit)) is not None:
                 heads[name] = _quantized_operand(model, name, factors)
+                rounded.update(matrices)
                 for matrix, rows in matrices.items():
                     levels, scales = round_by_channel(rows * factors, 1, UNSATURATED)
                     model.weights |= {f"{matrix}.levels": levels.T, f"{matrix}.steps": scales[:, 0]}
     nodes, count = [], 0
     for node in model.proto.graph.node:
         found = weights.matrix_of(node)
-        if found and f"{found}.levels" in model.weights:
+        if found and found in rounded:
             nodes += heads.pop(node.input[0], []) + _integer_product(node, found)
             count += 1
         else:

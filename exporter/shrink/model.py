@@ -96,15 +96,23 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> No
     graph.node.extend(nodes)
 
 
+def needed_for(graph: onnx.GraphProto, names: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that these values depend on, in order."""
+    wanted, nodes = set(names), []
+    for node in reversed(graph.node):
+        if wanted.intersection(node.output):
+            nodes.append(node)
+            wanted |= reads_of(node)
+    return nodes[::-1]
+
+
 def _drop_unused(graph: onnx.GraphProto) -> set[str]:
     """Returns the names that the graph reads."""
+    for inner in (inner for node in graph.node for inner in subgraphs(node)):
+        _drop_unused(inner)
     used = {value.name for value in graph.output}
-    kept = []
-    for node in reversed(graph.node):
-        if used.intersection(node.output):
-            kept.append(node)
-            used.update(filter(None, node.input), *map(_drop_unused, subgraphs(node)))
-    replace_nodes(graph, reversed(kept))
+    replace_nodes(graph, needed_for(graph, used))
+    used.update(*map(reads_of, graph.node))
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in used:
             del graph.initializer[index]

@@ -13,7 +13,7 @@ from exporter.onnx_file.saving import serialize
 from exporter.onnx_file.subgraphs import subgraphs
 from exporter.runtime import Session
 from exporter.runtime.interface import Feed, Feeds
-from exporter.shrink.model import Model, computed, is_weight, reads_of
+from exporter.shrink.model import Model, computed, is_weight, needed_for, reads_of
 from symbolic import ONNX_TYPES
 
 _MOST_BYTES = 2**25
@@ -43,7 +43,7 @@ def observe(
         for values in live:
             _show(observer, values.get(name))
         yield name, observer
-    nodes = _needed(graph, names)
+    nodes = needed_for(graph, names)
     last_read = {name: index for index, node in enumerate(nodes) for name in reads_of(node)}
     for start, end in _stretches(model, nodes, names, last_read):
         made = [name for node in nodes[start:end] for name in node.output if name]
@@ -64,15 +64,6 @@ def observe(
 def _show(observer: Observer, value: Feed | None) -> None:
     if isinstance(value, torch.Tensor) and value.numel():
         observer.add(value)
-
-
-def _needed(graph: onnx.GraphProto, names: Collection[str]) -> list[onnx.NodeProto]:
-    wanted, nodes = set(names), []
-    for node in reversed(graph.node):
-        if wanted.intersection(node.output):
-            nodes.append(node)
-            wanted |= reads_of(node)
-    return nodes[::-1]
 
 
 def _stretches(

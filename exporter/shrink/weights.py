@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from exporter.shrink.model import Model, attributes_of, computed, converted, is_weight, make_node
+from shape_inference.layouts import real_order
 
 _FILLER = 1e4
 _NEGLIGIBLE_SHARE = 0.03
@@ -98,6 +99,5 @@ def _widened(model: Model, nodes: list[onnx.NodeProto]) -> dict[str, torch.Tenso
 def _holds_no_filler(tensor: torch.Tensor) -> bool:
     """The -inf or -10000 of a mask would set the scale, and round all else to zero."""
     values = computed(tensor)
-    in_memory_order = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
-    low, high = in_memory_order.aminmax()
+    low, high = values.permute(real_order(values.stride())).aminmax()
     return bool(low > -_FILLER and high < _FILLER)

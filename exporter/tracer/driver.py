@@ -43,6 +43,7 @@ from exporter.tracer.rewrite.patcher import Patcher
 from exporter.tracer.rewrite.varying_calls import CLOCKS
 from exporter.tracer.rewrite.watching import Watcher
 from shape_inference import Expr, Shape, Symbol, algebra, symbols
+from shape_inference.layouts import real_order
 
 FlatCall = Callable[..., Sequence[torch.Tensor | float]]
 
@@ -281,6 +282,8 @@ class _Driver:
 
 def _input(ctx: Context, param: Value, example: torch.Tensor) -> torch.Tensor:
     real = example.detach().resolve_conj()
-    if not real.permute(views.real_order(real)).is_contiguous():  # it has gaps or overlaps, which no file's input has
+    if not real.permute(
+        real_order(real.stride())
+    ).is_contiguous():  # it has gaps or overlaps, which no file's input has
         real = real.contiguous()
     return to_tensor(ctx, Slot(Content(param, real), views.fresh_layout(param, real, [], False)))

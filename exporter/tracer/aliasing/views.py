@@ -23,11 +23,6 @@ from shape_inference.torch_private import OpOverload
 aten = torch.ops.aten
 
 
-def real_order(real: torch.Tensor) -> tuple[int, ...]:
-    """The axes from the one with the longest stride to the one with the shortest."""
-    return tuple(sorted(range(real.dim()), key=lambda axis: -real.stride()[axis]))
-
-
 def fresh_layout(value: Value, real: torch.Tensor, inputs: Sequence[Slot], follows_input: bool) -> Layout | None:
     """The layout of a new tensor: the first likely order of axes that the real strides do not contradict."""
     if real.is_contiguous() and all(slot.layout is DENSE for slot in inputs):
@@ -43,7 +38,9 @@ def fresh_layout(value: Value, real: torch.Tensor, inputs: Sequence[Slot], follo
         orders = [order for order in orders[:1] if real.dim() > 3 and order == strides.channels_last_order(real.dim())]
     if real.stride() == layouts.dense(value.shape).strides:  # with fixed sizes, the real strides are the answer
         return DENSE
-    order = next((o for o in (*orders, natural) if real.permute(o).is_contiguous()), None) or real_order(real)
+    order = next((o for o in (*orders, natural) if real.permute(o).is_contiguous()), None) or layouts.real_order(
+        real.stride()
+    )
     return DENSE if order == natural else layouts.dense(value.shape, order)
 
 
