@@ -64,6 +64,7 @@ def export(
     tolerance: float | None = None,
     strict: bool = False,
     verify: bool = True,
+    allow_unstable: bool = False,
     providers: Sequence[str] | None = None,
     verbose: bool | None = None,
     progress: Progress | None = None,
@@ -97,6 +98,8 @@ def export(
         tolerance: The loss to accept in such a smaller file. The default is 0.5.
         strict: Whether a check in the file or a pinned axis is an error rather than a warning.
         verify: Whether to compare the file with the model, also at other sizes and values.
+        allow_unstable: Whether it is only a warning if rounding decides the result for one of your examples, as at a
+            near tie in a top-k, and the file so gives another answer.
         providers: Where to verify: any of "cpu", "cuda" and "openvino". The default is the target's own.
         verbose: Prints the graph, the reasons for which the model was traced again, and the summary.
         progress: Called with the name of each stage as it starts.
@@ -121,6 +124,7 @@ def export(
     with in_mode(root, mode):
         given = Request(model, args, kwargs, input_names, output_names, dynamic_axes, examples)
         request, write_config = with_example(given, target)
+        allow_unstable |= args is None and not kwargs and not examples  # nobody asked for the result of one of ours
         flat = flat_model(request, dynamic_shapes, state, feed_weights=feeds_weights)
         shapes, output_axes = input_shapes(flat, request.dynamic_axes, dynamic_shapes, notes)
         given_names = name_list(request.output_names, "output_names")
@@ -150,10 +154,10 @@ def export(
             program.fingerprints.take()
         elif not method.steps:
             place = shrinking.trial_draft(program) if f is None else stage(program.proto, program.weights)
-            program.record(deliver(program, place, providers if verify else [], stages))
+            program.record(deliver(program, place, providers if verify else [], stages, allow_unstable))
         else:
             if verify:
-                deliver(program, shrinking.trial_draft(program), providers, stages)
+                deliver(program, shrinking.trial_draft(program), providers, stages, allow_unstable)
             with stages("shrinking"):
                 original = shrinking.original_of(program, Calibration.of(calibrate, bool(examples)), tolerance)
                 program.record(shrinking.deliver(program, original, method, stage))
@@ -215,7 +219,11 @@ def translate(
 
 
 def deliver(
-    program: Program, place: contextlib.AbstractContextManager[saving.Draft], providers: list[str], stages: Stages
+    program: Program,
+    place: contextlib.AbstractContextManager[saving.Draft],
+    providers: list[str],
+    stages: Stages,
+    allow_unstable: bool,
 ) -> list[Path]:
     """Writes a draft, verifies it on these providers, and only then puts it in its place."""
     with contextlib.ExitStack() as stack:
@@ -224,5 +232,5 @@ def deliver(
         if providers:
             with stages("verifying"):
                 program.parity = program.compare(draft.model, providers)
-            program.parity.raise_if_failed(program)
+            program.parity.raise_if_failed(program, allow_unstable=allow_unstable)
         return draft.commit()

@@ -111,6 +111,9 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         "--external-data", action="store_true", default=None, help="put the weights in a second file even below 2 GB"
     )
     file.add_argument("--strict", action="store_true", help="fail rather than write a check or pin a dynamic axis")
+    file.add_argument(
+        "--allow-unstable", action="store_true", help="only warn if rounding decides a result of --inputs"
+    )
     file.add_argument("--no-verify", dest="verify", action="store_false", help="do not compare it with PyTorch")
 
     smaller = parser.add_argument_group("a smaller file (MODEL may also be a .onnx file)")

@@ -158,6 +158,7 @@ class _Job:
                 data_suffix=self.bundle.external_data_suffix,
                 strict=arguments.strict,
                 verify=arguments.verify,
+                allow_unstable=arguments.allow_unstable or not arguments.inputs,
                 providers=arguments.provider,
                 progress=lambda stage: self.terminal.progress(f"{stage} {self.targets[component.file_name].name}"),
             )

@@ -7,11 +7,13 @@ import functools
 from collections.abc import Sequence
 
 from exporter.ir.graph import Control
+from exporter.parity import unstable
 from exporter.parity.compare import compare_all, compare_tiny
 from exporter.parity.diagnose import Diagnosis
 from exporter.parity.draws import FixedDraws
 from exporter.parity.loaded_file import LoadedFile
 from exporter.parity.locate import Build
+from exporter.parity.quantized import is_quantized
 from exporter.parity.reference import Answer, Reference, Setting, Tensors, without_fast_path
 from exporter.parity.report import Difference, Fault, Trial, Verdict
 from exporter.runtime import RunError, RunTimeout
@@ -142,9 +144,20 @@ class Judge:
         if case.derived and meets_nan and not any(map(reference.meets_nan, reference.model.examples)):
             return Finding("skipped", "it leads to NaN in PyTorch, which the given inputs do not", differences)
         if (excuse := diagnosis.excuse(got, differences, derived=case.derived)) is not None:
-            return Finding("rounding", excuse, differences)
+            return Finding("rounding", excuse, differences, self._instability(case, diagnosis.want, got, differences))
         remarks = ["PyTorch itself meets NaN for this input, so try a more realistic one"] if meets_nan else []
         return self._mismatch(diagnosis, differences, *remarks)
+
+    def _instability(self, case: Case, want: Tensors, got: Tensors, differences: list[Difference]) -> Fault | None:
+        """Why the file has another answer altogether for an input that the user chose, if it has."""
+        if case.derived or self.build is None or is_quantized(self.build.graph):
+            return None
+        if unstable.is_placeholder(case.tensors[: len(case.tensors) - len(self.reference.model.weights.initial)]):
+            return None
+        for difference, *outputs in zip(differences, want, got):
+            if unstable.is_other_answer(difference, *outputs):
+                return unstable.describe(self.build.graph, case.tensors, self.settings, difference, case.label)
+        return None
 
     def _mismatch(self, diagnosis: Diagnosis, differences: list[Difference], *remarks: str) -> Finding:
         reasons = [str(each) for each in differences if not each.ok][:3]

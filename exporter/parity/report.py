@@ -18,6 +18,10 @@ random: right, but for drawing random numbers of its own. check: the file refuse
 runtime refuses an input of extreme size. skipped: PyTorch has no answer to compare with. mismatch: a fault."""
 
 Data = TypeVar("Data")
+_UNSTABLE_REMEDY = (
+    "No file can follow PyTorch on such an input. Give an example with a clear result, such as real data, or pass "
+    "allow_unstable=True (--allow-unstable) to write the file all the same."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +99,8 @@ class ParityReport:
     """What the file was compared with."""
     caveat: str = ""
     """Why that was not the plain model."""
+    unstable: Fault | None = None
+    """Where rounding decides the result for a given input, if that makes the file's answer another one altogether."""
 
     @property
     def ok(self) -> bool:
@@ -109,26 +115,31 @@ class ParityReport:
         compared = [trial for trial in self.trials if trial.verdict in ("match", "rounding", "mismatch")]
         return max((trial.error or 0.0 for trial in compared), default=0.0)
 
-    def raise_if_failed(self, program: Program | None = None, kind: type[ParityError] = ParityError) -> None:
-        if not self.ok:
-            error = kind(str(self))
+    def raise_if_failed(
+        self, program: Program | None = None, kind: type[ParityError] = ParityError, allow_unstable: bool = True
+    ) -> None:
+        if not self.ok or (self.unstable and not allow_unstable):
+            error = kind(f"{self}\n{_UNSTABLE_REMEDY}" if self.ok else str(self))
             error.report, error.program = self, program
             raise error
 
     def to_dict(self) -> dict[str, object]:
         """The report as data that JSON can hold."""
         trials = [{**dataclasses.asdict(trial), "error": trial.error} for trial in self.trials]
-        fault = None
-        if self.fault:
-            fault = {**dataclasses.asdict(self.fault), "origin": self.fault.origin and str(self.fault.origin)}
+        fault, unstable = (
+            each and {**dataclasses.asdict(each), "origin": each.origin and str(each.origin)}
+            for each in (self.fault, self.unstable)
+        )
         gaps: dict[str, object] = {"unvaried": self.unvaried, "one_sided": self.one_sided}
-        gaps |= {"reference": self.reference, "caveat": self.caveat}
+        gaps |= {"reference": self.reference, "caveat": self.caveat, "unstable": unstable}
         return finite({"ok": self.ok, "error": self.error, "trials": trials, "fault": fault, **gaps})
 
     def __str__(self) -> str:
         lines = [self._heading()]
         if self.fault and not self.ok:
             lines.append(f"  {self.fault.message}")
+        elif self.unstable:
+            lines.append(f"  {self.unstable.message}")
         remarks = {trial.detail: trial for trial in self.trials if trial.detail and trial.verdict != "skipped"}
         lines += [f"  {trial}" for trial in remarks.values()]
         if self.caveat:
@@ -147,6 +158,9 @@ class ParityReport:
         providers = " and ".join(dict.fromkeys(trial.provider for trial in matched))
         error = max((trial.error or 0.0 for trial in matched), default=0.0)
         agreement = f"{_runs(len(matched))} on {providers}; largest error {error:.1e}."
+        if self.unstable:
+            other = f"The file gives another answer than {self.reference} for an input of yours."
+            return f"{other} It was right in {agreement}" if matched else other
         if refused:
             refusal = f"The file refuses inputs that PyTorch takes: it stopped at a check in {_runs(len(refused))}."
             return f"{refusal} It was right in {agreement}" if matched else refusal

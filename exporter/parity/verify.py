@@ -197,7 +197,10 @@ class Verification:
         trials = []
         for provider in self.providers:
             trial, fault = self.judge.trial(case, answer, provider)
-            self.report.fault = self.report.fault or fault
+            if trial.verdict == "rounding":
+                self.report.unstable = self.report.unstable or fault
+            else:
+                self.report.fault = self.report.fault or fault
             trials.append(trial)
         return trials
 

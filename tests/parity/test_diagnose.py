@@ -118,7 +118,7 @@ def test_assert_parity_fails_as_an_assertion_and_tries_empty_inputs(plant):
 )
 def test_what_is_no_fault_is_reported_and_exported(function, example, verdict):
     with pytest.warns(ExportWarning, match=verdict):
-        assert exporter.export(function, example).parity.trials[0].verdict == verdict
+        assert exporter.export(function, example, allow_unstable=True).parity.trials[0].verdict == verdict
 
 
 @pytest.mark.parametrize(
