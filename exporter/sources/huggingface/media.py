@@ -51,7 +51,7 @@ class MediaEncoder(torch.nn.Module):
         return {f"{self.kind}_features": rows.reshape(-1, rows.shape[-1])}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Medium:
     """Images or audio, as one model takes them."""
 
@@ -158,7 +158,7 @@ def _inputs(model: PreTrainedModel, made: Mapping[str, object]) -> Inputs:
 def prompt_with(model: PreTrainedModel, media: Sequence[Medium], text: torch.Tensor) -> Inputs:
     """One row: a little of the text, the placeholders of each medium's first example, and more of the text."""
     words = text[~torch.isin(text, text.new_tensor([medium.token for medium in media]))]
-    parts = [(words[:2], 0)]
+    parts = [(words[:2] if media else words, 0)]
     for medium in media:
         parts += [(words.new_full([len(medium.features)], medium.token), _TOKEN_TYPES[medium.kind]), (words[2:], 0)]
     ids = torch.cat([part for part, _ in parts])[None]

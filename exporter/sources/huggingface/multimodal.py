@@ -20,6 +20,7 @@ from exporter.sources.huggingface.coverage import AUDIO, IMAGE
 from exporter.sources.huggingface.encoder_decoders import with_encoder
 from exporter.sources.huggingface.examples import Inputs, Processors, parameters_of
 from exporter.sources.huggingface.media import Medium, find_medium, is_token_type, prompt_with
+from exporter.sources.huggingface.misfits import is_misfit, misfit_note
 from exporter.sources.huggingface.operands import read_by
 from exporter.sources.huggingface.state import NoCache, as_past
 from exporter.sources.huggingface.tokens import between, decoder_inputs, time_axis
@@ -133,12 +134,19 @@ class Generation:
 
 def multimodal_bundle(model: PreTrainedModel, kinds: Sequence[str], processors: Processors, cache: bool) -> Bundle:
     media = [find_medium(model, kind, processors) for kind in kinds]
-    try:
-        bundle = _bundle(model, media, processors, cache)
-    except MODEL_ERRORS as error:
-        _require_fitting_features(model, media, error)
-        raise
+    text = decoders.text_prompt(model, processors)
     notes = [medium.note for medium in media if medium.note]
+    try:
+        bundle = _bundle(model, media, text, cache)
+    except MODEL_ERRORS:
+        misfits = [medium for medium in media if is_misfit(model, medium, text["input_ids"][0])]
+        if not misfits:
+            raise
+        bundle = _bundle(model, [medium for medium in media if medium not in misfits], text, cache)
+        bundle = replace(
+            bundle, components=[*map(_encoder_component, misfits), *bundle.components], may_drop_cache=False
+        )
+        notes += [misfit_note(model, medium) for medium in misfits]
     for medium in (medium for medium in media if medium.is_token_ours):
         gap = f"config.json names no {medium.kind}_token_id"
         if all(component.file_name != EMBEDDER_FILE for component in bundle.components):
@@ -147,17 +155,7 @@ def multimodal_bundle(model: PreTrainedModel, kinds: Sequence[str], processors: 
     return replace(bundle, notes=[*bundle.notes, *notes])
 
 
-def _require_fitting_features(model: PreTrainedModel, media: Sequence[Medium], error: Exception) -> None:
-    width = model.get_input_embeddings().weight.shape[1]
-    for medium in (medium for medium in media if medium.features.shape[1] != width):
-        raise UsageError(
-            f"{type(model).__name__} itself fails on any {medium.kind}: its config makes {medium.kind} features of "
-            f"width {medium.features.shape[1]}, to stand for embeddings of width {width}. Mend the checkpoint."
-        ) from error
-
-
-def _bundle(model: PreTrainedModel, media: Sequence[Medium], processors: Processors, cache: bool) -> Bundle:
-    text = decoders.text_prompt(model, processors)
+def _bundle(model: PreTrainedModel, media: Sequence[Medium], text: Inputs, cache: bool) -> Bundle:
     prompt = prompt_with(model, media, text["input_ids"][0])
     axes = {name: {0: BATCH, 1: SEQUENCE} for name in prompt} | _media_axes(media)
     if model.config.is_encoder_decoder:
@@ -175,7 +173,7 @@ def _bundle(model: PreTrainedModel, media: Sequence[Medium], processors: Process
         forward = Forward(model)
         forward(**prompt)
         return Bundle([Component(forward, kwargs=prompt, dynamic_axes=axes)], notes=[f"{decoders.NO_CACHE}: {reason}."])
-    if len(components) == 1:
+    if len(components) == 1 and media:
         notes.append(f"Its media do more than replace tokens, so {WHOLE_FILE} takes them together with the text.")
     return Bundle(components, verify=generation.verify, notes=notes, may_drop_cache=len(components) == 1)
 

@@ -143,12 +143,19 @@ def test_an_odd_number_of_patches_is_rounded_up_for_a_model_that_merges_them(tmp
     assert load_source(save(tmp_path, model)).components[0].kwargs["pixel_values"].shape[-1] == 32
 
 
-def test_features_that_do_not_fit_the_embeddings_are_named_as_the_fault(tmp_path):
+def test_features_that_do_not_fit_the_embeddings_are_named_and_each_part_is_verified_apart(tmp_path, capsys):
     vision = {"depth": 1, "embed_dim": 16, "num_heads": 2, "hidden_size": 24}
     text = TEXT | {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
     model = build("Qwen2VLForConditionalGeneration", text_config=text, vision_config=vision, image_token_id=4)
-    with pytest.raises(UsageError, match="features of width 24, to stand for embeddings of width 16"):
-        load_source(save(tmp_path, model))
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    assert "features of width 24, to stand for embeddings of width 16" in " ".join(capsys.readouterr().out.split())
+    decoder, embed, see = (OnnxFile(out / f"{name}.onnx") for name in files_in(out))
+    image = {"pixel_values": torch.randn(8, 3 * 2 * 14 * 14), "image_grid_thw": torch.tensor([[1, 2, 4]])}
+    expected = torch.cat(model.model.get_image_features(**image, return_dict=True).pooler_output)
+    torch.testing.assert_close(see(image)["image_features"], expected)
+    ids, positions = PROMPT[:, -1:], torch.zeros(3, 2, 1, dtype=torch.int64)
+    tokens = embed({"input_ids": ids}) | {"attention_mask": torch.ones_like(ids), "position_ids": positions}
+    torch.testing.assert_close(decoder(tokens | decoder.empty_past(2))["logits"], model(ids).logits)
 
 
 def test_a_checkpoint_without_its_vision_tower_needs_a_task(tmp_path):
