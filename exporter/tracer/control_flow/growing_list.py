@@ -103,7 +103,8 @@ class GrowingList(SymbolicList):
         if len(self.columns) != 1:
             raise TypeError("expected a list of tensors, but its items hold several")
         column = to_slot(ctx, self.columns[0])
-        reals = _real_items(ctx, column, ctx.recorder.number(self.size))
+        count = ctx.recorder.number(self.size)
+        reals = _real_items(ctx, column, count if ctx.recorder.on_example else max(count, 1))
         real = run_list_op(Control.JOIN, (reals, dim, stack))
         sizes = column.value.shape
         shape: LooseShape

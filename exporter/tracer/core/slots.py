@@ -164,6 +164,8 @@ class Memory:
 
     def rebind(self, tensor: SlotHolder, slot: Slot) -> None:
         """Changes which slot a tensor has, so that a replay can undo it."""
+        if tensor.slot is slot:  # as for each weight of `module.to(dtype)`, if it has that dtype
+            return
         self.has_writes = True
         if self.journals:
             self.journals[-1].note_rebinding(tensor, tensor.slot)

@@ -20,6 +20,9 @@ aten = torch.ops.aten
 GROWING = ("add", "sub", "mul", "pow", "lshift")
 """The operations whose result may not fit in 64 bits though their operands do."""
 _TOO_LARGE = "the file's integers have 64 bits"
+_TOO_MANY_DIGITS = "a float does not have that many digits to round to"
+_MOST_DIGITS = 11
+"""Up to which a power of ten fills at most half of a float's bits."""
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -193,6 +196,23 @@ def rounded(how: str, x: Number) -> Size:
         if not _guarded(is_int64(x), _TOO_LARGE):
             x = pin(x, "an integer of over 64 bits")
     return algebra.rounded(how, x)
+
+
+@acts_for_model
+def rounded_to_digits(x: Number, digits: int) -> Number:
+    """`round(x, digits)`, which goes by the exact value of `x` and not by its rounded product with a power of ten."""
+    scale = 10.0 ** min(digits, _MOST_DIGITS)
+    scaled = algebra.mul(x, scale)
+    if not 0 <= digits <= _MOST_DIGITS or not _guarded(algebra.lt(algebra.absolute(scaled), 2.0**52), _TOO_MANY_DIGITS):
+        return round(pin(x, "rounding to digits"), digits)
+    # Dekker's product: each half of `x` multiplies exactly, which shows what rounding took from `scaled`.
+    spread = algebra.mul(x, 2.0**27 + 1)
+    upper = algebra.sub(spread, algebra.sub(spread, x))
+    lost = algebra.add(algebra.sub(algebra.mul(upper, scale), scaled), algebra.mul(algebra.sub(x, upper), scale))
+    below = algebra.rounded("floor", scaled)
+    is_false_tie = algebra.all_of(algebra.eq(scaled, algebra.add(below, 0.5)), algebra.ne(lost, 0.0))
+    nearest = algebra.add(below, algebra.to_int(algebra.lt(0.0, lost)))
+    return algebra.truediv(algebra.where(is_false_tie, nearest, algebra.rounded("round", scaled)), scale)
 
 
 def float_function(name: str, x: Number) -> Number:

@@ -215,7 +215,7 @@ class _Methods:
         x = self.node.current()
         if ndigits is None or (kind_of(x) is not float and ndigits >= 0):
             return wrap(arithmetic.rounded("round", x))
-        return round(pin(x, "rounding to digits"), ndigits)
+        return wrap(arithmetic.rounded_to_digits(x, operator.index(ndigits)))
 
     def __divmod__(self, other: Any) -> tuple[float, float]:
         return self // other, self % other

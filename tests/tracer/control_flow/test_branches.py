@@ -7,6 +7,7 @@ from torch import nn, ones, rand, randn, tensor
 
 import exporter
 from exporter.ir import Control
+from tests.support.eager import assert_right
 from tests.support.ops import check, count
 
 SIGNS = [(rand(3, 4),), (-rand(3, 4),), (rand(1, 4),), (-rand(0, 4),)]
@@ -278,3 +279,14 @@ def test_a_question_after_repeated_large_layers_sees_real_values():
     x = randn(2, 256)
     program = exporter.export(late, (x,), verify=False)
     assert torch.equal(program(x), x * 3)
+
+
+def test_a_side_may_move_a_module_to_the_dtype_that_it_has():
+    linear = torch.nn.Linear(3, 3)
+
+    def model(x):
+        for row in x:
+            x = linear.to(x.dtype)(x) if row.sum() > 0 else x + 1
+        return x
+
+    assert_right(model, torch.ones(2, 3), -torch.ones(1, 3), torch.randn(5, 3))

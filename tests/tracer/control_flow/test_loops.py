@@ -7,6 +7,7 @@ from torch import nn, ones, randn, tensor
 import exporter
 from exporter.ir import Control
 from shape_inference.torch_private import scan
+from tests.support.eager import assert_right
 from tests.support.ops import check, count
 
 LOOPS = []
@@ -282,3 +283,14 @@ def test_scan_along_any_axis(dim):
 
     x = randn(3, 4)
     torch.testing.assert_close(exporter.export(running, (x,), verify=False)(x), running(x))
+
+
+def test_a_joined_list_may_be_empty_on_a_path_that_the_example_does_not_take():
+    def offsets(sizes):
+        parts = []
+        for size in sizes:
+            for even, odd in zip(range(0, size, 2), range(1 if size > 1 else 0, size, 2)):
+                parts.append(torch.arange(even, odd + 2))
+        return torch.cat(parts)
+
+    assert_right(offsets, torch.tensor([1]), torch.tensor([4, 1, 6]), torch.tensor([0, 2]))

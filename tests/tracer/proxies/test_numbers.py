@@ -19,6 +19,7 @@ NUMBERS = [
     lambda x: len(x),
     lambda x: int(x.shape[0] / 2) + float(x.shape[1]),
     lambda x: round(x.shape[0] * 0.5) + round(x.shape[1] / 3),
+    lambda x: int(round(x.shape[0] * (7 / (x.shape[1] + 1)), 7)) + round(x.shape[1] / 200, 2),
     lambda x: min(x.shape) + max(3, x.shape[0], x.shape[1]) + sum(x.shape),
     lambda x: math.ceil(x.shape[0] / 4) - math.floor(x.shape[1] * 0.3) + math.prod(x.shape),
     lambda x: int(sqrt(x.numel())) + math.log(x.shape[0] + 1) + int(math.log2(x.shape[1] + 1)),
@@ -46,6 +47,14 @@ NUMBERS = [
 def test_numbers_stay_symbolic(function):
     program = check(function, "n, m", others=[(randn(8, 15),), (randn(1, 1),)])
     assert count(program, Control.LOOP) == 0
+
+
+@pytest.mark.parametrize("digits", [0, 1, 2, 3, 7, 11])
+def test_rounding_to_digits_breaks_ties_as_python_does(digits):
+    example = tensor(0.3, dtype=torch.float64)
+    program = exporter.export(lambda x: x.new_tensor(round(x.item(), digits)), example, verify=False)
+    for value in (each for n in range(-150, 150) for each in ((n + 0.5) / 10**digits, n / 16, n / 7)):
+        assert float(program(tensor(value, dtype=torch.float64))) == round(value, digits)
 
 
 def test_a_size_is_accepted_where_the_schema_wants_a_plain_number():
