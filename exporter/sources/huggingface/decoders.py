@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from exporter.sources.huggingface import greedy
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.state import PAST_LENGTH, Layout, NoCache, as_past, as_present, find_layout
 from exporter.sources.huggingface.tokens import between, decoder_inputs, time_axis
+from exporter.sources.huggingface.windows import has_window, narrowed
 from exporter.sources.huggingface.wrappers import Decoder, Forward
 from exporter.sources.libraries import MODEL_ERRORS
 
@@ -20,6 +22,7 @@ NEW_TOKENS = 3
 NO_CACHE = "The decoder has no cache, so pass it the whole sequence at each step"
 NOT_WANTED = "it was exported with --no-cache"
 _ONE_AT_A_TIME = "After the prompt, pass one token at a time: with more, the model itself forgets its state."
+_NARROW_WINDOW = 3
 _LONG_PROMPT = 260
 """Long enough for a state that keeps one entry for many tokens to grow."""
 
@@ -63,7 +66,7 @@ def cached_decoder(model: PreTrainedModel, prompt: Inputs) -> tuple[Decoder, lis
     row = prompt["input_ids"][:1].repeat(1, _LONG_PROMPT)[:, :length]
     short, long = (taken_by(model, decoder_inputs(*each)) for each in (prompt.values(), (row, torch.ones_like(row))))
     try:
-        decoder = Decoder(model, find_layout(model, short, long))
+        decoder = _with_right_windows(Decoder(model, find_layout(model, short, long)), short)
         if decoder.layout.is_plain:
             return decoder, []
         if not all(_steps_as_the_model(decoder, tokens) for tokens in (short, long)):
@@ -72,6 +75,17 @@ def cached_decoder(model: PreTrainedModel, prompt: Inputs) -> tuple[Decoder, lis
     except MODEL_ERRORS as error:
         raise NoCache(f"it fails on a cache that is given as tensors ({type(error).__name__}: {error})") from error
     return decoder, [] if continues else [_ONE_AT_A_TIME]
+
+
+def _with_right_windows(decoder: Decoder, tokens: Inputs) -> Decoder:
+    """A model may leave its sliding window to its cache. No prompt that is verified need be long enough to show that."""
+    layers = [layer for layer in getattr(decoder.layout.template, "layers", ()) if has_window(type(layer))]
+    if not layers:
+        return decoder
+    evicting = Decoder(decoder.model, replace(decoder.layout, evicts=True))
+    with narrowed(decoder.model.config.get_text_config(decoder=True), layers, _NARROW_WINDOW):
+        is_masked = is_close(_in_steps(evicting, tokens, [-1]), _in_steps(decoder, tokens, [-1]))
+    return decoder if is_masked else evicting
 
 
 def is_close(want: torch.Tensor, got: torch.Tensor) -> bool:

@@ -14,6 +14,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from exporter.sources.bundle import BATCH
 from exporter.sources.huggingface.examples import Inputs, parameters_of
+from exporter.sources.huggingface.windows import with_whole_past
 
 PAST = "past_key_values"
 PRESENT = "present"
@@ -28,26 +29,6 @@ _CONTAINERS = ("layers", "self_attention_cache")
 
 class NoCache(Exception):
     """Says why a model's state cannot be passed as tensors."""
-
-
-class WholePast:
-    """Mixed into a layer of keys and values. It keeps them all, as consumers expect; the mask applies a window."""
-
-    keys: torch.Tensor | None
-    is_sliding = False
-    _layer_type = None  # or transformers would register the mixed class
-    update = DynamicLayer.update
-    get_mask_sizes = DynamicLayer.get_mask_sizes
-
-    def get_seq_length(self) -> int:
-        """That of an axis, even if the batch is empty."""
-        return 0 if self.keys is None or self.keys.dim() == 1 else self.keys.shape[-2]
-
-
-@functools.cache
-def with_whole_past(layer_class: type) -> type:
-    is_standard = getattr(layer_class, "update", None) in (DynamicLayer.update, DynamicSlidingWindowLayer.update)
-    return type(layer_class.__name__, (WholePast, layer_class), {}) if is_standard else layer_class
 
 
 @dataclass(frozen=True)
@@ -77,6 +58,8 @@ class Layout:
     """The numbers in it that count the tokens so far."""
     is_plain: bool = True
     """Whether it is just a key and a value for each layer."""
+    evicts: bool = False
+    """Whether the layers have to apply their windows, since the mask does not."""
 
     @property
     def keeps_tokens(self) -> bool:
@@ -93,7 +76,7 @@ class Layout:
         for path in self.counters:
             length, old = self._past_length(inputs, new_tokens), _at(self.template, path)
             values[path] = old.new_full((), length) if isinstance(old, torch.Tensor) else length
-        return _rebuilt(self.template, values)
+        return _rebuilt(self.template, values, self.evicts)
 
     def present(self, cache: object) -> Inputs:
         return {as_present(name): _at(cache, slot.path) for name, slot in self.slots.items()}
@@ -204,18 +187,18 @@ def _leaves(holder: object, path: Path = ()) -> Iterator[tuple[Path, torch.Tenso
         yield from _leaves(child, (*path, step))
 
 
-def _rebuilt(holder: Any, values: Mapping[Path, object], path: Path = ()) -> object:
+def _rebuilt(holder: Any, values: Mapping[Path, object], evicts: bool, path: Path = ()) -> object:
     """A copy that shares nothing which a step changes, with other values at these paths."""
     if path in values:
         return values[path]
     if isinstance(holder, torch.Tensor):
         return holder.clone()
-    children = {step: _rebuilt(child, values, (*path, step)) for step, child in _children(holder).items()}
+    children = {step: _rebuilt(child, values, evicts, (*path, step)) for step, child in _children(holder).items()}
     if isinstance(holder, list | tuple):
         return type(holder)(children.values())
     if not children and not isinstance(holder, dict):
         return holder
     own_class: type = type(holder)
-    rebuilt = copy.copy(holder) if isinstance(holder, dict) else object.__new__(with_whole_past(own_class))
+    rebuilt = copy.copy(holder) if isinstance(holder, dict) else object.__new__(with_whole_past(own_class, evicts))
     _children(rebuilt).update(children)
     return rebuilt

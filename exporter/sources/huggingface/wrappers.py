@@ -10,8 +10,9 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderC
 from transformers.modeling_outputs import BaseModelOutput
 
 from exporter.sources.huggingface.examples import Inputs, parameters_of
-from exporter.sources.huggingface.state import PAST, PRESENT, Layout, is_past, with_whole_past
+from exporter.sources.huggingface.state import PAST, PRESENT, Layout, is_past
 from exporter.sources.huggingface.tokens import count_of
+from exporter.sources.huggingface.windows import with_whole_past
 from exporter.sources.samples import tensors_in
 
 ENCODER_STATES = "encoder_hidden_states"

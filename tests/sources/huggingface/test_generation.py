@@ -4,7 +4,8 @@ import pytest
 import torch
 import transformers
 
-from exporter.errors import ParityError
+from exporter import export
+from exporter.errors import ParityError, UnsupportedError
 from exporter.sources import TaskMismatch, load_source
 from exporter.sources.huggingface import greedy
 from tests.support.hub import (
@@ -61,6 +62,18 @@ def test_a_decoder_generates_the_same_tokens_in_a_padded_batch(windowed):
     model, out = windowed
     prompt = tokenizer()(PROMPTS, padding=True, padding_side="left", return_token_type_ids=False, return_tensors="pt")
     assert decode_greedily(out, **prompt, steps=10).tolist() == generate(model, 10, **prompt).tolist()
+
+
+def test_a_window_that_only_the_cache_applies_holds_beyond_the_verified_lengths(tmp_path):
+    options = {
+        name: DECODER[name] for name in ("vocab_size", "hidden_size", "num_attention_heads", "initializer_range")
+    }
+    model = build("MoshiForCausalLM", **options, num_hidden_layers=2, ffn_dim=16, sliding_window=40)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    prompt = {"input_ids": torch.arange(5, 35)[None], "attention_mask": torch.ones(1, 30, dtype=torch.int64)}
+    assert decode_greedily(out, **prompt, steps=60).tolist() == generate(model, 60, **prompt).tolist()
+    with pytest.raises(UnsupportedError, match="onnxruntime-genai"):
+        export(model, target="onnxruntime-genai")
 
 
 def test_files_of_another_model_fail_the_greedy_check(windowed, tmp_path):
