@@ -78,7 +78,7 @@ def cached_decoder(model: PreTrainedModel, prompt: Inputs) -> tuple[Decoder, lis
 
 
 def _with_right_windows(decoder: Decoder, tokens: Inputs) -> Decoder:
-    """A model may leave its sliding window to its cache. No prompt that is verified need be long enough to show that."""
+    """A model may leave its sliding window to its cache, which only a prompt longer than that window would show."""
     layers = [layer for layer in getattr(decoder.layout.template, "layers", ()) if has_window(type(layer))]
     if not layers:
         return decoder
@@ -120,12 +120,13 @@ def step_component(decoder: Decoder, tokens: Inputs) -> Component:
     )
 
 
-def step_axes(layout: Layout, tokens: Inputs) -> DynamicAxes:
+def step_axes(layout: Layout, tokens: Inputs, adds_tokens: bool = False) -> DynamicAxes:
+    """A model `adds_tokens` if its cache also holds some that the prompt and its mask do not."""
     axes, total = token_axes(tokens), f"{PAST_LENGTH} + {SEQUENCE}"
     if "attention_mask" in axes:
-        axes["attention_mask"][1] = total if layout.keeps_tokens else f"total_{SEQUENCE}"
+        axes["attention_mask"][1] = total if layout.keeps_tokens and not adds_tokens else f"total_{SEQUENCE}"
     for name, slot in layout.slots.items():
         axes[name] = slot.axes
-        renamed = {BATCH: BATCH, PAST_LENGTH: total}
+        renamed = {BATCH: BATCH} if adds_tokens else {BATCH: BATCH, PAST_LENGTH: total}
         axes[as_present(name)] = {axis: renamed[label] for axis, label in slot.axes.items() if label in renamed}
     return axes

@@ -15,6 +15,7 @@ from exporter.sources.huggingface.examples import Inputs, Processors, main_input
 from exporter.sources.huggingface.operands import read_by
 from exporter.sources.huggingface.state import PAST_LENGTH, as_past
 from exporter.sources.huggingface.wrappers import ENCODER_MASK, ENCODER_STATES, Encoder, MergedDecoder, handed_over
+from exporter.sources.libraries import MODEL_ERRORS
 from exporter.sources.samples import placed, tensors_in, token_ids
 
 _ENCODER_LENGTH = "encoder_sequence_length"
@@ -49,11 +50,16 @@ def with_encoder(decoder: MergedDecoder, encoder: torch.nn.Module, sources: list
     # The encoder's part is not `_ENCODER_LENGTH` long in the first step.
     for name in past:
         decoder_axes[name] = {0: BATCH, 2: PAST_LENGTH if ".decoder." in name else f"past_{_ENCODER_LENGTH}"}
+    continued = step(NEW_TOKENS, past, True)
+    try:
+        decoder(**continued)
+    except MODEL_ERRORS:  # some take one token at a time, once they have a past
+        continued = step(1, past, True)
     components = [
         Component(encoder, kwargs=sources[0], dynamic_axes=axes, examples=sources[1:], file_name="encoder_model.onnx"),
         Component(
             decoder,
-            kwargs=step(NEW_TOKENS, past, True),
+            kwargs=continued,
             dynamic_axes=decoder_axes,
             examples=[step(1, greedy.emptied(past), False), step(1, past, True)],
             file_name="decoder_model_merged.onnx",

@@ -162,7 +162,8 @@ def images(model: PreTrainedModel, processors: Processors, index: int) -> Mappin
 def waveforms(model: PreTrainedModel, processors: Processors, index: int, **options: bool) -> Mapping[str, object]:
     waves = noise(*_AUDIO_SHAPES[index]) - 0.5
     if audio := processors.audio:
-        return audio(list(waves.numpy()), sampling_rate=audio.sampling_rate, return_tensors="pt", **options)
+        settings = {"sampling_rate": audio.sampling_rate, "return_tensors": "pt", **options}
+        return audio(list(waves.numpy()), **settings if "sampling_rate" in inspect.signature(audio).parameters else {})
     return {"input_values": waves}
 
 

@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
-import transformers
+from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from exporter.sources.bundle import BATCH, DynamicAxes
 from exporter.sources.huggingface.coverage import AUDIO, IMAGE
-from exporter.sources.huggingface.examples import Inputs, Processors, images, parameters_of, waveforms
+from exporter.sources.huggingface.examples import Inputs, Processors, parameters_of
+from exporter.sources.huggingface.media_examples import AUDIO_MASKS, examples_from, sources_for
 from exporter.sources.libraries import MODEL_ERRORS
-from exporter.sources.samples import placed, tensors_in
 
-_AUDIO_MASKS = ("input_features_mask", "feature_attention_mask", "padding_mask")
-"""What models call their feature extractor's `attention_mask`."""
-_PIXEL_MASK = "pixel_attention_mask"
-_SETTINGS = {
-    "patch_size": "patch_size",
-    "temporal_patch_size": "temporal_patch_size",
-    "merge_size": "spatial_merge_size",
-    "feature_size": "num_mel_bins",
-}
-"""For each setting of a processor, the field of a config that says the same."""
-_FRAMES = ("size", "crop_size", "max_image_size")
 _TOKEN_TYPES = {IMAGE: 1, AUDIO: 3}
+_NO_TOKEN = -1
 
 
 class MediaEncoder(torch.nn.Module):
@@ -39,35 +28,50 @@ class MediaEncoder(torch.nn.Module):
         self.model, self.kind = model, kind
         self.method = f"get_{kind}_features"
         self.is_on_base = hasattr(model.base_model, self.method)
-        self.takes = list(inspect.signature(getattr(self._owner(), self.method)).parameters)
+        self.passes = list(inspect.signature(getattr(self._owner(), self.method)).parameters)
+        self.row_mask: str | None = None
+        """The input that tells the rows from padding, if the model applies that after its encoder."""
 
     def _owner(self) -> PreTrainedModel:
         return self.model.base_model if self.is_on_base else self.model
 
+    def _features(self, inputs: Inputs) -> torch.Tensor:
+        passed = {name: tensor for name, tensor in inputs.items() if name in self.passes}
+        features = getattr(self._owner(), self.method)(**passed, return_dict=True).pooler_output
+        return features if isinstance(features, torch.Tensor) else torch.cat(features)
+
+    def _rows(self, features: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        return features[inputs[self.row_mask]] if self.row_mask else features.reshape(-1, features.shape[-1])
+
+    def try_out(self, example: Inputs) -> torch.Tensor:
+        """The example's rows. It also shows which input is the `row_mask`."""
+        features = self._features(example)
+        masks = (name for name in AUDIO_MASKS if name in example and name not in self.passes)
+        self.row_mask = next((name for name in masks if example[name].shape == features.shape[:-1]), None)
+        return self._rows(features, example)
+
+    def takes(self, name: str) -> bool:
+        return name in self.passes or name == self.row_mask
+
     def forward(self, **inputs: torch.Tensor) -> Inputs:
-        taken = {name: tensor for name, tensor in inputs.items() if name in self.takes}
-        features = getattr(self._owner(), self.method)(**taken, return_dict=True).pooler_output
-        rows = features if isinstance(features, torch.Tensor) else torch.cat(features)
-        return {f"{self.kind}_features": rows.reshape(-1, rows.shape[-1])}
+        return {f"{self.kind}_features": self._rows(self._features(inputs), inputs)}
 
 
 @dataclass(frozen=True, eq=False)
 class Medium:
     """Images or audio, as one model takes them."""
 
-    encoder: MediaEncoder
+    kind: str
+    encoder: MediaEncoder | None
+    """Some models have no method for the features alone."""
     token: int
     """The placeholder."""
     is_token_ours: bool
     examples: list[Inputs]
     """Of one item, of one of another size, and of two."""
     features: torch.Tensor
-    """Of the first example."""
+    """A row for each placeholder of the first example. A model that needs no placeholders has none."""
     note: str | None
-
-    @property
-    def kind(self) -> str:
-        return self.encoder.kind
 
     def axes(self) -> DynamicAxes:
         """The first axis is dynamic, as is each on which the examples differ. Those that differ alike share a name."""
@@ -82,9 +86,33 @@ class Medium:
         }
 
 
+class _LastRows(TorchFunctionMode):
+    """Keeps the latest result that is as wide as the embeddings."""
+
+    def __init__(self, table: torch.Tensor) -> None:
+        super().__init__()
+        self.rows, self.width = table[:0], table.shape[1:]
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.shape[-1:] == self.width:
+            self.rows = result.reshape(-1, *self.width)
+        return result
+
+
 def has_placeholders(model: PreTrainedModel, kind: str) -> bool:
+    return bool(_token_fields(model, kind))
+
+
+def has_encoder(model: PreTrainedModel, kind: str) -> bool:
     has_features = any(hasattr(owner, f"get_{kind}_features") for owner in (model, model.base_model))
-    return has_features and bool(_token_fields(model, kind))
+    return has_features and has_placeholders(model, kind)
 
 
 def _token_fields(model: PreTrainedModel, kind: str) -> list[str]:
@@ -93,66 +121,55 @@ def _token_fields(model: PreTrainedModel, kind: str) -> list[str]:
 
 def _placeholder(model: PreTrainedModel, kind: str) -> tuple[int, bool]:
     """The token, and whether it is ours: where the config leaves it open, one is put there for PyTorch to find."""
-    fields = _token_fields(model, kind)
+    if not (fields := _token_fields(model, kind)):
+        return _NO_TOKEN, False
     if stated := [token for field in fields if (token := getattr(model.config, field)) is not None]:
         return stated[0], False
     token = len(model.get_input_embeddings().weight) - _TOKEN_TYPES[kind]
-    setattr(model.config, fields[0], token)
+    for holder in (model.config, *model.modules()):
+        if hasattr(holder, fields[0]):
+            setattr(holder, fields[0], token)
     return token, True
 
 
 def find_medium(model: PreTrainedModel, kind: str, processors: Processors) -> Medium:
     """With the first of the examples that the model accepts."""
-    encoder, errors = MediaEncoder(model, kind), []
-    make = images if kind == IMAGE else partial(waveforms, return_attention_mask=True)
-    for source in _sources(model, kind, processors):
+    encoder, errors = MediaEncoder(model, kind) if has_encoder(model, kind) else None, []
+    token, is_ours = _placeholder(model, kind)
+    for source in sources_for(model, kind, processors):
         try:
-            examples = [_inputs(model, make(model, source, index)) for index in (1, 2, 0)]
-            [features] = encoder(**examples[0]).values()
+            examples = examples_from(source, model, kind)
+            features = encoder.try_out(examples[0]) if encoder else _rows_in_forward(model, token, examples[0])
         except MODEL_ERRORS as error:
             errors.append(error)
         else:
             is_misfit = source is not processors and (processors.image if kind == IMAGE else processors.audio)
             note = f"The model fails on what the saved {kind} processor makes, so the examples follow its config."
-            return Medium(encoder, *_placeholder(model, kind), examples, features, note if is_misfit else None)
+            return Medium(kind, encoder, token, is_ours, examples, features, note if is_misfit else None)
     raise errors[0]
 
 
-def _sources(model: PreTrainedModel, kind: str, processors: Processors) -> Iterator[Processors]:
-    """The repository's processor, then some with the sizes that the config gives, then none."""
-    own = processors.image if kind == IMAGE else processors.audio
-    if own:
-        yield processors
-    config = getattr(model.config, "vision_config" if kind == IMAGE else "audio_config", model.config)
-    sizes = {setting: size for setting, field in _SETTINGS.items() if (size := getattr(config, field, None))}
-    if kind == AUDIO and (usual := transformers.FEATURE_EXTRACTOR_MAPPING.get(type(model.config), None)):
-        yield Processors(audio=usual(**sizes))
-    elif kind == IMAGE and (usual := transformers.IMAGE_PROCESSOR_MAPPING.get(type(model.config), None)):
-        image = next(filter(None, usual.values() if isinstance(usual, dict) else usual))
-        defaults = image().to_dict()
-        sizes = {name: size for name, size in sizes.items() if type(defaults.get(name)) is type(size)}
-        frames = {name: defaults[name] for name in _FRAMES if isinstance(defaults.get(name), dict)}
-        for edge in _edges(getattr(config, "image_size", None), getattr(config, "patch_size", None)):
-            yield Processors(
-                image=image(**sizes, **{name: dict.fromkeys(frames[name], edge) for name in frames if edge})
-            )
-    yield Processors()
+def _rows_in_forward(model: PreTrainedModel, token: int, example: Inputs) -> torch.Tensor:
+    """Given too few placeholders, a model stops once it has the features. It must then take one for each row."""
+    table = model.get_input_embeddings().weight
 
+    def run(count: int) -> int:
+        """How many tokens the model adds to the prompt."""
+        ids = torch.tensor([[1, *[token] * count, 1]], device=table.device)
+        return model(input_ids=ids, attention_mask=torch.ones_like(ids), **example).logits.shape[1] - ids.shape[1]
 
-def _edges(size: object, patch: object) -> list[int | None]:
-    """The config's size of an image, and the next with an even number of patches, as merging those in pairs needs."""
-    if not isinstance(size, int):
-        return [None]
-    return [size, (size // patch + 1) * patch] if isinstance(patch, int) and size // patch % 2 else [size]
-
-
-def _inputs(model: PreTrainedModel, made: Mapping[str, object]) -> Inputs:
-    takes = parameters_of(model)
-    mask = next((name for name in _AUDIO_MASKS if name in takes), "")
-    renamed = {mask if name == "attention_mask" else name: tensor for name, tensor in tensors_in(made).items()}
-    if _PIXEL_MASK in renamed and renamed[_PIXEL_MASK].dim() > 2:  # one for each pixel, which transformers.js gives so
-        renamed[_PIXEL_MASK] = renamed[_PIXEL_MASK].bool()
-    return {name: placed(tensor, model) for name, tensor in renamed.items() if name in takes}
+    if token == _NO_TOKEN:
+        if not run(0):
+            raise ValueError("it has no placeholder for its media, and adds no tokens for them")
+        return table[:0]
+    last = _LastRows(table)
+    try:
+        with last:
+            run(2)
+    except MODEL_ERRORS:
+        run(len(last.rows))
+        return last.rows
+    raise ValueError("its placeholders do not stand for rows of features")
 
 
 def prompt_with(model: PreTrainedModel, media: Sequence[Medium], text: torch.Tensor) -> Inputs:
@@ -160,12 +177,20 @@ def prompt_with(model: PreTrainedModel, media: Sequence[Medium], text: torch.Ten
     words = text[~torch.isin(text, text.new_tensor([medium.token for medium in media]))]
     parts = [(words[:2] if media else words, 0)]
     for medium in media:
-        parts += [(words.new_full([len(medium.features)], medium.token), _TOKEN_TYPES[medium.kind]), (words[2:], 0)]
+        start, end = (words.new_tensor(_boundary(model, medium.kind, side)) for side in ("start", "end"))
+        placeholders = words.new_full([len(medium.features)], medium.token)
+        parts += [(start, 0), (placeholders, _TOKEN_TYPES[medium.kind]), (end, 0), (words[2:], 0)]
     ids = torch.cat([part for part, _ in parts])[None]
     types = torch.cat([torch.full_like(part, number) for part, number in parts])[None]
     prompt = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     prompt |= {name: types.clone() for name in parameters_of(model) if is_token_type(name)}
     return prompt | {name: tensor for medium in media for name, tensor in medium.examples[0].items()}
+
+
+def _boundary(model: PreTrainedModel, kind: str, side: str) -> list[int]:
+    """The token before or after the placeholders, if the config names one."""
+    token = getattr(model.config, f"{kind}_{side}_token_id", None)
+    return [token] if isinstance(token, int) and token < len(model.get_input_embeddings().weight) else []
 
 
 def is_token_type(name: str) -> bool:

@@ -19,7 +19,7 @@ class _Merged(Exception):
 def is_misfit(model: PreTrainedModel, medium: Medium, text: torch.Tensor) -> bool:
     """Whether the model would take the features if its embeddings had their width, which they have not."""
     table, width = model.get_input_embeddings(), medium.features.shape[1]
-    if table.weight.shape[1] == width:
+    if table.weight.shape[1] == width or not medium.encoder:
         return False
 
     def stop(*_: object) -> None:

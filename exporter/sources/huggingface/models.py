@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from dataclasses import replace
 from pathlib import Path
@@ -19,13 +20,13 @@ from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.genai import genai_bundle
-from exporter.sources.huggingface.media import has_placeholders
+from exporter.sources.huggingface.media import has_encoder
 from exporter.sources.huggingface.multimodal import multimodal_bundle
 from exporter.sources.huggingface.narrow import load_sparingly
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
 from exporter.sources.huggingface.weights import refuse_missing, without_pooler
 from exporter.sources.huggingface.wrappers import Forward
-from exporter.sources.libraries import guessing_inputs
+from exporter.sources.libraries import MODEL_ERRORS, guessing_inputs
 from exporter.sources.samples import placed, token_ids
 from exporter.targets import genai
 
@@ -88,7 +89,8 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
         return _audio_bundle(model, processors, cache)
     if not tasks.generates(model, task):
         return Bundle([_plain_component(model, processors), *towers.towers_of(model, processors)])
-    if kinds and "input_ids" in parameters_of(model) and all(has_placeholders(model, kind) for kind in kinds):
+    is_prompted = kinds and "input_ids" in parameters_of(model)
+    if is_prompted and all(has_encoder(model, kind) for kind in kinds):
         return multimodal_bundle(model, kinds, processors, cache)
     if task == tasks.TEXT_GENERATION or not (kinds or model.config.is_encoder_decoder):
         return decoder_bundle(model, processors, cache)
@@ -96,7 +98,10 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
         return encoder_decoder_bundle(model, processors)
     if cache and (inner := inner_decoder(model)):
         return conditioned_bundle(model, inner, processors)
-    reason = "its prompt has no placeholders for its media" if cache else NOT_WANTED
+    if is_prompted and not model.config.is_encoder_decoder:
+        with contextlib.suppress(*MODEL_ERRORS):
+            return multimodal_bundle(model, kinds, processors, cache)
+    reason = "it does not take its media with a prompt in the usual way" if cache else NOT_WANTED
     return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: {reason}."])
 
 

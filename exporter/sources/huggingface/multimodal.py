@@ -174,7 +174,7 @@ def _bundle(model: PreTrainedModel, media: Sequence[Medium], text: Inputs, cache
         forward(**prompt)
         return Bundle([Component(forward, kwargs=prompt, dynamic_axes=axes)], notes=[f"{decoders.NO_CACHE}: {reason}."])
     if len(components) == 1 and media:
-        notes.append(f"Its media do more than replace tokens, so {WHOLE_FILE} takes them together with the text.")
+        notes.append(f"Its media cannot be encoded apart, so {WHOLE_FILE} takes them together with the text.")
     return Bundle(components, verify=generation.verify, notes=notes, may_drop_cache=len(components) == 1)
 
 
@@ -208,7 +208,7 @@ def _call(module: torch.nn.Module) -> Call:
 def _in_parts(decoder: Decoder, generation: Generation, text: Inputs) -> tuple[list[Component], Generation] | None:
     """An encoder for each medium, the embedding table and a decoder of embeddings, if those repeat the generation."""
     media = generation.media
-    if "inputs_embeds" not in parameters_of(decoder.model):
+    if "inputs_embeds" not in parameters_of(decoder.model) or not all(medium.encoder for medium in media):
         return None
     embedder = Embedder(decoder.model, [medium.token for medium in media])
     files = {EMBEDDER_FILE: _call(embedder), DECODER_FILE: _call(decoder)}
@@ -252,9 +252,8 @@ def _rows_like(tokens: Inputs, text: Inputs) -> Inputs:
 
 def _encoder_component(medium: Medium) -> Component:
     """Several items are no example, so that an encoder which can only take one at a time gets a check for that."""
-    first, second, _ = (
-        {name: x for name, x in each.items() if name in medium.encoder.takes} for each in medium.examples
-    )
+    assert medium.encoder
+    first, second, _ = ({name: x for name, x in each.items() if medium.encoder.takes(name)} for each in medium.examples)
     axes = {name: axes for name, axes in medium.axes().items() if name in first}
     return Component(
         medium.encoder, kwargs=first, dynamic_axes=axes, examples=[second], file_name=_ENCODER_FILES[medium.kind]
@@ -267,5 +266,6 @@ def _whole(decoder: Decoder, generation: Generation) -> tuple[list[Component], G
         raise NoCache("it gives other logits from a cache that is given as tensors")
     prefill = generation.step_inputs(0) | generation.media_inputs(True) | generation.start
     decode = generation.step_inputs(1) | generation.media_inputs(False) | as_past(whole(**prefill))
-    axes = decoders.step_axes(decoder.layout, generation.tokens) | _media_axes(generation.media)
+    adds_tokens = any(len(medium.features) == 0 for medium in generation.media)
+    axes = decoders.step_axes(decoder.layout, generation.tokens, adds_tokens) | _media_axes(generation.media)
     return [Component(whole, kwargs=prefill, dynamic_axes=axes, examples=[decode])], generation

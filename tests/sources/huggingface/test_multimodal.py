@@ -7,6 +7,8 @@ import transformers
 from exporter.errors import UnsupportedError, UsageError
 from exporter.sources import load_source
 from exporter.sources.huggingface import coverage
+from exporter.sources.huggingface.examples import Processors
+from exporter.sources.huggingface.media import find_medium, prompt_with
 from tests.support.hub import TINY, TINY_TEXT, OnnxFile, build, convert, generate, next_step, save
 
 TEXT = {**TINY_TEXT, "num_hidden_layers": 1, "num_key_value_heads": 1, "head_dim": 8, "initializer_range": 0.5}
@@ -81,6 +83,65 @@ def test_audio_in_the_prompt_has_an_encoder_of_its_own(tmp_path):
     extractor = transformers.WhisperFeatureExtractor(chunk_length=1, hop_length=153)
     out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
     assert files_in(out) == ["audio_encoder", "decoder_model_merged", "embed_tokens"]
+
+
+def test_an_image_that_goes_before_the_text_is_in_the_cache_but_not_in_the_mask(tmp_path):
+    model = build("GitForCausalLM", **TINY_TEXT, initializer_range=0.5, vision_config=VISION)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    first = {"input_ids": PROMPT, "pixel_values": torch.randn(2, 3, 16, 16)}
+    expected = generate(model, 5, attention_mask=MASK, **first)
+    nothing = {"pixel_values": torch.zeros(0, 3, 16, 16), "use_image": torch.tensor([False])}
+    found = decode(OnnxFile(out / "model.onnx"), first | {"use_image": torch.tensor([True])}, lambda _: nothing, 5)
+    assert found == expected.tolist()
+
+
+def test_audio_goes_into_the_decoder_of_a_model_with_no_method_for_its_features(tmp_path):
+    audio = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 8, "num_mel_bins": 80}
+    options = {"audio_config": audio | {"max_source_positions": 52}, "audio_token_index": PLACEHOLDER}
+    model = build("Qwen2AudioForConditionalGeneration", text_config=TEXT, **options)
+    extractor = transformers.WhisperFeatureExtractor(chunk_length=1, hop_length=153)
+    out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
+    frames = (torch.arange(104) < torch.tensor([[16], [17]])).int()
+    first = {"input_ids": PROMPT, "input_features": torch.randn(2, 80, 104), "feature_attention_mask": frames}
+    expected = generate(model, 5, attention_mask=MASK, **first)
+    later = first | {"use_audio": torch.tensor([False])}
+    found = decode(
+        OnnxFile(out / "model.onnx"),
+        first | {"use_audio": torch.tensor([True])},
+        lambda ids: later | {"input_ids": ids},
+        5,
+    )
+    assert found == expected.tolist()
+
+
+def test_an_audio_encoder_leaves_out_the_rows_that_the_model_masks_after_it(tmp_path):
+    pytest.importorskip("torchaudio")
+    encoder = {"hidden_dim": 16, "num_layers": 2, "num_heads": 2, "dim_head": 8, "output_dim": 8, "context_size": 8}
+    parts = {"encoder_config": encoder, "projector_config": TINY | {"encoder_hidden_size": 16}, "text_config": TEXT}
+    model = build("GraniteSpeechForConditionalGeneration", **parts, audio_token_index=4, has_lora_adapter=False)
+    extractor = transformers.GraniteSpeechFeatureExtractor()
+    out = convert(save(tmp_path / "in", model, extractor), tmp_path / "out")
+    audio = extractor([torch.randn(6000), torch.randn(15000)])
+    padded = model.get_audio_features(audio["input_features"], return_dict=True).pooler_output
+    found = OnnxFile(out / "audio_encoder.onnx")(audio)["audio_features"]
+    torch.testing.assert_close(
+        found, torch.cat([rows[:count] for rows, count in zip(padded, audio["audio_embed_sizes"])])
+    )
+
+
+def test_a_folder_without_a_processor_gets_that_of_a_kindred_model(tmp_path):
+    rope = {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
+    text = TEXT | rope | {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8}
+    vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 16, "deepstack_visual_indexes": [0]}
+    model = build("Qwen3VLMoeForConditionalGeneration", text_config=text, vision_config=vision, image_token_id=4)
+    assert "image_grid_thw" in load_source(save(tmp_path, model)).components[0].kwargs
+
+
+def test_placeholders_stand_between_the_tokens_that_the_config_names():
+    ends = {"image_token_index": PLACEHOLDER, "image_start_token_id": 5, "image_end_token_id": 6}
+    model = build("LlavaForConditionalGeneration", text_config=TEXT, vision_config=VISION, **ends)
+    prompt = prompt_with(model, [find_medium(model, "image", Processors())], torch.tensor([7, 8, 9]))
+    assert prompt["input_ids"].tolist() == [[7, 8, 5, 4, 4, 4, 4, 6, 9]]
 
 
 def test_files_that_take_no_image_are_an_error_unless_the_task_has_none():
