@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -17,7 +16,8 @@ from exporter.api import options, shrinking
 from exporter.api.caveats import caveats, require_no_checks
 from exporter.api.example import with_example
 from exporter.api.program import Program
-from exporter.errors import ExportWarning, UnsupportedError, internal_errors
+from exporter.api.stages import Progress, Stages
+from exporter.errors import ExportWarning, UnsupportedError
 from exporter.hooks import ExportHooks
 from exporter.ir.graph import Graph
 from exporter.ir.verify import verify_if_enabled
@@ -35,8 +35,6 @@ from exporter.runtime import check_providers, is_available
 from exporter.shrink import Calibration
 from exporter.targets.target import Target
 from exporter.tracer import Input, trace
-
-Progress = Callable[[str], None]
 
 
 def export(
@@ -102,7 +100,7 @@ def export(
             near tie in a top-k, and the file so gives another answer.
         providers: Where to verify: any of "cpu", "cuda" and "openvino". The default is the target's own.
         verbose: Prints the graph, the reasons for which the model was traced again, and the summary.
-        progress: Called with the name of each stage as it starts.
+        progress: Called with the name of each stage as it starts, and now and then during a long trace.
 
     Raises:
         UsageError: An argument is malformed.
@@ -132,7 +130,12 @@ def export(
             inputs = [Input(*each) for each in zip(flat.input_names, flat.copies(flat.examples[0]), shapes)]
             call = numpy_bridge.followed(gradients.followed(hooks.honoured(flat.traced)))
             traced = trace(
-                call, inputs, flat.function, flat.snapshot, needs_rank=lambda node: needs_rank(node, opsets[-1])
+                call,
+                inputs,
+                flat.function,
+                flat.snapshot,
+                needs_rank=lambda node: needs_rank(node, opsets[-1]),
+                report=stages.report,
             )
         verify_if_enabled(traced.block, "tracing")
         traced.has_non_finite_example = any(map(holds_non_finite, flat.examples))
@@ -168,23 +171,6 @@ def export(
     if verbose:
         print(program.ir, *(f"traced again for {reason}" for reason in program.ir.retraces), program, sep="\n")
     return program
-
-
-class Stages:
-    """Announces and times each stage. An exception in one that is none of our errors is a bug of ours."""
-
-    def __init__(self, progress: Progress | None) -> None:
-        self.progress = progress
-        self.seconds: dict[str, float] = {}
-
-    @contextlib.contextmanager
-    def __call__(self, name: str) -> Iterator[None]:
-        if self.progress:
-            self.progress(name)
-        started = time.perf_counter()
-        with internal_errors(name):
-            yield
-        self.seconds[name] = time.perf_counter() - started
 
 
 def choose_providers(providers: Sequence[str] | None, target: Target, verify: bool, notes: list[str]) -> list[str]:

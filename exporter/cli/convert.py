@@ -160,7 +160,7 @@ class _Job:
                 verify=arguments.verify,
                 allow_unstable=arguments.allow_unstable or not arguments.inputs,
                 providers=arguments.provider,
-                progress=lambda stage: self.terminal.progress(f"{stage} {self.targets[component.file_name].name}"),
+                progress=lambda stage: self.terminal.progress(f"{self.targets[component.file_name].name}: {stage}"),
             )
         except ParityError as error:
             if arguments.report and error.program:

@@ -66,14 +66,21 @@ class ModelIndexError(ExportError, IndexError):
 
 
 def trace(
-    call: FlatCall, inputs: Sequence[Input], model: object, snapshot: Snapshot, *, needs_rank: Callable[[Node], bool]
+    call: FlatCall,
+    inputs: Sequence[Input],
+    model: object,
+    snapshot: Snapshot,
+    *,
+    needs_rank: Callable[[Node], bool],
+    report: Callable[[str], None],
 ) -> Graph:
     """The graph of `call(*tensors)`, which gives a flat list of tensors and numbers and may be run many times.
 
     Whatever `snapshot` covers is put back afterwards, and the modules and tensors of `model` lend their names.
-    `needs_rank` tells whether a node with an operand of unknown rank could not be lowered.
+    `needs_rank` tells whether a node with an operand of unknown rank could not be lowered, and `report` is told how far
+    a long trace has got.
     """
-    driver = _Driver(call, inputs, model, snapshot, needs_rank)
+    driver = _Driver(call, inputs, model, snapshot, needs_rank, report)
     try:
         return driver.graph()
     except ExportError:
@@ -90,6 +97,7 @@ class _Driver:
         model: object,
         snapshot: Snapshot,
         needs_rank: Callable[[Node], bool],
+        report: Callable[[str], None],
     ) -> None:
         self.call, self.inputs, self.snapshot = call, inputs, snapshot
         owner = getattr(model, "__self__", model)
@@ -100,7 +108,7 @@ class _Driver:
         self.retracer = Retracer()
         skipper = ComputeSkipper(self.retracer)
         self.session = Session(
-            self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank, self.snapshot
+            self.plan, self.retracer, MarkedLines(), skipper, self.names.tensors, needs_rank, self.snapshot, report
         )
         self.watcher = Watcher(state_check.follow)
         self.keeps_tensors = False

@@ -30,6 +30,8 @@ from shape_inference import Expr, Size, Truth
 
 Result = TypeVar("Result")
 
+OPERATORS_PER_REPORT = 5_000
+
 
 @dataclasses.dataclass(eq=False)
 class Session:
@@ -45,6 +47,10 @@ class Session:
     """Whether a node cannot be lowered while the rank of an operand is unknown."""
     snapshot: Snapshot
     """All that the model can reach, as it was before the export."""
+    report: Callable[[str], None]
+    """Is told how far a long trace has got."""
+    operators: int = 0
+    """The calls of operators so far."""
     surroundings: Surroundings = dataclasses.field(default_factory=Surroundings)
     is_tracing: bool = True
     has_drawn: bool = False
@@ -130,6 +136,16 @@ class Context:
     def is_hypothetical(self) -> bool:
         """Whether the code that is running would not run for the example."""
         return not self.recorder.on_example or self.catching.is_probing
+
+    def count_operator(self) -> None:
+        """Reports now and then. The trace is put aside meanwhile, so that the listener is not taken for the model."""
+        self.session.operators += 1
+        if self.session.operators % OPERATORS_PER_REPORT == 0:
+            active.context = None
+            try:
+                self.session.report(f"{self.session.operators:,} operators, at {self.origin}")
+            finally:
+                active.context = self
 
     def take_over(self, error: Exception) -> None:
         """Called by code that is about to deal with an error of the traced code. Raises those that it must let pass."""

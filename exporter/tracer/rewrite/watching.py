@@ -18,7 +18,7 @@ from exporter.python.stepping import Skip, Stops
 from exporter.python.type_tests import UNKNOWN, Test
 from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core import failures
-from exporter.tracer.core.context import Context
+from exporter.tracer.core.context import Context, active
 from exporter.tracer.proxies import numbers, sequences
 from exporter.tracer.rewrite import varying_calls
 from exporter.tracer.rewrite.replacements import callee
@@ -67,7 +67,7 @@ class Watcher:
             return known[2]
         if frames.role_of(frame) is not frames.Role.MODEL:
             return Skip.MODULE
-        if self._interruptions.is_running(ctx.recorder.root_frame):
+        if active.context is None or self._interruptions.is_running(ctx.recorder.root_frame):
             return Skip.CALL
         is_watched = code.co_flags & inspect.CO_OPTIMIZED and id(code) not in ctx.session.lines.recompiled
         tests = type_tests.type_tests(code, frame.f_globals) if is_watched else {}
