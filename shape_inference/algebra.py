@@ -237,7 +237,7 @@ def absolute(x: Number) -> Number:
 def least(x: Number, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound that sees relations which intervals miss, such as `n - min(n, 4) >= 0`."""
     best = bounds(x)[0]
-    if depth == 0 or best >= 0:
+    if depth == 0 or best >= 0 or kind_of(x) is float:  # the terms are those of integers
         return best
     terms = _terms(x)
     deeper = depth - 1 if len(terms) <= _FEW_TERMS else 0  # the search grows as terms ** depth

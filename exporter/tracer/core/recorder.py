@@ -66,7 +66,22 @@ class Recorder:
 
     def number(self, x: Number) -> Any:
         """The value of an expression on this path."""
-        return remember(x, self.numbers)
+        try:
+            return remember(x, self.numbers)
+        except (ArithmeticError, ValueError):
+            if self.on_example:
+                raise
+        assert isinstance(x, Expr)
+        return self._made_up(x)
+
+    def _made_up(self, x: Expr) -> Any:
+        """Off the example, the numbers may break what the path assumes, such as that a divisor is not 0."""
+        for operand in x.args:
+            self.number(operand)
+        try:
+            return remember(x, self.numbers)
+        except (ArithmeticError, ValueError):
+            return self.numbers.setdefault(x, int(min(max(1, x.lower), x.upper)))
 
     def name(self, stem: str) -> str:
         """A name that no other symbol has."""

@@ -178,3 +178,22 @@ def test_a_number_in_another_thread_is_refused(send):
 
     with pytest.raises(exporter.ExportError, match="another thread"):
         unverified(function, ones(4))
+
+
+def test_a_side_that_divides_by_a_product_of_floats():
+    def forward(x):
+        product = x[0].item() * x[1].item() * x.sum().item()
+        return x + (int(600 / product) if product else 2)
+
+    assert_right(forward, tensor([0.0, 0.0]), tensor([7.0, -4.0]), tensor([7.0, -7.0]))
+
+
+def test_made_up_numbers_raise_nothing_that_their_path_rules_out():
+    def forward(x):
+        rarely_one = int(int(x[0]) * int(x[0]) % 1009 == 5 * int(x[1]) + 341)
+        try:
+            return x + 12 // (rarely_one * int(x[0]))
+        except ZeroDivisionError:
+            return -x
+
+    assert_right(forward, tensor([0.0, 0.0]), tensor([21.0, 20.0]), tensor([-21.0, 20.0]), tensor([21.0, 3.0]))
