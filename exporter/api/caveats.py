@@ -21,8 +21,8 @@ def caveats(program: Program) -> Iterator[str]:
         yield program.parity.caveat
     if unfed := program.model.unfed:
         yield f"Quantised weights and their scales, as in `{unfed[0]}`, are stored in the file and are not its inputs."
-    for condition in _conditions(program.ir, "pinned"):
-        yield f"A dynamic axis is fixed in the file, since {condition.origin} needs {condition.text}."
+    for pin in _conditions(program.ir, "pinned"):
+        yield f"A dynamic axis is fixed in the file, since {pin.origin} needs {pin.text}: {pin.detail}."
     refused = [trial for trial in trials if trial.verdict == "check"]
     harmless = _checks_against_empty_inputs(program.ir)
     checks = [check for check in _conditions(program.ir, "check") if refused or check.text not in harmless]

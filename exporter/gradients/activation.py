@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from exporter.gradients import batching, flex_attention, layers, replacements  # noqa: F401  (`layers` adds its forms)
+from exporter.gradients import batching, flex_attention, layers, replacements, running_product  # noqa: F401  (forms)
 from exporter.gradients.functions import BACKWARD_PASSES, Functions
 from exporter.gradients.history import History
 from exporter.gradients.recording import Recording

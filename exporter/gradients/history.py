@@ -16,6 +16,10 @@ from exporter.tracer.proxies.tensor import TracedTensor
 from shape_inference import Truth, torch_private
 
 _BROADCASTS = "the example broadcasts a size that varies"
+_HAS_HISTORY = (
+    "a tensor is differentiated or mapped over, which an `If` or a `Loop` cannot pass on; run a fixed number of "
+    "rounds, and choose between results with torch.where"
+)
 
 
 def can_have_history(x: Tensor) -> bool:
@@ -35,7 +39,7 @@ class History:
             return
         may_have_tangent = can_have_history(x) and torch_private.is_in_dual_level()
         if x.requires_grad or may_have_tangent or torch_private.is_transformed(x):
-            raise Conflict("a tensor is differentiated or mapped over")
+            raise Conflict(_HAS_HISTORY)
 
     def _is_below_autograd(self) -> bool:
         return any(region.is_operator for region in self._ctx.conditions.regions)

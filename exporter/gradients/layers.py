@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 
 import torch
@@ -12,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from exporter.gradients.forms import Sizes, broadcast_operands, common_sizes, form
+from exporter.tracer.core.context import current
+from exporter.tracer.proxies import numbers
 from shape_inference.rules.resize import RESIZES
 from symbolic.decompositions import fourier, normalisation, spatial
 
@@ -165,7 +166,8 @@ def _recurrent(
     """Written out step by step, since no gradient passes through a `Loop`."""
     starts, directions = [start] if isinstance(start, Tensor) else start, 2 if is_bidirectional else 1
     each, affine, time = len(weights) // (layers * directions), 4 if has_biases else 2, 1 if is_batch_first else 0
-    steps = [x.select(time, i) for i in range(operator.index(x.shape[time]))]
+    why = "a recurrent layer that is differentiated is written out step by step; pad its input to a fixed length"
+    steps = [x.select(time, i) for i in range(current().conditions.pin(numbers.expression(x.shape[time]), why))]
     ends: list[State] = []
     for layer in range(layers):
         runs = []

@@ -97,7 +97,6 @@ def test_gradient_in_each_round_of_a_loop():
     assert "Loop" in {node.op_type for node in assert_right_at(descend, *ROWS).proto.graph.node}
 
 
-@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
 def test_gradient_through_a_loop_fixes_its_rounds():
     def product(x):
         total = x[0]
@@ -105,7 +104,8 @@ def test_gradient_through_a_loop_fixes_its_rounds():
             total = total * row.cos()
         return total
 
-    program, x = unverified(lambda x: slope(product, x), torch.randn(4, 3)), torch.randn(4, 3)
+    with pytest.warns(exporter.ExportWarning, match="n == 4: .* is differentiated.*run a fixed number of rounds"):
+        program, x = unverified(lambda x: slope(product, x), torch.randn(4, 3)), torch.randn(4, 3)
     torch.testing.assert_close(program(x), slope(product, x))
     assert_stops(program, torch.randn(5, 3), match="fixed at 4")
 

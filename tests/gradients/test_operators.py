@@ -48,6 +48,7 @@ ON_SEQUENCES = {
     "windows": lambda x: F.softshrink(x.unfold(2, 2, 1)) + F.hardshrink(x[..., 1:, None]),
     "bilinear": lambda x: F.bilinear(x, x.sin(), torch.arange(18.0).view(2, 3, 3) / 9),
     "writes": written,
+    "running products": lambda x: x.cumprod(1) + x.masked_fill(x > 0.3, 0).cumprod(-2) + (x - x.relu()).cumprod(0),
 }
 ON_IMAGES = {
     "convolutions": nn.Sequential(nn.Conv2d(4, 6, 3, 2, 1, groups=2), nn.ConvTranspose2d(6, 2, 3, 2, 1, 1)),
@@ -112,3 +113,18 @@ def test_write_through_what_is_a_view_for_some_sizes():
 def test_size_that_is_broadcast_for_some_inputs(example):
     rows = torch.randn(4, 3)
     assert_right_at(gradient_of(lambda x: x * rows), example, (1, 3), (4, 3))
+
+
+WITH_ZEROS = torch.tensor([[2.0, 0, 3, 0, 5], [0, 2, 3, 4, 5], [1, 2, 3, 4, 0], [0, 0, 0, 1, 2]])
+
+
+def test_gradient_of_a_running_product_at_zeros():
+    assert_right_at(gradient_of(lambda x: x.cumprod(1)), (2, 3), WITH_ZEROS, (3, 1))
+
+
+@pytest.mark.filterwarnings("ignore::exporter.errors.ExportWarning")
+def test_second_derivative_of_a_running_product_at_zeros():
+    def slope(x):
+        return torch.autograd.grad(x.cumprod(1).sum(), x, create_graph=True)[0]
+
+    assert_right_at(gradient_of(slope), WITH_ZEROS, WITH_ZEROS.flip(1))
