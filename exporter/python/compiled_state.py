@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from exporter.python import frames
 from exporter.python.holders import Frozen, View
 from exporter.python.objects import ATOMS
 
@@ -265,7 +266,7 @@ def _by_value(item: Any, own: set[int], depth: int = 0) -> object:
         return repr(item)
     if kind in ATOMS:
         return item
-    if id(item) in own:
+    if id(item) in own or frames.is_our_module(kind.__module__):  # a proxy has no value to read
         return id(item)
     if callable(item) or depth > _DEEPEST_STATE:
         return kind

@@ -19,6 +19,7 @@ from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.sequences import ListCopy, SymbolicList
 from exporter.tracer.proxies.tensor import TracedTensor
+from shape_inference import algebra
 
 Combine = Callable[[Any, Any], object]
 _PLAIN = (str, bytes, bool, complex, range, frozenset, set, torch.dtype, torch.device, types.MethodType)
@@ -84,6 +85,8 @@ class ObjectMerger:
                 raise Conflict(f"the state of {a.what} differs")
             return a
         if isinstance(a, dict):
+            if any(map(_varies, (*a, *b))):
+                raise Conflict("a dict has a key that varies")
             if list(a) != list(b):
                 raise Conflict(f"the keys or attributes {sorted(map(str, a.keys() ^ b.keys()))} are not always there")
             return {key: self.objects(a[key], b[key]) for key in a}
@@ -188,6 +191,16 @@ class ObjectMerger:
         items = list(map(self.objects, first, second))
         sources = [*(pair for each in copies for pair in each.sources), *originals]
         return ListCopy(items, sources, copies[0].place if self._copying is None else self._copying.site)
+
+
+def _varies(key: object) -> bool:
+    """Whether it holds a number that only the path which stored it knew, and which so has no hash here."""
+    if isinstance(key, tuple):
+        return any(map(_varies, key))
+    if not numbers.is_symbolic(key):
+        return False
+    lower, upper = current().recorder.facts.bounds(algebra.to_int(numbers.expression(key)))
+    return lower != upper
 
 
 def _kind(x: object) -> type:

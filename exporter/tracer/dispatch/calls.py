@@ -106,6 +106,11 @@ class Call:
             if is_decided or self.is_constant:
                 raise
             result = self._despite(error)
+        if type(result) is torch.Tensor and result.is_nested:
+            raise UnsupportedError(
+                f"{self.ctx.origin} makes a nested tensor, which ONNX does not have. Pad the parts to one size, as "
+                "torch.nn.utils.rnn.pad_sequence does, and keep a mask."
+            )
         # A lazy conjugate has no real view, and no node of its own.
         self._result = torch_private.tree_map(_resolve_conjugate, result) if self.ctx.has_complex else result
 

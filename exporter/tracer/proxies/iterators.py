@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies import numbers
-from exporter.tracer.proxies.sequences import Getter, SymbolicList, Varying
+from exporter.tracer.proxies.sequences import Getter, SymbolicList, Varying, why_length_is_fixed
 from shape_inference import Size, algebra
 
 
@@ -71,8 +71,7 @@ class SymbolicIterator(Varying):
         return state
 
     def __iter__(self) -> Self:
-        why = "only a `for` loop or a comprehension, with its source, can have a varying length"
-        current().conditions.pin(self._remaining(), why, try_rewriting=True)
+        current().conditions.pin(self._remaining(), why_length_is_fixed(current()), try_rewriting=True)
         return self
 
     @acts_for_model

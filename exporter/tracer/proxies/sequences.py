@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
 import types
@@ -46,6 +47,17 @@ def _refuse() -> NoReturn:
 def _tripwire() -> torch.Tensor:
     """A tensor that cannot be read, to stand inside a list that is not what it seems."""
     return handle(lambda ctx: to_tensor(ctx, Slot(Content(Value(torch.float32, (0,)), torch.empty(0), stale=_refuse))))
+
+
+def why_length_is_fixed(ctx: Context) -> str:
+    """For items that Python takes one by one, outside a loop that the tracer runs."""
+    frame = frames.innermost(ctx.recorder.root_frame)
+    if frame is not None and frame.f_code.co_flags & inspect.CO_GENERATOR:
+        return (
+            "a generator can have a varying length only if it is in a file and a `for` loop takes all its items "
+            "directly; make it a list first"
+        )
+    return "only a `for` loop or a comprehension that is in a file and takes the items itself can have a varying length"
 
 
 def _rewrite_makers_of_iterators(ctx: Context) -> None:
@@ -107,7 +119,7 @@ class SymbolicList(Varying, list[Any]):
             if not ctx.conditions.demands(fits, ValueError):
                 raise ValueError(f"expected {targets} values to unpack")
             return map(self.item, range(targets))
-        why = "only a `for` loop or a comprehension, with its source, can have a varying length"
+        why = why_length_is_fixed(ctx)
         if isinstance(self.size, Expr):
             _rewrite_makers_of_iterators(ctx)
         ctx.conditions.pin(self.size, why, try_rewriting=True)

@@ -372,3 +372,25 @@ def test_a_test_of_a_mask_of_ones_is_no_branch():
 
     assert not assert_right(masked, table(3), table(0)).ir.conditions
     assert_right(lambda x: x.sum() + bool(torch.ones_like(x).any()), table(3), table(0))
+
+
+def test_zipped_generators_fix_their_count_and_the_remedy_frees_it():
+    def products(x):
+        doubles, successors = (row * 2 for row in x), (row + 1 for row in x)
+        return torch.stack([a * b for a, b in zip(doubles, successors)])
+
+    def with_lists(x):
+        doubles, successors = [row * 2 for row in x], [row + 1 for row in x]
+        return torch.stack([a * b for a, b in zip(doubles, successors)])
+
+    with pytest.warns(exporter.ExportWarning, match="n == 3: a generator .* make it a list first"):
+        assert_right(products, torch.randn(3, 2))
+    assert_right(with_lists, torch.randn(3, 2), torch.randn(5, 2))
+
+
+@pytest.mark.filterwarnings("ignore:A dynamic axis is fixed")
+def test_a_compiled_iterator_that_holds_traced_tensors():
+    def sums(x):
+        return torch.stack([a + b for a, b in itertools.zip_longest(x, x[1:], fillvalue=torch.zeros(2))])
+
+    assert_right(sums, torch.randn(3, 2), torch.randn(3, 2))

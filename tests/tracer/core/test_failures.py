@@ -91,3 +91,9 @@ def test_an_error_that_only_tracing_causes_is_not_called_the_models():
 
     with pytest.raises(exporter.UnsupportedError, match="runs in PyTorch, but while it was traced"):
         export(picky)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor_is_refused_with_a_remedy():
+    with pytest.raises(exporter.UnsupportedError, match=r"test_failures.py:\d+ makes a nested tensor.*pad_sequence"):
+        exporter.export(lambda x: torch.nested.nested_tensor([x, x[:1]]).to_padded_tensor(0.0), torch.ones(2, 3))

@@ -1,5 +1,6 @@
 """Sizes, and text that holds a number, as the keys of dicts."""
 
+import collections
 import contextlib
 import copy
 
@@ -117,3 +118,20 @@ class Experts(nn.Module):
 def test_text_chooses_among_modules():
     program = assert_right(Experts(), torch.tensor([3, 4]), torch.arange(10), torch.arange(0))
     assert_stops(program, torch.tensor([10]))
+
+
+def stored_under_a_flag(x):
+    table = {int(x[0] > 0): x}
+    table[int(x[1] > 0)] = -x
+    return table.get(0, x * 5)
+
+
+def counted_under_a_pair(x):
+    counts = collections.defaultdict(int)
+    counts[int(x[0] > 0), 1] += 1
+    return x * counts[0, 1]
+
+
+@pytest.mark.parametrize("function", [stored_under_a_flag, counted_under_a_pair])
+def test_a_key_that_has_few_values_is_explored(function):
+    assert_right(function, *torch.tensor([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]))
