@@ -17,6 +17,7 @@ from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refu
 from exporter.tracer.control_flow.iteration import mapped
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.shared_arrays import trace_arrays_of_constants
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read
 from exporter.tracer.proxies.holder import TensorHolder
@@ -30,8 +31,6 @@ IMPLEMENTATIONS: dict[Function, Function] = {}
 """For each of NumPy's functions, one that takes the dtype of its result and then its arguments, and gives tensors."""
 VIEWS: set[Function] = set()
 """The functions whose results share memory wherever those of their implementations do."""
-ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
-"""Among the plain lines if every array that rewritten code makes has to be traced."""
 
 _AS_NUMBERS = (numpy.int64, numpy.int32, numpy.float64, numpy.bool_)
 _CONVERSIONS = (numpy.array, numpy.asarray, numpy.ascontiguousarray, numpy.copy, numpy.transpose)
@@ -151,17 +150,6 @@ def written(target: object, result: object) -> TracedArray:
         refuse("a NumPy array that was made before the call")
     target.tensor.copy_(tensor_of(result))
     return target
-
-
-def trace_arrays_of_constants() -> None:
-    """Traces again, if that has not been tried, with the running function's new arrays traced."""
-    ctx = current()
-    is_new = ctx.session.lines.mark(ctx.recorder.root_frame, outwards=False, is_dry_run=ctx.retracer.is_dry_run)
-    if not is_new and ARRAYS_OF_CONSTANTS in ctx.plan.plain_lines:
-        return
-    if not is_new:
-        ctx.plan.plain_lines.add(ARRAYS_OF_CONSTANTS)
-    ctx.retracer.now("NumPy needs a plain array here")
 
 
 class TracedArray(TensorHolder, NDArrayOperatorsMixin):

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from exporter.errors import UnsupportedError
 from exporter.numpy_bridge import array, ufuncs
-from exporter.numpy_bridge.array import ARRAYS_OF_CONSTANTS, IMPLEMENTATIONS, Function, TracedArray
+from exporter.numpy_bridge.array import IMPLEMENTATIONS, Function, TracedArray
 from exporter.numpy_bridge.operands import numpy_dtype
 from exporter.python import frames
 from exporter.tracer.aliasing import views
 from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model, is_deliberate
+from exporter.tracer.core.shared_arrays import ARRAYS_OF_CONSTANTS, may_be_lent
 from exporter.tracer.driver import FlatCall
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read, slot_of, to_tensor
@@ -39,7 +40,7 @@ _ON_NUMBERS = (int, float, len, range, operator.index, *(getattr(math, name) for
 def _to_numpy(ctx: Context, x: Tensor, force: bool = False) -> numpy.ndarray | TracedArray:
     """A tensor that depends on no input is a real array, which any code can read."""
     numpy_dtype(x.dtype)
-    if ctx.recorder.is_constant(read(ctx, x).value) and ARRAYS_OF_CONSTANTS not in ctx.plan.plain_lines:
+    if ctx.recorder.is_constant(read(ctx, x).value) and may_be_lent(ctx):
         return metadata.to_numpy(ctx, x)
     return TracedArray(to_tensor(ctx, views.alias(ctx, slot_of(ctx, x))))
 

@@ -14,6 +14,7 @@ from types import CodeType, FrameType, TracebackType
 _OFFSET = operator.attrgetter("offset")
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+_READING_ANY_VARIABLE = frozenset({"locals", "vars", "eval", "exec"})
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 
 
@@ -44,6 +45,27 @@ def straight(steps: Iterable[dis.Instruction]) -> Iterator[dis.Instruction]:
         yield step
         if step.opcode in JUMPS or step.opname.startswith(("RETURN", "RAISE", "RERAISE", "YIELD")):
             return
+
+
+def may_be_read(frame: FrameType, name: str) -> bool:
+    """Whether the frame may still use what one of its variables holds now."""
+    code = frame.f_code
+    if name in (*code.co_cellvars, *code.co_freevars) or not _READING_ANY_VARIABLE.isdisjoint(code.co_names):
+        return True
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    pending, done = [_ahead(frame)[0].offset, *(handler.target for handler in handlers)], set()
+    while pending:
+        for step in itertools.takewhile(lambda step: step.offset not in done, instructions_from(code, pending.pop())):
+            done.add(step.offset)
+            if step.opcode in dis.haslocal and name in (step.argval if type(step.argval) is tuple else [step.argval]):
+                if "LOAD" in step.opname:
+                    return True
+                break
+            if step.opcode in JUMPS:
+                pending.append(step.argval)
+            if step.opname.startswith("RETURN"):
+                break
+    return False
 
 
 def _raised_at(frame: FrameType, offset: int) -> type[Exception] | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Set
 from types import CodeType
 from typing import Any, Self
 
+import numpy
 import torch
 
 from exporter.errors import UnsupportedError
@@ -86,6 +87,10 @@ class Snapshot:
 
     def modules(self) -> list[torch.nn.Module]:
         return [item for item in self._tracker.seen.values() if issubclass(type(item), torch.nn.Module)]
+
+    def arrays(self) -> list[numpy.ndarray]:
+        seen = (item for moment in self._moments for item in moment.tracker.seen.values())
+        return [item for item in seen if issubclass(type(item), numpy.ndarray)]
 
     def __contains__(self, item: object) -> bool:
         return any(item in moment for moment in self._moments)

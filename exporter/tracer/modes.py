@@ -50,7 +50,6 @@ class _DispatchMode(torch_private.DispatchMode):
 
 
 def _dispatch(ctx: Context, op: OpOverload, args: tuple[object, ...]) -> object:
-    ctx.count_operator()
     try:
         return torch_private.with_conjugates(routing.dispatch, ctx, op, args)
     except (RuntimeError, IndexError) as error:

@@ -19,6 +19,7 @@ from exporter.python.compiled_state import Array
 from exporter.python.preserve import random_state_kept
 from exporter.python.snapshot import Snapshot
 from exporter.tracer.core.context import Context, active, current
+from exporter.tracer.core.shared_arrays import shares_memory
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies.convert import to_slot
 from shape_inference import Symbol
@@ -76,13 +77,11 @@ def warn_unless_restored(snapshot: Snapshot) -> None:
 def _refuse_tensors_over(ctx: Context, array: numpy.ndarray) -> None:
     """A tensor of the model is one constant in the file, whenever it is read."""
     for key, (tensor, _) in ctx.captured.items():
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu:
-            memory = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-            if numpy.may_share_memory(array, memory.numpy()):
-                raise UnsupportedError(
-                    f"The model writes to {ctx.session.tensor_names.get(key, 'one of its tensors')} through a NumPy "
-                    "array that shares its memory. Write to the tensor itself."
-                )
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and shares_memory(tensor, array):
+            raise UnsupportedError(
+                f"The model writes to {ctx.session.tensor_names.get(key, 'one of its tensors')} through a NumPy "
+                "array that shares its memory. Make the tensor with torch.tensor(array), and write to that."
+            )
 
 
 def kept_tensors(ctx: Context, before: Snapshot, holder_paths: Mapping[int, str]) -> list[Kept]:

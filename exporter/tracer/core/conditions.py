@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+from exporter.errors import UnsupportedError
 from exporter.ir.graph import Condition, Control, Node, Origin
 from exporter.python import bytecode, frames
 from exporter.tracer.core.catching import Catching
@@ -16,6 +17,7 @@ from exporter.tracer.core.retrace import Hoist, Plan, Retracer, Site
 from exporter.tracer.core.skip_compute import ComputeSkipper
 from shape_inference import Expr, Number, Symbol, Truth, algebra, symbols
 
+MOST_GUESSES = 500
 _FEW_VALUES = 8
 """A number with fewer possible values than this is explored value by value rather than pinned."""
 
@@ -76,11 +78,19 @@ class Conditions:
         raising = None if asker is None else bytecode.raising_answer(asker, is_ordering)
         if raising is not None and not self._catching.is_caught(raising[1]):
             return not self.require(algebra.negate(condition)) if raising[0] else self.require(condition)
+        self._count_guess()
         if not region.is_operator:
             self._find_region(region)
         elif not self._retracer.is_dry_run:
             self._refuse_repeated_question(region)
         return natural if self._retracer.is_dry_run else region.take(condition, natural)
+
+    def _count_guess(self) -> None:
+        """Off the example the values are made up, and a loop that goes by them may never end."""
+        retracer = self._retracer
+        retracer.guesses = 0 if self._recorder.on_example else retracer.guesses + 1
+        if retracer.guesses > MOST_GUESSES:
+            self._failures.throw(UnsupportedError(f"a loop around {self._recorder.origin()} does not seem to end"))
 
     def _refuse_repeated_question(self, region: Explorer) -> None:
         """The same question twice in a row is a loop in a decomposition, whose paths have no end."""
@@ -143,6 +153,7 @@ class Conditions:
         """Goes on as if the condition holds, and makes the file fail where it does not."""
         recorder = self._recorder
         if recorder.facts.settle(condition) is not True and not self._retracer.is_dry_run:
+            self._count_guess()
             recorder.add(self.check_node(condition, recorder.origin(), why))
             recorder.assume(condition, True)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
+import numpy
 import torch
 
 from exporter.errors import UnsupportedError
@@ -31,6 +33,7 @@ from shape_inference import Expr, Size, Truth
 Result = TypeVar("Result")
 
 OPERATORS_PER_REPORT = 5_000
+MOST_NODES_OFF_THE_EXAMPLE = 300_000
 
 
 @dataclasses.dataclass(eq=False)
@@ -123,6 +126,8 @@ class Context:
         """The device for which the model has turned autocast on."""
         self.text_reads: list[Expr] | None = None
         """While an f-string is being built, the numbers that go into it."""
+        self.lent_arrays: list[tuple[weakref.ref[numpy.ndarray], Hashable]] = []
+        """The plain arrays that the model has got of constants, each with the place that asked."""
         self.array_lines: set[Hashable] = set()
         """The lines at which NumPy got sizes, and gave a proxy."""
         self.text_lines: set[Hashable] = set()
@@ -146,6 +151,8 @@ class Context:
                 self.session.report(f"{self.session.operators:,} operators, at {self.origin}")
             finally:
                 active.context = self
+            if not self.recorder.on_example and len(self.recorder.nodes) > MOST_NODES_OFF_THE_EXAMPLE:
+                self.failures.throw(UnsupportedError(f"a loop around {self.origin} does not seem to end"))
 
     def take_over(self, error: Exception) -> None:
         """Called by code that is about to deal with an error of the traced code. Raises those that it must let pass."""

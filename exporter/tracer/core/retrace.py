@@ -90,15 +90,19 @@ class Retracer:
         self.locate: Callable[[], Origin] = Origin
         self.replays: collections.Counter[Origin] = collections.Counter()
         """How often this trace has turned the condition on each line."""
+        self.guesses = 0
+        """The conditions that made-up values have answered since the last replay began."""
         self._pending: Retrace | None = None
 
     def begin(self, locate: Callable[[], Origin], *, is_dry_run: bool = False) -> None:
         self.locate, self.is_dry_run, self._pending = locate, is_dry_run, None
         self.replays.clear()
+        self.guesses = 0
 
     def count_replay(self, origin: Origin) -> None:
         line = origin._replace(module="")
         self.replays[line] += 1
+        self.guesses = 0
         if self.replays[line] > MOST_REPLAYS:
             raise Endless
 

@@ -154,6 +154,8 @@ class Memory:
         self.has_writes = False
         self.numpy_backed: weakref.WeakKeyDictionary[Slot, torch.Tensor] = weakref.WeakKeyDictionary()
         """Constants that share memory with a NumPy array, which may be written behind our back."""
+        self.before_write: weakref.WeakKeyDictionary[Slot, list[Callable[[], None]]] = weakref.WeakKeyDictionary()
+        """For slots whose memory is also seen from outside the trace, what to call before they may be written."""
 
     def put(self, slot: Slot, content: Content) -> None:
         """Changes what a slot holds, so that a replay can undo it."""
@@ -240,6 +242,9 @@ class Memory:
         both_contiguous = real.is_contiguous() and old.is_contiguous()
         if real.stride() != old.stride() and real.shape == old.shape and not both_contiguous:
             real = torch.empty_like(old).copy_(real)
+        for written in (slot, *slot.possible_aliases()) if self.before_write else ():
+            for listener in self.before_write.get(written, ()):
+                listener()
         self.numpy_backed.pop(slot, None)
         for alias, on_conflict in list((slot.may_alias or {}).items()):
             self.put(alias, alias.content._replace(stale=on_conflict))

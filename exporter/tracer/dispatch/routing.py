@@ -13,7 +13,7 @@ from exporter.ir.operators import in_schema_order, invoke, signature
 from exporter.python import frames
 from exporter.tracer.aliasing import inplace, views
 from exporter.tracer.control_flow.regions import explore_operator
-from exporter.tracer.core import values
+from exporter.tracer.core import shared_arrays, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import is_deliberate
 from exporter.tracer.core.slots import Content, Slot, real_layout
@@ -79,6 +79,7 @@ def _fresh_constant(ctx: Context, tensor: torch.Tensor) -> Slot:
     slot = Slot(Content(ctx.recorder.constant(real), real), real_layout(real))
     if is_numpy_backed:
         ctx.memory.numpy_backed[slot] = tensor
+        shared_arrays.watch(ctx, slot, tensor)
     return slot
 
 
@@ -100,6 +101,7 @@ def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:
 
 
 def _route(ctx: Context, op: OpOverload, args: Args) -> Any:
+    ctx.count_operator()
     for step in _COMPLEX_STEPS if _needs_real_parts(ctx, op, args) else _STEPS:
         result = step(ctx, op, args)
         if result is not NotImplemented:

@@ -8,7 +8,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
-from exporter.tracer.core import values
+from exporter.tracer.core import shared_arrays, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Content, Slot, add_may_alias, real_layout
 from exporter.tracer.proxies import numbers
@@ -87,6 +87,8 @@ def _capture(ctx: Context, tensor: torch.Tensor) -> Slot:
     real = real.detach().resolve_conj()
     slot = Slot(Content(Value.of(real, name) if name else ctx.recorder.constant(real), real), real_layout(real))
     slot.born = -1  # older than any checkpoint
+    if type(real) is torch.Tensor and real.is_cpu and not real.untyped_storage().resizable():
+        shared_arrays.watch(ctx, slot, real)
     _share_storage(ctx, slot, ctx.captured_by_storage.setdefault(torch_private.storage_identity(real), []))
     return slot
 

@@ -9,7 +9,7 @@ import numpy
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.tracer.core import values
+from exporter.tracer.core import shared_arrays, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import DENSE, Slot, layout_of
@@ -155,9 +155,7 @@ def to_numpy(ctx: Context, x: torch.Tensor, force: bool = False) -> numpy.ndarra
             f"{ctx.origin} passes a tensor that depends on the inputs to NumPy, where it cannot be "
             "traced. Write that step with PyTorch operators, or move it out of the exported model."
         )
-    array = real.numpy(force=True).view()
-    array.flags.writeable = False  # a write would go unseen
-    return array
+    return shared_arrays.lend(ctx, slot_of(ctx, x), real)
 
 
 MEMORY_METHODS = ("data_ptr", "const_data_ptr", "untyped_storage", "storage", "__dlpack__")

@@ -4,7 +4,8 @@ import pytest
 from torch import ones
 
 import exporter
-from exporter.tracer.core import retrace
+from exporter.tracer.core import conditions, context, retrace
+from tests.support.eager import assert_right, assert_stops
 
 
 def branching(x):
@@ -32,3 +33,28 @@ def test_paths_that_keep_multiplying_end_with_their_lines(monkeypatch):
 
     with pytest.raises(exporter.UnsupportedError, match=r"keep multiplying.*\n  test_retrace.py:\d+, 21 times"):
         exporter.export(flags, (ones(8),), verify=False)
+
+
+def grows_unless_zero(x):
+    if x.sum() > 100:
+        seen = {}
+        while x.sum() < 1000:
+            x, seen[len(seen)] = x * 2, True
+    return x
+
+
+def never_ends(x):
+    if x.sum() > 100:
+        while True:
+            x = x + 1
+    return x
+
+
+@pytest.mark.parametrize("function", [grows_unless_zero, never_ends])
+def test_a_loop_that_does_not_end_off_the_example_is_checked(function, monkeypatch):
+    monkeypatch.setattr(conditions, "MOST_GUESSES", 20)
+    monkeypatch.setattr(context, "OPERATORS_PER_REPORT", 100)
+    monkeypatch.setattr(context, "MOST_NODES_OFF_THE_EXAMPLE", 500)
+    with pytest.warns(exporter.ExportWarning, match=r"a loop around test_retrace.py:\d+ does not seem to end"):
+        program = assert_right(function, 0 * ones(2), ones(3))
+    assert_stops(program, 200 * ones(2))
