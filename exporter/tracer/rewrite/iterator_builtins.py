@@ -230,6 +230,9 @@ def _sum(_: Function, items: Iterable[object], /, start: Any = 0) -> object:
 
 @replaces(any, all)
 def _quantify(original: Function, items: Iterable[object]) -> object:
+    if type(items) in (list, tuple, torch.Size) and all(numbers.eager_type(x) in (bool, int, float) for x in items):
+        connect = algebra.any_of if original is any else algebra.all_of  # one condition, and not a branch for each
+        return numbers.wrap(connect(*(algebra.to_bool(numbers.expression(x)) for x in items)))
     if not iteration.needs_loop(items):
         return NotImplemented
     found = iteration.has_item(items, original is any)

@@ -63,11 +63,13 @@ class Outliner:
             if (twin := add_pushing_twin(node, self._lines)) is not None:
                 self.function(twin)
             return
+        # A `**kwargs` that is made inside the function's region is no state that its sides have to agree on.
+        own_copy = template(f"{keywords.arg} = {{**{keywords.arg}}}" if (keywords := node.args.kwarg) else "", node)
         outer = getattr(self, "_liveness", None), self._globals
         self._liveness = Liveness(node)
         self._globals = {name for n in own if isinstance(n, ast.Global) for name in n.names}
         shared = {name for n in own if isinstance(n, ast.Nonlocal) for name in n.names}
-        names = assigned(node.body)
+        names = assigned([*own_copy, *node.body])
         parameters = [*node.args.posonlyargs, *node.args.args]
         for call in (n for n in ast.walk(node) if isinstance(n, ast.Call) and getattr(n.func, "id", "") == "super"):
             if not call.args and parameters:
@@ -75,7 +77,7 @@ class Outliner:
         binding = ast.Tuple(
             [ast.Name(name, ast.Store()) for name in sorted(names - self._globals - shared)], ast.Store()
         )
-        body = self._block(node.body, in_loop=False, in_native_loop=False)
+        body = own_copy + self._block(node.body, in_loop=False, in_native_loop=False)
         node.body = [
             *template(f"nonlocal {', '.join(shared)}" if shared else "", node),
             *template("if False: NAMES = ()", node, NAMES=binding),

@@ -23,3 +23,17 @@ def test_a_check_on_one_side_comes_before_the_shared_nodes_that_it_guards():
         return x if is_long is True else -x
 
     assert_stops(assert_right(flagged, ones(5)), ones(2))
+
+
+def test_a_function_may_change_its_keywords_on_one_side():
+    def scaled(x, **options):
+        if x.sum() > 0:
+            options.update(offset=2)
+        return x * options["scale"] + options.get("offset", 0)
+
+    def forward(x):
+        options = {"scale": 3}
+        return scaled(x, **options) * len(options)
+
+    program = assert_right(forward, ones(2), -ones(3))
+    assert len(program.ir.retraces) == 1

@@ -158,3 +158,14 @@ def test_an_iterator_that_is_zipped_with_itself_is_checked():
         return sum(a * 2 + b for a, b in zip(rows, rows))
 
     assert_stops(assert_right(function, torch.arange(1.0, 5)), ones(6))
+
+
+def test_any_and_all_of_numbers_are_one_condition():
+    def forward(x):
+        margins = [max(limit - x.shape[0], 0) for limit in (2, 4, 3)]
+        if any(margins):
+            return x.cumsum(0) * all(margins)
+        return x.flip(0) * any([]) + all((x.shape[0] - 5, 0.5, True))
+
+    program = assert_right(forward, randn(3), randn(1), randn(4), randn(5))
+    assert sum(each.outcome == "branch" for each in program.ir.conditions) == 1
