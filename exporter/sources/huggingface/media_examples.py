@@ -45,6 +45,7 @@ def sources_for(model: PreTrainedModel, kind: str, processors: Processors) -> It
         yield Processors(audio=usual(**sizes))
     elif kind == IMAGE and (usual := _usual(transformers.IMAGE_PROCESSOR_MAPPING, model.config)):
         defaults = usual().to_dict()
+        sizes.setdefault("temporal_patch_size", 1)
         sizes = {name: size for name, size in sizes.items() if type(defaults.get(name)) is type(size)}
         frames = {name: defaults[name] for name in _FRAMES if isinstance(defaults.get(name), dict)}
         for edge in (*_edges(getattr(config, "image_size", None), getattr(config, "patch_size", None)), None):
