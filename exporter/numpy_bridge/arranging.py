@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from exporter.numpy_bridge.array import TracedArray, implements
-from exporter.numpy_bridge.operands import note_reversed_view, number_of, numbers_of, tensor_of
+from exporter.numpy_bridge.operands import note_copied_view, number_of, numbers_of, tensor_of
 from exporter.numpy_bridge.reducing import Axes, DType, along
 from exporter.tracer.core.context import handle
 from shape_inference.axes import wrap_axis
@@ -90,7 +90,7 @@ for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
 def flip(_: DType, m: ArrayLike, axis: Axes = None) -> Tensor:
     x = tensor_of(m)
     flipped = x.flip(numbers_of(range(x.dim()) if axis is None else axis))
-    handle(note_reversed_view, flipped, x)
+    handle(note_copied_view, flipped, x)
     return flipped
 
 

@@ -13,13 +13,22 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 
 from exporter.numpy_bridge import subscripts
-from exporter.numpy_bridge.operands import number_of, numpy_dtype, real_of, refuse, tensor_of, torch_dtype
+from exporter.numpy_bridge.operands import (
+    note_copied_view,
+    number_of,
+    numbers_of,
+    numpy_dtype,
+    real_of,
+    refuse,
+    tensor_of,
+    torch_dtype,
+)
 from exporter.tracer.control_flow.iteration import mapped
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.shared_arrays import trace_arrays_of_constants
 from exporter.tracer.proxies import metadata, numbers
-from exporter.tracer.proxies.convert import read
+from exporter.tracer.proxies.convert import read, slot_of
 from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.sequences import SymbolicList, is_varying, sequence
 from shape_inference import algebra, torch_private
@@ -106,6 +115,10 @@ def call(function: Function, /, *args: object, **kwargs: object) -> Any:
     if traced is NotImplemented:
         refuse(f"{name} with these arguments")
     result = like(real, traced, name, is_view=function in VIEWS)
+    if function not in VIEWS and isinstance(real, numpy.ndarray):
+        for operand in (x for x in (*args, *kwargs.values()) if isinstance(x, TensorHolder | Tensor)):
+            if numpy.may_share_memory(real, handle(real_of, operand)):  # as after an `einsum` that only transposes
+                handle(note_copied_view, result.tensor, tensor_of(operand), f"a view, with {name},")
     return result if target is None else written(target, result)
 
 
@@ -138,10 +151,20 @@ def like(real: Any, traced: Any, name: str, *, is_view: bool = False) -> Any:
     if current().recorder.on_example and handle(read, tensor).real.shape != real.shape:
         refuse(f"{name} with these arguments")
     if isinstance(real, numpy.ndarray):
-        return TracedArray(tensor if is_view else tensor.clone())
+        tensor = tensor if is_view else tensor.clone()
+        handle(_forget_layout_unless_like, tensor, real)
+        return TracedArray(tensor)
     if type(real) in _AS_NUMBERS:
         return numbers.as_numpy(numbers.expression(tensor.item()), type(real))
     return TracedScalar(tensor.clone())
+
+
+def _forget_layout_unless_like(ctx: Context, tensor: Tensor, real: numpy.ndarray) -> None:
+    """NumPy lays out some results in another order, and that decides whether a later reshape is a view."""
+    slot, long_axes = slot_of(ctx, tensor), [axis for axis, size in enumerate(real.shape) if size > 1]
+    ours = sorted(long_axes, key=slot.content.real.stride) if slot.content.real.dim() == real.ndim else None
+    if slot.link is None and ours != sorted(long_axes, key=lambda axis: abs(real.strides[axis])):
+        slot.layout = None
 
 
 def written(target: object, result: object) -> TracedArray:
@@ -182,6 +205,10 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.size())
+
+    @shape.setter
+    def shape(self, sizes: object) -> None:
+        self.tensor = self.tensor.view(numbers_of(sizes))
 
     @property
     def ndim(self) -> int:
@@ -247,13 +274,14 @@ class TracedArray(TensorHolder, NDArrayOperatorsMixin):
         return self.tensor.tolist()
 
     def __getitem__(self, subscript: object) -> Any:
+        subscript = subscripts.as_numpy_sees(subscript)
         refuse_if_caught("a NumPy subscript", (self, subscript), IndexError)
         real = handle(in_numpy, numpy.ndarray.__getitem__, (TracedArray(self.tensor), subscript), {})
         return like(real, subscripts.get(self.tensor, subscript), "a NumPy subscript", is_view=True)
 
     @acts_for_model
     def __setitem__(self, subscript: object, value: object) -> None:
-        subscripts.put(self.tensor, subscript, tensor_of(value, self.tensor.dtype))
+        subscripts.put(self.tensor, subscripts.as_numpy_sees(subscript), tensor_of(value, self.tensor.dtype))
 
     def __len__(self) -> int:
         return len(self.tensor)

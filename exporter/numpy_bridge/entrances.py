@@ -21,7 +21,7 @@ from exporter.tracer.aliasing import views
 from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core.context import Context, active, current, handle
 from exporter.tracer.core.failures import acts_for_model, is_deliberate
-from exporter.tracer.core.shared_arrays import ARRAYS_OF_CONSTANTS, may_be_lent
+from exporter.tracer.core.shared_arrays import ARRAYS_OF_CONSTANTS, may_be_lent, stop_lending
 from exporter.tracer.driver import FlatCall
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import read, slot_of, to_tensor
@@ -124,6 +124,8 @@ def followed(call: FlatCall) -> FlatCall:
             if ctx is not None:
                 ctx.failures.raise_noted()
         except Exception as error:
+            if ctx is not None and isinstance(error, ValueError) and "read-only" in str(error):
+                stop_lending(ctx)
             if ctx is not None and not ctx.array_lines <= ctx.plan.plain_lines and _may_be_for_arrays(ctx, error):
                 retrace_if_rejected(ctx, error)
                 ctx.plan.plain_lines |= ctx.array_lines

@@ -99,12 +99,14 @@ def numbers_of(x: object) -> list[int]:
     return found if isinstance(found, list) else [found]
 
 
-def note_reversed_view(ctx: Context, copy: Tensor, base: Tensor) -> None:
-    """PyTorch has no negative strides, so a copy stands for the view until one of the two is written."""
+def note_copied_view(ctx: Context, copy: Tensor, base: Tensor, what: str = "a reversed view") -> None:
+    """A copy stands for a view that PyTorch lacks, such as one with negative strides, until either is written."""
+
+    origin = ctx.origin
 
     def refuse_write() -> NoReturn:
         raise UnsupportedError(
-            f"{ctx.origin} reads a NumPy array after a write to a reversed view of it, or the other way round. "
+            f"{origin} takes {what} of a NumPy array, and one of the two is read after a write to the other. "
             "Call .copy() on that view."
         )
 

@@ -8,9 +8,19 @@ import numpy
 import torch
 from torch import Tensor
 
-from exporter.numpy_bridge.operands import note_reversed_view, number_of, tensor_of
+from exporter.numpy_bridge.operands import note_copied_view, number_of, tensor_of
 from exporter.tracer.core.context import handle
 from exporter.tracer.proxies.holder import TensorHolder
+
+
+def as_numpy_sees(subscript: object) -> tuple[object, ...]:
+    """Its parts. NumPy takes whatever can be an integer for one, and a tensor with a single element can."""
+
+    def seen(part: object) -> object:
+        is_integer = isinstance(part, Tensor) and not part.is_floating_point() and part.numel() == 1
+        return part.flatten()[0].long().item() if is_integer else part  # type: ignore[attr-defined]
+
+    return tuple(map(seen, subscript if isinstance(subscript, tuple) else (subscript,)))
 
 
 def _part(part: Any) -> Any:
@@ -35,9 +45,9 @@ def _mirrored(bound: int | None) -> int | None:
     return None if bound is None else -1 - bound
 
 
-def _translated(x: Tensor, subscript: object) -> tuple[list[int], tuple[Any, ...]]:
+def _translated(x: Tensor, subscript: tuple[object, ...]) -> tuple[list[int], tuple[Any, ...]]:
     """The axes to reverse, and the subscript for the tensor that this gives."""
-    parts = list(map(_part, subscript if isinstance(subscript, tuple) else (subscript,)))
+    parts = list(map(_part, subscript))
     has_arrays = any(isinstance(part, Tensor) and part.dim() > 0 for part in parts)
     axis, reversed_axes = 0, []
     for position, part in enumerate(parts):
@@ -52,16 +62,18 @@ def _translated(x: Tensor, subscript: object) -> tuple[list[int], tuple[Any, ...
     return reversed_axes, tuple(parts)
 
 
-def get(x: Tensor, subscript: object) -> Tensor:
+def get(x: Tensor, subscript: tuple[object, ...]) -> Tensor:
     axes, parts = _translated(x, subscript)
+    if any(isinstance(part, numpy.ndarray) and not part.ndim for part in subscript):  # PyTorch would give a view
+        return x.flip(axes)[parts].clone() if axes else x[parts].clone()
     if not axes:
         return x[parts]
     flipped = x.flip(axes)
-    handle(note_reversed_view, flipped, x)
+    handle(note_copied_view, flipped, x)
     return flipped[parts]
 
 
-def put(x: Tensor, subscript: object, value: Tensor) -> None:
+def put(x: Tensor, subscript: tuple[object, ...], value: Tensor) -> None:
     axes, parts = _translated(x, subscript)
     if not axes:
         x[parts] = value.clone()

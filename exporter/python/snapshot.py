@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import gc
@@ -89,8 +90,9 @@ class Snapshot:
         return [item for item in self._tracker.seen.values() if issubclass(type(item), torch.nn.Module)]
 
     def arrays(self) -> list[numpy.ndarray]:
+        """NumPy's arrays, and Python's buffers as such."""
         seen = (item for moment in self._moments for item in moment.tracker.seen.values())
-        return [item for item in seen if issubclass(type(item), numpy.ndarray)]
+        return [numpy.asarray(item) for item in seen if issubclass(type(item), numpy.ndarray | bytearray | array.array)]
 
     def __contains__(self, item: object) -> bool:
         return any(item in moment for moment in self._moments)

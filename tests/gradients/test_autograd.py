@@ -211,3 +211,11 @@ def test_subscripts_that_vary():
         return y[..., None, column].sum() + y[len(x) - 1, torch.tensor([0, 0])] * y[None, :, column].sum()
 
     assert_right_at(lambda x: slope(picked, x), (4, 3), (1, 3), (5, 3), (2, 3))
+
+
+def test_no_gradient_flows_through_a_deep_copy():
+    def product(x):
+        twin = copy.deepcopy(x)
+        return x * twin * twin.requires_grad
+
+    assert_right_at(lambda x: slope(product, x), *ROWS)

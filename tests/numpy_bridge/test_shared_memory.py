@@ -75,9 +75,53 @@ def name_is_used_again(x):
     return table + 1
 
 
+def view_of_a_tensor_over_an_array(x):
+    array = np.zeros((2, 3), np.float32)
+    row = torch.from_numpy(array)[0].expand(len(x), 3)
+    before = x + row
+    array += 4
+    return before * row
+
+
+def tensor_over_a_buffer(x):
+    buffer = bytearray(3)
+    tensor = torch.frombuffer(buffer, dtype=torch.uint8)
+    before = x + tensor
+    buffer[0] = 4
+    return before * tensor
+
+
+def array_of_a_constant_is_written(x):
+    tensor = torch.zeros(3)
+    tensor.numpy()[0] = 2
+    return x + tensor
+
+
+def subscripts_that_copy_and_that_do_not(x):
+    x = x.clone()
+    array, best = x.numpy(), x[:, 0].argmax()
+    for position, subscript in enumerate((best, best.numpy(), np.array(0), np.int16(0), best[None])):
+        row = array[subscript]
+        row += 2**position
+    return x
+
+
+def shape_is_assigned(x):
+    x = x.clone()
+    array = x.numpy()
+    array.shape = -1
+    array[1] = 5
+    return x
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        view_of_a_tensor_over_an_array,
+        tensor_over_a_buffer,
+        array_of_a_constant_is_written,
+        subscripts_that_copy_and_that_do_not,
+        shape_is_assigned,
         array_then_tensor,
         array_written_afterwards,
         tensor_then_array,
@@ -117,8 +161,33 @@ def converted_by_numpy(x):
     return torch.tensor(array)
 
 
-@pytest.mark.parametrize("function", [computed_array, two_tensors_over_one_array, models_own_pair, converted_by_numpy])
+def buffer_is_read_afterwards(x):
+    buffer = bytearray(3)
+    torch.frombuffer(buffer, dtype=torch.uint8).add_(x[0] > 0)
+    return x * buffer[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [computed_array, two_tensors_over_one_array, models_own_pair, converted_by_numpy, buffer_is_read_afterwards],
+)
 def test_a_write_that_a_plain_array_would_miss_is_refused(function):
     with pytest.raises(exporter.UnsupportedError, match=r"test_shared_memory.py:\d+ writes to a tensor that shares"):
         unverified(function, ROWS[0])
     assert TABLE.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("view", [lambda a: np.einsum("ij->ji", a), lambda a: np.diff(a, 0), lambda a: a.reshape(-1)])
+def test_a_write_through_a_view_that_only_numpy_has_is_refused(view):
+    def forward(x):
+        columns = x.numpy()[:, [0, 1]]  # NumPy stores these by columns, and PyTorch by rows
+        view(columns)[0] = 1
+        return torch.from_numpy(columns)
+
+    with pytest.raises(exporter.UnsupportedError, match="after a write to"):
+        unverified(forward, ROWS[0])
+
+
+@pytest.mark.parametrize("subscript", [lambda x: x[:, 0].argsort(), lambda x: x[:, 0] < 0])
+def test_a_tensor_of_one_element_is_an_integer_in_a_subscript(subscript):
+    assert_right(lambda x: torch.tensor(x.numpy()[subscript(x)]), *ROWS[:2], ROWS[3])

@@ -13,7 +13,7 @@ from exporter.errors import UnsupportedError
 from exporter.python import bytecode, frames
 from exporter.python.snapshot import Snapshot
 from exporter.tracer.core.context import Context, current
-from exporter.tracer.core.slots import Slot, add_alias_pair
+from exporter.tracer.core.slots import Content, Slot, add_alias_pair, real_layout
 
 ARRAYS_OF_CONSTANTS = "the model puts traced values into an array"
 """Among the plain lines if every array that rewritten code makes has to be traced."""
@@ -28,6 +28,21 @@ def trace_arrays_of_constants() -> None:
     if not is_new:
         ctx.plan.plain_lines.add(ARRAYS_OF_CONSTANTS)
     ctx.retracer.now("NumPy needs a plain array here")
+
+
+def has_foreign_memory(tensor: torch.Tensor) -> bool:
+    """Whether an array or a buffer may have the same memory, which PyTorch then cannot resize."""
+    return type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.untyped_storage().resizable()
+
+
+def fresh_constant(ctx: Context, tensor: torch.Tensor) -> Slot:
+    """The slot of a tensor that the model has just made from data. It follows writes to the array that it is over."""
+    real = tensor.clone() if has_foreign_memory(tensor) else tensor
+    slot = Slot(Content(ctx.recorder.constant(real), real), real_layout(real))
+    if real is not tensor:
+        ctx.memory.numpy_backed[slot] = tensor
+        watch(ctx, slot, tensor)
+    return slot
 
 
 def may_be_lent(ctx: Context) -> bool:
@@ -46,6 +61,13 @@ def lend(ctx: Context, slot: Slot, real: torch.Tensor) -> numpy.ndarray:
     return array
 
 
+def stop_lending(ctx: Context) -> None:
+    """Traces again, if that has not been tried, with traced arrays in place of those that were lent."""
+    if places := {place for _, place in ctx.lent_arrays} - ctx.plan.plain_lines:
+        ctx.plan.plain_lines |= places
+        ctx.retracer.now("the model may write to the array of a constant")
+
+
 def watch(ctx: Context, slot: Slot, memory: torch.Tensor) -> None:
     """For a tensor whose memory may be an array's: it can be written only if the model is done with the array."""
     checked: set[Hashable] = set()
@@ -60,7 +82,11 @@ def watch(ctx: Context, slot: Slot, memory: torch.Tensor) -> None:
 
 def shares_memory(tensor: torch.Tensor, array: numpy.ndarray) -> bool:
     """Whether the array may overlap the storage of a tensor on the CPU."""
-    return numpy.may_share_memory(array, torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy())
+    return numpy.may_share_memory(array, _bytes_of(tensor))
+
+
+def _bytes_of(tensor: torch.Tensor) -> numpy.ndarray:
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
 def _place(ctx: Context) -> Hashable:
@@ -85,7 +111,7 @@ def _require_only_user(ctx: Context, slot: Slot, memory: torch.Tensor) -> None:
         trace_arrays_of_constants()
         refuse()
     for other, twin in ctx.memory.numpy_backed.items():
-        if other is not slot and shares_memory(memory, twin.numpy()):
+        if other is not slot and shares_memory(memory, _bytes_of(twin)):
             add_alias_pair(slot, other, refuse)
 
 

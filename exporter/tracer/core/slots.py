@@ -176,7 +176,7 @@ class Memory:
     def read(self, slot: Slot) -> Content:
         """The slot's current value, with a real tensor of the sizes that it has on this path."""
         recorder = self._recorder
-        if self.has_writes and slot.link is not None:
+        if (self.has_writes or self.numpy_backed) and slot.link is not None:
             self._refresh(slot, slot.link)
         if self.numpy_backed and slot in self.numpy_backed:
             self._follow_array(slot)

@@ -16,7 +16,7 @@ from exporter.tracer.control_flow.regions import explore_operator
 from exporter.tracer.core import shared_arrays, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import is_deliberate
-from exporter.tracer.core.slots import Content, Slot, real_layout
+from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.dispatch import caught_errors, seeded_draws
 from exporter.tracer.dispatch.calls import Args, Call, traits
 from exporter.tracer.dispatch.kernels import Kernel, find_kernel
@@ -59,7 +59,7 @@ _AUTOCAST_TO_FLOAT16 = (torch.float32, torch.bfloat16)
 def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     """Traces a call that has come through PyTorch's dispatcher, and gives what the model is to get."""
     if op is aten.lift_fresh.default:
-        return to_tensor(ctx, _fresh_constant(ctx, given[0]))
+        return to_tensor(ctx, shared_arrays.fresh_constant(ctx, given[0]))
     args = from_model(ctx, given)
     caught_errors.explore(ctx, op, args)
     if traits(op).is_mutable:
@@ -71,16 +71,6 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
         return ctx.conditions.pin(result, f"{op} gives a plain number")
     has_several = len(torch_private.schema(op).returns) > 1
     return tuple(to_model(ctx, result)) if has_several else to_model(ctx, result)
-
-
-def _fresh_constant(ctx: Context, tensor: torch.Tensor) -> Slot:
-    is_numpy_backed = not tensor.untyped_storage().resizable()
-    real = tensor.clone() if is_numpy_backed else tensor
-    slot = Slot(Content(ctx.recorder.constant(real), real), real_layout(real))
-    if is_numpy_backed:
-        ctx.memory.numpy_backed[slot] = tensor
-        shared_arrays.watch(ctx, slot, tensor)
-    return slot
 
 
 def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:

@@ -85,10 +85,14 @@ def _capture(ctx: Context, tensor: torch.Tensor) -> Slot:
             "Load the weights into ordinary dense tensors before the export."
         )
     real = real.detach().resolve_conj()
-    slot = Slot(Content(Value.of(real, name) if name else ctx.recorder.constant(real), real), real_layout(real))
+    is_shared = shared_arrays.has_foreign_memory(real)
+    if is_shared and not name and tensor not in ctx.session.snapshot:  # as from `frombuffer`, which no mode sees
+        slot = shared_arrays.fresh_constant(ctx, real)
+    else:
+        slot = Slot(Content(Value.of(real, name) if name else ctx.recorder.constant(real), real), real_layout(real))
+        if is_shared:
+            shared_arrays.watch(ctx, slot, real)
     slot.born = -1  # older than any checkpoint
-    if type(real) is torch.Tensor and real.is_cpu and not real.untyped_storage().resizable():
-        shared_arrays.watch(ctx, slot, real)
     _share_storage(ctx, slot, ctx.captured_by_storage.setdefault(torch_private.storage_identity(real), []))
     return slot
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy
 import torch
 
 from exporter.errors import UnsupportedError
 from exporter.python import bytecode, frames
-from exporter.tracer.core.context import Session, active, current, handle
+from exporter.tracer.core.context import Context, Session, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.slots import Slot
+from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from shape_inference import torch_private
 from shape_inference.torch_private import OpOverload
@@ -107,11 +108,32 @@ class TracedTensor(torch.Tensor):
         vars(alias).update(vars(self))
         return alias
 
-    def __deepcopy__(self, memo: object) -> torch.Tensor:
-        return self.clone()
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        twin = self.detach().clone()
+        if (ctx := active.context) is not None and isinstance(twin, TracedTensor):
+            _note_twin(ctx, self.slot, twin.slot, memo.setdefault(id(_note_twin), []))
+            if ctx.autograd is not None:
+                twin.requires_grad_(self.requires_grad).grad = copy.deepcopy(self.grad, memo)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
         return self.numpy().__array__(dtype)
+
+
+def _note_twin(ctx: Context, source: Slot, twin: Slot, earlier: list[tuple[Slot, Slot]]) -> None:
+    """What one `deepcopy` makes of tensors that share memory shares memory too, but these twins do not."""
+    origin = ctx.origin
+
+    def refuse() -> NoReturn:
+        raise UnsupportedError(
+            f"{origin} makes a deep copy of tensors that share memory, and one of the copies is read after a write to "
+            "another. Copy each with .clone(), or take the views afterwards."
+        )
+
+    memory = {each for owner in source.owners() for each in (owner, *owner.possible_aliases())}
+    add_may_alias(twin, (copied for other, copied in earlier if not memory.isdisjoint(other.owners())), refuse)
+    earlier.append((source, twin))
 
 
 class _UnrankedShape:
