@@ -19,15 +19,29 @@ Zero = Tensor | int
 def fake_quantize(
     input: Tensor, scale: Scale, zero_point: Zero, axis: int | None, quant_min: int, quant_max: int
 ) -> Tensor:
-    dtype = torch.uint8 if quant_min >= 0 else torch.int8
     axis = None if axis is None else axis % input.dim()
+    if not tracing.is_differentiating():
+        return _rounded(input, scale, zero_point, axis, quant_min, quant_max)
+    fixed = input.detach()
+    levels = _unclamped(fixed, scale, zero_point, axis)[0]
+    straight_through = torch.where((quant_min <= levels) & (levels <= quant_max), input - fixed, 0)
+    return _rounded(fixed, scale, zero_point, axis, quant_min, quant_max).detach() + straight_through
+
+
+def _unclamped(x: Tensor, scale: Scale, zero_point: Zero, axis: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The levels, as floats, with the step and the offset that they have."""
+    step, offset = (along(each, x, axis) for each in Grid.of(scale, zero_point, torch.float32, axis)[:2])
+    return ((x.float() * step.reciprocal()).round() + offset).round(), step, offset
+
+
+def _rounded(input: Tensor, scale: Scale, zero_point: Zero, axis: int | None, quant_min: int, quant_max: int) -> Tensor:
+    dtype = torch.uint8 if quant_min >= 0 else torch.int8
     fits = torch.iinfo(dtype).min <= quant_min and quant_max <= torch.iinfo(dtype).max
     if fits and not torch.as_tensor(zero_point).is_floating_point():
         grid = Grid.of(scale, zero_point, dtype, axis)
         return grid.values(grid.levels(input, quant_min, quant_max)).to(input.dtype)
-    step, offset = (along(each, input, axis) for each in Grid.of(scale, zero_point, torch.float32, axis)[:2])
-    levels = ((input.float() * step.reciprocal()).round() + offset).round().clamp(quant_min, quant_max)
-    return ((levels - offset) * step).to(input.dtype)
+    levels, step, offset = _unclamped(input, scale, zero_point, axis)
+    return ((levels.clamp(quant_min, quant_max) - offset) * step).to(input.dtype)
 
 
 @substitute("fake_quantize_per_tensor_affine")

@@ -46,6 +46,10 @@ def is_constant(x: Tensor) -> bool:
     return current().recorder.is_constant(handle(read, x).value)
 
 
+def is_differentiating() -> bool:
+    return current().autograd is not None
+
+
 def is_result_of(op: OpOverload, x: Tensor) -> bool:
     node = handle(read, x).value.node
     return node is not None and node.op is op

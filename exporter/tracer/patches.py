@@ -18,6 +18,7 @@ import torch
 from exporter.python import frames, interruptions
 from exporter.python.effects import listen
 from exporter.python.untraced import untraced
+from exporter.tracer.aliasing import inplace
 from exporter.tracer.core import effects
 from exporter.tracer.core.context import active
 from exporter.tracer.core.failures import acts_for_model
@@ -106,6 +107,7 @@ def patched() -> Iterator[Patches]:
             # Before torch 2.10, TransformerEncoder reads its mask to choose a fast path, which a trace never takes.
             patches.replace(torch.backends.mha.get_fastpath_enabled, lambda: False)
             patches.replace(torch.backends.opt_einsum.get_opt_einsum, _InWrittenOrder)
+            patches.replace(torch.utils.swap_tensors, inplace.refuse_swap)
             for operator, plain_python in higher_order.REPLACEMENTS.items():
                 patches.replace(operator, plain_python)
             for function, watcher in seeded_draws.WATCHERS.items():

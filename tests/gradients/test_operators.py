@@ -128,3 +128,22 @@ def test_second_derivative_of_a_running_product_at_zeros():
         return torch.autograd.grad(x.cumprod(1).sum(), x, create_graph=True)[0]
 
     assert_right_at(gradient_of(slope), WITH_ZEROS, WITH_ZEROS.flip(1))
+
+
+@pytest.mark.parametrize(
+    "quantise",
+    [
+        lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 2, -8, 7),
+        lambda x: torch.fake_quantize_per_tensor_affine(x, 0.001, 0, -999, 999),
+        lambda x: torch.fake_quantize_per_channel_affine(
+            x, torch.tensor([0.1, 0.3]), torch.tensor([9, 3]).int(), 1, 0, 15
+        ),
+    ],
+)
+def test_gradient_goes_straight_through_a_fake_quantiser_within_its_range(quantise):
+    assert_right_at(gradient_of(lambda x: quantise(x) * x), (3, 2), (20, 2))
+
+
+@pytest.mark.filterwarnings("ignore:torch.asarray")
+def test_gradient_through_asarray():
+    assert_right_at(gradient_of(lambda x: x * torch.asarray(x, copy=True)), (3, 2), (5, 2))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
+from exporter.errors import UnsupportedError
+from exporter.ir.graph import Origin
 from exporter.ir.operators import in_schema_order, signature
 from exporter.python.mutation import declared_writes, undeclared_writes
 from exporter.tracer.core import values
-from exporter.tracer.core.context import Context
-from exporter.tracer.core.slots import Slot
+from exporter.tracer.core.context import Context, current
+from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies.convert import proxy_of, slot_of, to_model
 from exporter.tracer.proxies.tensor import method
 from shape_inference import algebra, torch_private
@@ -76,6 +78,8 @@ def mutate(ctx: Context, op: OpOverload, variant: Functional, given: Sequence[An
 def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_out: bool) -> None:
     memory, slot = ctx.memory, slot_of(ctx, target)
     if torch.Tag.inplace_view in op.tags:
+        if source.link is None:
+            add_may_alias(source, [slot], functools.partial(_refuse_shared_memory, op, ctx.origin))
         return memory.rebind(proxy_of(ctx, target), source)
     if not is_out:
         _expect_same_shape(ctx, slot, source)
@@ -91,6 +95,13 @@ def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_
     return memory.rebind(proxy_of(ctx, target), source)
 
 
+def _refuse_shared_memory(op: OpOverload, origin: Origin) -> NoReturn:
+    raise UnsupportedError(
+        f"After {op} at {origin}, a tensor may still share memory with another, and one of them is read after a write "
+        "to the other. Call .clone() before it."
+    )
+
+
 def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
     """An operand may broadcast the result beyond the target, which is a branch if the model catches the error."""
     old, new = (ctx.memory.read(slot).value for slot in (target, source))
@@ -104,6 +115,14 @@ def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
 def set_data(ctx: Context, target: torch.Tensor, source: torch.Tensor) -> None:
     """`target.data = source`."""
     ctx.memory.rebind(proxy_of(ctx, target), slot_of(ctx, source))
+
+
+def refuse_swap(*_: torch.Tensor) -> NoReturn:
+    """`torch.utils.swap_tensors`, which exchanges what no mode sees."""
+    ctx = current()
+    ctx.failures.throw(
+        UnsupportedError(f"{ctx.origin} calls swap_tensors, which cannot be traced. Swap the variables.")
+    )
 
 
 def shield_undeclared_writes(op: OpOverload, args: tuple[Any, ...]) -> tuple[object, ...]:

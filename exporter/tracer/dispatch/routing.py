@@ -77,6 +77,9 @@ def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:
     if op is aten.set_.source_Tensor:
         inplace.set_data(ctx, *given)
         return given[0]
+    if op in (aten.set_.source_Storage, aten.set_.source_Storage_storage_offset):  # as in `copy.copy` of a buffer
+        inplace.set_data(ctx, given[0], op(args[0].content.real.new_empty(0), *given[1:]))
+        return given[0]
     rule = registry.find_decomposition(op)
     if (rule is None or op.namespace == "aten") and (variant := inplace.functional_variant(op)):
         return inplace.mutate(ctx, op, variant, given, args)

@@ -17,7 +17,7 @@ from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Content, Slot
 from exporter.tracer.proxies import metadata, numbers, splitting
-from exporter.tracer.proxies.convert import slot_of, to_tensor
+from exporter.tracer.proxies.convert import read, slot_of, to_tensor
 from exporter.tracer.proxies.holder import held
 from exporter.tracer.proxies.sequences import SymbolicList
 from exporter.tracer.proxies.tensor import METHODS
@@ -31,6 +31,7 @@ DType = torch.dtype | None
 Device = torch.device | str | None
 
 _ALWAYS_HANDLED = ("__getitem__", "__setitem__", "split", "chunk", "numpy")
+_GIVING_MEMORY = ("untyped_storage", "storage", "__dlpack__", "__reduce_ex__")
 _NEVER_HANDLED = (*metadata.MEMORY_METHODS, "set_data", "__iter__")
 
 
@@ -100,6 +101,11 @@ def _as_tensor(
     return _tensor(ctx, data, dtype, device)
 
 
+def _as_array(ctx: Context, obj: object, **options: Any) -> Tensor:
+    """Whether a gradient flows through it depends on PyTorch's version."""
+    return NotImplemented if ctx.autograd and isinstance(obj, Tensor) else _as_tensor(ctx, obj, **options)
+
+
 def _new_tensor(
     ctx: Context, like: Tensor, data: object, dtype: DType = None, device: Device = None, **_: object
 ) -> Tensor:
@@ -158,6 +164,11 @@ def _once_written(handler: Handler) -> Handler:
     return guarded
 
 
+def _memory_unless_written(ctx: Context, x: Tensor, *_: object, **__: object) -> object:
+    """The memory of one of the model's own tensors keeps the elements that it had before the call."""
+    return NotImplemented if torch_private.shares_storage(read(ctx, x).real, x) else metadata.refuse_memory(ctx, x)
+
+
 @functools.cache
 def handlers() -> dict[object, Handler]:
     tensor: Any = Tensor
@@ -168,6 +179,7 @@ def handlers() -> dict[object, Handler]:
     }
     return {
         **methods,
+        **{getattr(tensor, name): _once_written(_memory_unless_written) for name in _GIVING_MEMORY},
         tensor.shape.__get__: _once_written(metadata.size),
         tensor.data.__get__: lambda ctx, x: to_tensor(ctx, views.alias(ctx, slot_of(ctx, x))),
         tensor.data.__set__: inplace.set_data,
@@ -176,7 +188,7 @@ def handlers() -> dict[object, Handler]:
         tensor.new_tensor: _new_tensor,
         torch.tensor: _tensor,
         torch.as_tensor: _as_tensor,
-        torch.asarray: _as_tensor,
+        torch.asarray: _as_array,
         torch.numel: lambda ctx, input: metadata.numel(ctx, input),
         torch.unbind: splitting.unbind,
         torch.split: splitting.split,

@@ -162,7 +162,7 @@ MEMORY_METHODS = ("data_ptr", "const_data_ptr", "untyped_storage", "storage", "_
 
 
 @method(*MEMORY_METHODS)
-def _refuse_memory(ctx: Context, x: torch.Tensor, **_: object) -> NoReturn:
+def refuse_memory(ctx: Context, x: torch.Tensor, **_: object) -> NoReturn:
     raise UnsupportedError(
         f"{ctx.origin} reads a tensor's memory directly, which cannot be traced. "
         "Write that step with PyTorch operators, or register it as a torch.library op with a symbolic function."
@@ -175,7 +175,7 @@ def _address(ctx: Context, x: torch.Tensor) -> int:
     real = read(ctx, x).real
     own = (tensor for tensor in ctx.session.snapshot.tensors if tensor.layout == torch.strided)
     if not any(torch_private.shares_storage(real, tensor) for tensor in own):
-        _refuse_memory(ctx, x)
+        refuse_memory(ctx, x)
     return real.data_ptr()
 
 
