@@ -17,6 +17,7 @@ from exporter.python.snapshot import Snapshot
 from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.regions import Region
+from exporter.tracer.control_flow.tagged import Tagged, is_integer, tagged
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.recorder import LooseShape
@@ -50,7 +51,19 @@ class GrowingList(SymbolicList):
         if self.get is not None or not at_an_end:
             return super().insert(self.length if index is None else index, item)
         self.form.watch(item)
-        return handle(self._insert, packed(item), index == 0)
+        self._notice_mixing(item)
+        return handle(self._insert, packed(item, self.form.is_tagged), index == 0)
+
+    def _notice_mixing(self, item: object) -> None:
+        ctx, form = current(), self.form
+        if (
+            form.loop is not None
+            and form.loop not in ctx.plan.mixing_loops
+            and is_integer(item)
+            and not form.fits(item)
+        ):
+            ctx.plan.mixing_loops.add(form.loop)
+            ctx.retracer.now("a list that grows in a loop may hold both integers and tensors")
 
     def _grow_by(self, items: Iterable[object]) -> None:
         current().iteration.for_each(items, self.grow)
@@ -84,7 +97,7 @@ class GrowingList(SymbolicList):
         item = handle(self._item, numbers.expression(index))
         item = item.tensor.tolist() if type(item) is _Numbers else item
         self.form.watch(item)
-        return item
+        return item.plain() if type(item) is Tagged else item
 
     def _item(self, ctx: Context, index: Size) -> object:
         leaves: list[object] = []
@@ -100,9 +113,17 @@ class GrowingList(SymbolicList):
 
     def joined(self, ctx: Context, dim: int, stack: bool) -> Slot:
         """`torch.stack` or `torch.cat` of the items."""
-        if len(self.columns) != 1:
+        if self.form.is_tagged:
+            tags = to_tensor(ctx, self._joined(ctx, self.columns[1], 0, True))
+            are_tensors = values.item(ctx, to_slot(ctx, ctx.interception.resume(tags.all)))
+            if not ctx.conditions.demands(algebra.to_bool(are_tensors), TypeError):
+                raise TypeError("expected a list of tensors, but it holds an int")
+        elif len(self.columns) != 1:
             raise TypeError("expected a list of tensors, but its items hold several")
-        column = to_slot(ctx, self.columns[0])
+        return self._joined(ctx, self.columns[0], dim, stack)
+
+    def _joined(self, ctx: Context, items: torch.Tensor, dim: int, stack: bool) -> Slot:
+        column = to_slot(ctx, items)
         count = ctx.recorder.number(self.size)
         reals = _real_items(ctx, column, count if ctx.recorder.on_example else max(count, 1))
         real = run_list_op(Control.JOIN, (reals, dim, stack))
@@ -125,7 +146,7 @@ class _Numbers(TensorHolder):
     """A list of numbers whose length varies, as an item of another list."""
 
 
-def packed(item: object) -> object:
+def packed(item: object, with_tag: bool) -> object:
     """The item as a `GrowingList` keeps it."""
     if (
         isinstance(item, GrowingList)
@@ -134,7 +155,7 @@ def packed(item: object) -> object:
         and type(item.size) is not int
     ):
         return _Numbers(torch.tensor(item, dtype=item.columns[0].dtype))
-    return item
+    return tagged(item) if with_tag else item
 
 
 def has_columns(items: object) -> bool:

@@ -9,7 +9,9 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.tracer.control_flow.merge_objects import holder_in, is_leaf
+from exporter.tracer.control_flow.tagged import Tagged
 from exporter.tracer.core.context import current
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.core.slots import OnConflict
 from exporter.tracer.proxies.holder import TensorHolder, held
 from exporter.tracer.proxies.sequences import SymbolicList
@@ -43,9 +45,11 @@ def _part(kind: Any, leaves: Iterator[object]) -> object:
 
 
 class ItemForm:
-    """The form that all items share, and what to do if one turns out to be written later."""
+    """The form that all items share, what to do if one turns out to be written later, and the loop that makes them."""
 
-    def __init__(self, sample: object, on_conflict: OnConflict) -> None:
+    def __init__(self, sample: object, on_conflict: OnConflict, loop: Site = None) -> None:
+        self.is_tagged = type(sample) is Tagged
+        self.loop = loop
         parts, self._structure = torch_private.tree_flatten(sample)
         self._kinds = list(map(_kind, parts))
         self.is_number = [not isinstance(leaf, torch.Tensor) for leaf in _leaves(parts)]

@@ -184,8 +184,10 @@ class Loop:
         state = self.state
         end = _RoundEnd(state.observe(again).content.value, start.live(start.snapshot.changes()))
         for grown, sample in grown_lists(start.snapshot, end.changes):
-            sample = self.ctx.interception.resume(functools.partial(packed, sample))
-            form = ItemForm(sample, functools.partial(_refuse_aliases, self.ctx, self.site, has_list=True))
+            sample = self.ctx.interception.resume(
+                functools.partial(packed, sample, self.site in self.ctx.plan.mixing_loops)
+            )
+            form = ItemForm(sample, functools.partial(_refuse_aliases, self.ctx, self.site, has_list=True), self.site)
             end.lists.append((grown, form, [state.observe(leaf).content.value for leaf in form.leaves(sample)]))
         if end.lists:
             return end

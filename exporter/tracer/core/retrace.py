@@ -61,6 +61,8 @@ class Plan:
     peeled_rounds: collections.Counter[Site] = dataclasses.field(default_factory=collections.Counter)
     item_types: dict[Site, Any] = dataclasses.field(default_factory=dict)
     """What the model assigns to the items of the lists that it makes with `[item] * count`."""
+    mixing_loops: set[Site] = dataclasses.field(default_factory=set)
+    """Loops whose lists get both integers and tensors of one integer."""
     unrolled_loops: dict[Site, str] = dataclasses.field(default_factory=dict)
     """Loops that cannot be a `Loop`, and why."""
     plain_lines: set[Site] = dataclasses.field(default_factory=set)

@@ -88,6 +88,11 @@ class TracedTensor(torch.Tensor):
         is_argument = caller.f_code.co_name == "__torch_function__" and frames.is_ours(caller)
         return number.node.guard_int() if is_argument and isinstance(number, torch.SymInt) else int(number)
 
+    @acts_for_model
+    def __rmul__(self, other: Any) -> Any:
+        is_count = type(other) is list and self.dim() == 0 and self.dtype in (torch.int32, torch.int64)
+        return other * self.item() if is_count else super().__rmul__(other)
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.dim() == 0 else repr(self)
 

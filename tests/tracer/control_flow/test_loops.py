@@ -285,6 +285,49 @@ def test_scan_along_any_axis(dim):
     torch.testing.assert_close(exporter.export(running, (x,), verify=False)(x), running(x))
 
 
+def window_ends(lengths):
+    sizes = [0]
+    for length in lengths:
+        sizes += [4] * (length // 4)
+        if (rest := length % 4) != 0:
+            sizes += [rest]
+    return torch.tensor(sizes).cumsum(0)
+
+
+def kinds_of_items(lengths):
+    items = []
+    for length in lengths:
+        items.append(length if length > 3 else 3)
+    return sum((item * 2 if isinstance(item, torch.Tensor) else item + 100 for item in items), lengths.sum())
+
+
+def one_of_two_lists(lengths):
+    starts, ends = [0], []
+    for length in lengths:
+        starts.append(length)
+        ends.append(length * 2)
+    return torch.tensor(starts)[:-1] + torch.stack(ends)
+
+
+def written_after_it_is_listed(lengths):
+    items, total = [0], lengths[0].clone()
+    for length in lengths:
+        items.append(total)
+        total += length
+    return torch.tensor(items)
+
+
+@pytest.mark.parametrize("function", [window_ends, kinds_of_items, one_of_two_lists])
+@pytest.mark.parametrize("example", [[5, 8], [2], [4]])
+def test_a_list_may_grow_by_integers_and_by_tensors_of_one(function, example):
+    assert_right(function, tensor(example), tensor([13, 2, 4]), tensor([0]), tensor([8, 1, 1, 9]))
+
+
+def test_a_later_write_reaches_a_tensor_in_a_list_of_integers():
+    with pytest.warns(exporter.ExportWarning, match="fixed"):
+        assert_right(written_after_it_is_listed, tensor([5, 8]), tensor([1, 3]))
+
+
 def test_a_joined_list_may_be_empty_on_a_path_that_the_example_does_not_take():
     def offsets(sizes):
         parts = []
