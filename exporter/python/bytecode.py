@@ -145,6 +145,12 @@ def is_followed_by_constant_subscript(frame: FrameType) -> bool:
     return is_constant and (subscript.opname == "BINARY_SUBSCR" or subscript.argrepr == "[]")
 
 
+def running_operator(frame: FrameType) -> str | None:
+    """Such as `+` or `+=`, which a reflected method cannot tell apart. None if the frame is in a call instead."""
+    step = _ahead(frame)[0]
+    return step.argrepr if step.opname == "BINARY_OP" else None
+
+
 def unpacking_targets(frame: FrameType) -> int | None:
     """The number of targets, if the frame is in the middle of `a, b = ...`."""
     step = _ahead(frame)[0]

@@ -176,9 +176,9 @@ def _is_tensor_int(x: object) -> bool:
     return isinstance(x, torch.Tensor) and x.dtype == torch.int64 and x.dim() == 0
 
 
-def mapped(function: Callable[[Any], object], *parts: Iterable[object]) -> list[Any]:
-    """One list of `function` of the items of all parts: a `GrowingList` if their number varies."""
-    box: list[list[object]] = [[]]  # the loop replaces the list in it
+def mapped(function: Callable[[Any], object], *parts: Iterable[object], onto: Any = None) -> list[Any]:
+    """`function` of the items of all parts, in a new list or `onto` one: a `GrowingList` if their number varies."""
+    box: list[list[object]] = [[] if onto is None else onto]  # the loop replaces the list in it
     for part in parts:
         for_each(part, lambda item: box[0].append(function(item)))
     return box[0]
@@ -188,6 +188,11 @@ def concatenate(*parts: Iterable[object], eager_type: type = list) -> Any:
     """The items of all parts, as a list or a tuple."""
     items = mapped(lambda item: item, *parts)
     return items.stand_for(eager_type) if isinstance(items, SymbolicList) else eager_type(items)
+
+
+def extended(target: Iterable[object], items: Iterable[object]) -> Sequence[object]:
+    """`target += items`."""
+    return mapped(lambda item: item, items, onto=target)
 
 
 def repeat(item: object, count: Size) -> SymbolicList:

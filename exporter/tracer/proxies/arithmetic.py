@@ -212,7 +212,10 @@ def rounded_to_digits(x: Number, digits: int) -> Number:
     below = algebra.rounded("floor", scaled)
     is_false_tie = algebra.all_of(algebra.eq(scaled, algebra.add(below, 0.5)), algebra.ne(lost, 0.0))
     nearest = algebra.add(below, algebra.to_int(algebra.lt(0.0, lost)))
-    return algebra.truediv(algebra.where(is_false_tie, nearest, algebra.rounded("round", scaled)), scale)
+    result = algebra.truediv(algebra.where(is_false_tie, nearest, algebra.rounded("round", scaled)), scale)
+    if bounds(x)[0] > 0:
+        return result
+    return algebra.mul(algebra.sub(algebra.mul(algebra.mul(x, 0.0), -1), result), -1)  # a zero gets the sign of `x`
 
 
 def float_function(name: str, x: Number) -> Number:

@@ -9,12 +9,13 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Self, TypeVar, cast, overload
 
 import numpy
 import torch
 
-from exporter.python import frames, stepping
+from exporter.python import bytecode, frames, stepping
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.retrace import Site
@@ -267,6 +268,11 @@ class _Methods:
         return wrap(arithmetic.is_whole(self.node.current()))
 
 
+def is_repetition(other: object, caller: FrameType) -> bool:
+    """Whether a count multiplies a list of one item into a new list, and not in place."""
+    return type(other) is list and len(other) == 1 and bytecode.running_operator(caller) == "*"
+
+
 def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object], object]:
     @acts_for_model
     def method(self: _Methods, other: Any) -> object:
@@ -281,7 +287,7 @@ def _binary_method(name: str, *, reflected: bool) -> Callable[[_Methods, object]
             if name in ("lt", "le", "gt", "ge") and isinstance(result, _Methods):
                 result._is_ordering = True
             return result
-        if name == "mul" and type(other) is list and len(other) == 1 and isinstance(self.node.current(), Expr):
+        if name == "mul" and is_repetition(other, sys._getframe(1)) and isinstance(self.node.current(), Expr):
             return current().iteration.repeat(other[0], self.node.current())
         if isinstance(other, _OTHER_NUMBERS):
             why = f"a {type(other).__name__} cannot vary; apply it to a tensor first"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import itertools
 import operator
+import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence, Sized
 from typing import Any, NoReturn, Self, SupportsIndex
 
 import torch
@@ -176,6 +177,11 @@ class SymbolicList(Varying, list[Any]):
         return current().iteration.concatenate(self, other, eager_type=self.eager_type)
 
     def __radd__(self, other: Iterable[object]) -> Sequence[object]:
+        sign = bytecode.running_operator(sys._getframe(1)) if isinstance(other, MutableSequence) else "+"
+        if sign is None:
+            _refuse()
+        if sign == "+=":
+            return current().iteration.extended(other, self)
         return current().iteration.concatenate(other, self, eager_type=self.eager_type)
 
     def __iadd__(self, other: Iterable[object]) -> Any:

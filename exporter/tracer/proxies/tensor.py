@@ -90,7 +90,7 @@ class TracedTensor(torch.Tensor):
 
     @acts_for_model
     def __rmul__(self, other: Any) -> Any:
-        is_count = type(other) is list and self.dim() == 0 and self.dtype in (torch.int32, torch.int64)
+        is_count = numbers.is_repetition(other, sys._getframe(1)) and self.dim() == 0 and not self.is_floating_point()
         return other * self.item() if is_count else super().__rmul__(other)
 
     def __format__(self, spec: str) -> str:

@@ -17,7 +17,14 @@ from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.iterators import SymbolicIterator
 from exporter.tracer.proxies.sequences import SymbolicList, SymbolicRange, is_varying
 from exporter.tracer.rewrite import identity, iterator_tools
-from exporter.tracer.rewrite.replacements import CHAIN_FROM_ITERABLE, Function, callee, number_of, replaces
+from exporter.tracer.rewrite.replacements import (
+    CHAIN_FROM_ITERABLE,
+    REPLACEMENTS,
+    Function,
+    callee,
+    number_of,
+    replaces,
+)
 from shape_inference import Expr, Size, algebra, kind_of
 
 replaces(itertools.count)(counters.count)
@@ -107,7 +114,17 @@ replaces(*iterator_tools.GENERATORS.keys() - {enumerate, map, CHAIN_FROM_ITERABL
 
 @replaces(functools.reduce)
 def _reduce(_: Function, function: Function, items: Iterable[object], /, *initial: object) -> object:
-    return iterator_tools.reduce(callee(function), items, *initial) if iteration.needs_loop(items) else NotImplemented
+    is_ours = iteration.needs_loop(items) or id(function) in REPLACEMENTS
+    return iterator_tools.reduce(callee(function), items, *initial) if is_ours else NotImplemented
+
+
+@replaces(operator.add, operator.concat, operator.iadd, operator.iconcat)
+def _add(original: Function, a: Any, b: Any, /) -> object:
+    """A list of varying length has to see whether it is added in place."""
+    if original in (operator.add, operator.concat):
+        return a + b
+    a += b
+    return a
 
 
 @replaces(itertools.product)
@@ -221,7 +238,7 @@ def _copy(original: Any, *args: Any) -> Sequence[object]:
 
 @replaces(sum)
 def _sum(_: Function, items: Iterable[object], /, start: Any = 0) -> object:
-    if not iteration.needs_loop(items):
+    if not iteration.needs_loop(items) and type(start) is not list:
         return NotImplemented
     total = [start]
     iteration.for_each(items, lambda item: total.__setitem__(0, total[0] + item))

@@ -20,7 +20,7 @@ from exporter.tracer.core.failures import acts_for_model, may_be_rejection
 from exporter.tracer.proxies import numbers, tables
 from exporter.tracer.proxies.operations import pin
 from exporter.tracer.proxies.text import Text
-from exporter.tracer.rewrite import varying_calls
+from exporter.tracer.rewrite import list_slots, varying_calls
 from shape_inference import Number, torch_private
 
 Function = Callable[..., Any]
@@ -58,6 +58,8 @@ def callee(function: Function) -> Function:
         function = CHAIN_FROM_ITERABLE
     if id(function) in REPLACEMENTS:
         return REPLACEMENTS[id(function)]
+    if list_slots.is_slot(function):
+        return functools.partial(list_slots.call, function)
     if type(function) is not types.BuiltinFunctionType:
         return functools.partial(_call_compiled, function) if _is_compiled(function) else function
     if active.context is not None and (dated := varying_calls.for_dates(function)):

@@ -20,7 +20,7 @@ from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context, active
 from exporter.tracer.proxies import numbers, sequences
-from exporter.tracer.rewrite import varying_calls
+from exporter.tracer.rewrite import list_slots, varying_calls
 from exporter.tracer.rewrite.replacements import callee
 
 OnStart = Callable[[Context, FrameType], None]
@@ -93,6 +93,8 @@ class Watcher:
             and self._mark(frame)
         ):
             ctx.retracer.later("a function may draw from a global generator")
+        if list_slots.are_named_in(code, frame.f_globals) and self._mark(frame):
+            ctx.retracer.later("a function may look inside a list whose length varies")
         if "import_module" in code.co_names or {"sys", "modules"}.issubset(code.co_names):
             ctx.session.surroundings.note("looks up a module", ctx.origin)
 

@@ -55,6 +55,7 @@ def test_rounding_to_digits_breaks_ties_as_python_does(digits):
     program = exporter.export(lambda x: x.new_tensor(round(x.item(), digits)), example, verify=False)
     for value in (each for n in range(-150, 150) for each in ((n + 0.5) / 10**digits, n / 16, n / 7)):
         assert float(program(tensor(value, dtype=torch.float64))) == round(value, digits)
+    assert program(tensor(-1e-12, dtype=torch.float64)).signbit()
 
 
 def test_a_size_is_accepted_where_the_schema_wants_a_plain_number():
