@@ -14,7 +14,7 @@ from exporter.gradients.forms import Sizes, broadcast_operands, common_sizes, fo
 from exporter.tracer.core.context import current
 from exporter.tracer.proxies import numbers
 from shape_inference.rules.resize import RESIZES
-from symbolic.decompositions import fourier, normalisation, spatial
+from symbolic.decompositions import fourier, indexing, normalisation, spatial
 
 TRACED_AS = "helper"
 
@@ -103,6 +103,14 @@ def cdist(first: Tensor, second: Tensor, p: float, mode: int | None) -> Tensor:
     return aten._cdist_forward(*(x.expand(*batch, *x.shape[-2:]) for x in (first, second)), p, mode)
 
 
+@form("max_pool1d.default")
+def max_pool1d(x: Tensor, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> Tensor:
+    sizes = (1, *window), (1, *(stride or window)), (0, *padding), (1, *dilation)
+    return torch.max_pool2d(x.unsqueeze(-2), *sizes, ceil_mode).squeeze(-2)
+
+
+form("take_along_dim.default")(indexing.take_along_dim)
+form("masked_scatter.default")(indexing.masked_scatter)
 form("stft.default")(fourier.stft)
 form("istft")(fourier.istft)
 form("affine_grid_generator.default")(spatial.affine_grid)

@@ -272,7 +272,7 @@ class _Driver:
         if failures.is_bug(error):
             return failures.as_internal_error(error)
         place = frames.origin_of_error(error)
-        what = f"{type(error).__name__} at {place.file}:{place.line}: {error}"
+        what = f"{type(error).__name__} at {place.file}:{place.line}{f': {error}' if str(error) else '.'}"
         if self._fails_eagerly():
             return (ModelIndexError if isinstance(error, IndexError) else ExportError)(f"The model raised {what}")
         if failures.is_raised_by_us(error):

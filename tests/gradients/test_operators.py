@@ -48,12 +48,15 @@ ON_SEQUENCES = {
     "windows": lambda x: F.softshrink(x.unfold(2, 2, 1)) + F.hardshrink(x[..., 1:, None]),
     "bilinear": lambda x: F.bilinear(x, x.sin(), torch.arange(18.0).view(2, 3, 3) / 9),
     "writes": written,
+    "choices": lambda x: x.take_along_dim(x.argsort(2)[..., :2], 2),
+    "scattered": lambda x: x.masked_scatter(x > 0, x.sin()),
     "running products": lambda x: x.cumprod(1) + x.masked_fill(x > 0.3, 0).cumprod(-2) + (x - x.relu()).cumprod(0),
 }
 ON_IMAGES = {
     "convolutions": nn.Sequential(nn.Conv2d(4, 6, 3, 2, 1, groups=2), nn.ConvTranspose2d(6, 2, 3, 2, 1, 1)),
     "norms": nn.Sequential(nn.BatchNorm2d(4), nn.GroupNorm(2, 4)).eval(),
     "pools": nn.Sequential(nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(3, 2, 1, ceil_mode=True), nn.AdaptiveAvgPool2d(3)),
+    "pool of rows": lambda x: F.max_pool1d(x[:, 0], 3, 2, 1) * F.max_pool1d(x[:, 1], 2, ceil_mode=True),
     "resizes": nn.Sequential(nn.Upsample(scale_factor=1.5), nn.Upsample((5, 7), mode="bilinear")),
     "pads": nn.Sequential(nn.ReflectionPad2d(2), nn.ReplicationPad2d((1, 0, 2, 3))),
     "samples": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),

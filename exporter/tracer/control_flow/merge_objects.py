@@ -224,11 +224,12 @@ def _with_attributes(merged: object, source: torch.Tensor) -> object:
 def _describe(x: object) -> str:
     if isinstance(x, torch.Tensor):
         return "a tensor"
-    return repr(x) if type(x) in (bool, str, type(None)) else f"a {x.__class__.__name__}"
+    name = x.__class__.__name__
+    return repr(x) if type(x) in (bool, str, type(None)) else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
 
 
 def _differ(a: object, b: object) -> Conflict:
     first, second = _describe(a), _describe(b)
     if first == second:
-        return Conflict(f"a variable holds another {first.removeprefix('a ')} on each side")
+        return Conflict(f"a variable holds another {first.rpartition(' ')[2]} on each side")
     return Conflict(f"a value is {first} or {second}")

@@ -74,6 +74,10 @@ def _as_number(index: object) -> Any:
     return numbers.expression(index.item() if isinstance(index, torch.Tensor) else index)
 
 
+def _as_int(truth: object) -> int:
+    return numbers.wrap(algebra.to_int(_as_number(truth)))
+
+
 class Varying:
     """A proxy whose number of items is known only at run time."""
 
@@ -196,7 +200,35 @@ class SymbolicList(Varying, list[Any]):
     __rmul__ = __mul__
 
     def __contains__(self, item: object) -> bool:
-        return item in list(self)
+        return bool(self._search(item)[0] > 0) if self._is_searchable(item) else item in list(self)
+
+    def count(self, item: object, /) -> int:
+        return self._search(item)[0] if self._is_searchable(item) else list(self).count(item)
+
+    @acts_for_model
+    def index(self, item: object, /, *limits: SupportsIndex) -> int:
+        if limits or not self._is_searchable(item):
+            return list(self).index(item, *limits)
+        matches, position = self._search(item)
+        if not current().conditions.demands(algebra.lt(0, numbers.expression(matches)), ValueError):
+            raise ValueError("the item is not in the list")
+        return position
+
+    def _is_searchable(self, item: object) -> bool:
+        """Anything but a number may be found by its identity, which the items do not keep."""
+        return is_varying(self) and numbers.eager_type(item) in (bool, int, float)
+
+    def _search(self, number: object) -> list[int]:
+        """How many items equal it, and how many come before the first of those."""
+        counts = [0, 0]
+
+        @acts_for_model
+        def visit(item: object) -> None:
+            counts[0] += _as_int(item == number)
+            counts[1] += _as_int(counts[0] == 0)
+
+        current().iteration.for_each(self, visit)
+        return counts
 
     def __eq__(self, other: object) -> bool:
         if not issubclass(getattr(other, "eager_type", type(other)), self.eager_type):
@@ -252,7 +284,7 @@ def of_lists_only(name: str, method: Callable[..., object]) -> Any:
 
 for _name in ("append", "extend", "insert", "pop", "remove", "clear", "sort"):
     setattr(SymbolicList, _name, of_lists_only(_name, _on_plain_list(_name)))
-for _name in ("index", "count", "__setitem__", "__delitem__", "__imul__"):
+for _name in ("__setitem__", "__delitem__", "__imul__"):
     setattr(SymbolicList, _name, _on_plain_list(_name))
 
 

@@ -394,3 +394,23 @@ def test_a_compiled_iterator_that_holds_traced_tensors():
         return torch.stack([a + b for a, b in itertools.zip_longest(x, x[1:], fillvalue=torch.zeros(2))])
 
     assert_right(sums, torch.randn(3, 2), torch.randn(3, 2))
+
+
+def cut_at_the_end_token(x):
+    tokens = x.tolist()
+    return x[: tokens.index(2)] * tokens.count(1) if 2 in tokens else -x
+
+
+def position_or_length(x):
+    kept = [token for token in x if token > 0]
+    try:
+        return x * kept.index(2.0)
+    except ValueError:
+        return x * len(kept)
+
+
+@pytest.mark.parametrize("function", [cut_at_the_end_token, position_or_length])
+@pytest.mark.parametrize("example", [[1, 3, 2], [1, 3]])
+def test_a_list_of_varying_length_is_searched_for_a_number(function, example):
+    others = [], [2], [1, 0, 1, 5, 2, 1, 2], [4, 4, 0, 1]
+    assert_right(function, *(torch.tensor(each, dtype=torch.int64) for each in (example, *others)))
