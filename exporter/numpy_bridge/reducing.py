@@ -171,7 +171,13 @@ def unique(_: DType, ar: ArrayLike, *, return_counts: bool = False) -> Tensor:
 @implements("searchsorted")
 def searchsorted(_: DType, a: ArrayLike, v: ArrayLike, side: str = "left") -> Tensor:
     common = handle(common_dtype, a, v)
-    return torch.searchsorted(tensor_of(a, common), tensor_of(v, common), side=side)
+    ordered, values = tensor_of(a, common), tensor_of(v, common)
+    if not common.is_floating_point:
+        return torch.searchsorted(ordered, values, side=side)
+    is_nan = ordered.isnan()  # to NumPy, NaN is larger than any number
+    numbers = (~is_nan).sum()
+    places = torch.searchsorted(ordered.masked_fill(is_nan, math.inf), values, side=side).minimum(numbers)
+    return torch.where(values.isnan(), numbers if side == "left" else ordered.shape[0], places)
 
 
 @implements("bincount")
@@ -246,6 +252,8 @@ def allclose(_: None, a: ArrayLike, b: ArrayLike, *args: Any, **options: Any) ->
 
 @implements("isin")
 def isin(_: DType, element: ArrayLike, test_elements: ArrayLike, *, invert: bool = False) -> Tensor:
+    if isinstance(test_elements, set | frozenset):  # NumPy takes it for one object
+        return NotImplemented
     common = handle(common_dtype, element, test_elements)
     return torch.isin(tensor_of(element, common), tensor_of(test_elements, common), invert=invert)
 

@@ -173,3 +173,9 @@ def caught(x):
 def test_what_cannot_be_followed_is_refused_by_name(model, message):
     with pytest.raises(exporter.UnsupportedError, match=message):
         unverified(model, torch.randn(4, 3))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted_has_nan_after_every_number(side):
+    special = torch.tensor([[1, 2, 0], [math.nan, math.inf, 0], [math.inf, math.nan, 0], [math.nan, 1, 0]])
+    assert_right_at(in_numpy(lambda a: [np.searchsorted(np.sort(a[:, 0]), a, side)]), *ROWS, special)
