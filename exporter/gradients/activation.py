@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from exporter.gradients import batching, flex_attention, layers, replacements, running_product  # noqa: F401  (forms)
-from exporter.gradients.functions import BACKWARD_PASSES, Functions
+from exporter.gradients.functions import BACKWARD_PASSES, MAKING_LEAVES, QUESTIONS, Functions
 from exporter.gradients.history import History
 from exporter.gradients.recording import Recording
 from exporter.gradients.results import Results
@@ -29,8 +29,6 @@ from shape_inference import torch_private
 _DIFFERENTIATING = frozenset(
     {*BACKWARD_PASSES, Tensor.register_hook, Tensor.retain_grad, torch_private.start_legacy_vmap}
 )
-_QUESTIONS = frozenset(getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf"))
-"""Their answers are wrong below autograd, but only in a model that has turned grad mode on."""
 
 
 def _find(function: Function, _: Sequence[type]) -> Function | None:
@@ -40,7 +38,14 @@ def _find(function: Function, _: Sequence[type]) -> Function | None:
     ctx.has_enabled_grad |= torch.is_grad_enabled()
     if function in _DIFFERENTIATING or torch_private.is_in_transform() or torch_private.is_in_dual_level():
         return _start_again
-    return _answer if ctx.has_enabled_grad and function in _QUESTIONS else None
+    if function in MAKING_LEAVES:
+        return _make_leaf
+    return _answer if ctx.has_enabled_grad and function in QUESTIONS else None
+
+
+def _make_leaf(function: Function, x: Tensor, *_: object, **__: object) -> object:
+    """A change to one of two proxies that may be one tensor is only followed together with gradients."""
+    return _start_again() if isinstance(x, TracedTensor) and x.slot.twin else NotImplemented
 
 
 def _answer(question: Function, x: Tensor) -> object:

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from exporter.gradients import transforms
 from exporter.gradients.history import History, can_have_history
 from exporter.python.eager_mode import Args, Kwargs
+from exporter.tracer.core import twins
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.dispatch.substitutes import FINDERS
@@ -24,7 +25,10 @@ from shape_inference import torch_private
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
 _HOOKS = (Tensor.register_hook, Tensor.retain_grad, Tensor.detach_)
 BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
-_MAKING_LEAVES = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+MAKING_LEAVES = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+QUESTIONS = frozenset(getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf"))
+"""Their answers are wrong below autograd, but only in a model that has turned grad mode on."""
+_ABOUT_THE_OBJECT = (*_HOOKS, *MAKING_LEAVES, *QUESTIONS)
 _FROM_DATA = (torch.tensor, torch.asarray, Tensor.new_tensor)
 
 
@@ -56,8 +60,12 @@ class Functions(TorchFunctionMode):
             return self.__torch_function__(func, types, (row, rest, *args[2:]))
         if func in _HOOKS:
             history.note_change(tensors[0])
-        if func in _MAKING_LEAVES:
+        if func in MAKING_LEAVES:
             history.settle_rank(tensors[0])
+        if func in _ABOUT_THE_OBJECT and isinstance(tensors[0], TracedTensor) and tensors[0].slot.twin:
+            self._ctx.memory.read(tensors[0].slot)
+            if func not in QUESTIONS:
+                twins.leave_twins_behind(self._ctx.memory, tensors[0].slot)
         with torch_private.torch_function_off(), history.running(is_native=True):
             if any(map(torch_private.is_transformed, tensors)):
                 return transforms.call(history, func, args, kwargs)

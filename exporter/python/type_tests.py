@@ -25,7 +25,7 @@ _LIST_CLASSES = frozenset({"list", "List", "MutableSequence"})
 
 class Test(enum.Enum):
     CALL = enum.auto()
-    """Loads `type` or `isinstance` to call it. For any class but `list`, the latter asks the object's `__class__`."""
+    """Loads `type`, `id` or `isinstance` to call it. For any class but `list`, the last asks for `__class__`."""
     AFTER_CALL = enum.auto()
     """The instruction after that."""
     TYPE_AS_VALUE = enum.auto()
@@ -57,7 +57,7 @@ def type_tests(code: CodeType, namespace: Mapping[str, object]) -> dict[int, Tes
         indirect |= {"operator", "is_", "is_not"}
     if "type" in names and "builtins" in names:
         indirect.add("builtins")
-    builtins = {"type"}
+    builtins = {"type", "id"}
     if not _LIST_CLASSES.isdisjoint(names):
         builtins.add("isinstance")
         found |= {offset: Test.CLASS_PATTERN for offset, _, _ in _find(code, _MATCH_CLASS)}

@@ -12,7 +12,7 @@ from exporter.errors import UnsupportedError
 from exporter.ir.graph import Origin
 from exporter.ir.operators import in_schema_order, signature
 from exporter.python.mutation import declared_writes, undeclared_writes
-from exporter.tracer.core import values
+from exporter.tracer.core import twins, values
 from exporter.tracer.core.context import Context, current
 from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies.convert import proxy_of, slot_of, to_model
@@ -80,7 +80,7 @@ def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_
     if torch.Tag.inplace_view in op.tags:
         if source.link is None:
             add_may_alias(source, [slot], functools.partial(_refuse_shared_memory, op, ctx.origin))
-        return memory.rebind(proxy_of(ctx, target), source)
+        return _rebind(ctx, target, source)
     if not is_out:
         _expect_same_shape(ctx, slot, source)
     old, new = memory.read(slot).real, memory.read(source).real
@@ -92,7 +92,7 @@ def _store(ctx: Context, op: OpOverload, target: torch.Tensor, source: Slot, is_
         return memory.write(slot, source)
     if not is_out:
         raise RuntimeError(f"output with shape {list(old.shape)} doesn't match the broadcast shape {list(new.shape)}")
-    return memory.rebind(proxy_of(ctx, target), source)
+    return _rebind(ctx, target, source)
 
 
 def _refuse_shared_memory(op: OpOverload, origin: Origin) -> NoReturn:
@@ -100,6 +100,13 @@ def _refuse_shared_memory(op: OpOverload, origin: Origin) -> NoReturn:
         f"After {op} at {origin}, a tensor may still share memory with another, and one of them is read after a write "
         "to the other. Call .clone() before it."
     )
+
+
+def _rebind(ctx: Context, target: torch.Tensor, source: Slot) -> None:
+    proxy = proxy_of(ctx, target)
+    if proxy.slot is not source:  # as it is for each weight of `module.to(dtype)`, if that has the dtype
+        twins.require_own_object(proxy.slot)
+        ctx.memory.rebind(proxy, source)
 
 
 def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
@@ -114,7 +121,7 @@ def _expect_same_shape(ctx: Context, target: Slot, source: Slot) -> None:
 @method("set_data")
 def set_data(ctx: Context, target: torch.Tensor, source: torch.Tensor) -> None:
     """`target.data = source`."""
-    ctx.memory.rebind(proxy_of(ctx, target), slot_of(ctx, source))
+    _rebind(ctx, target, slot_of(ctx, source))
 
 
 def refuse_swap(*_: torch.Tensor) -> NoReturn:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from exporter.errors import UnsupportedError
 from exporter.ir.graph import Value
-from exporter.tracer.core import values
+from exporter.tracer.core import twins, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.slots import DENSE, Content, Link, Slot, layout_of
+from exporter.tracer.core.slots import DENSE, Content, Link, Slot, Twin, layout_of
 from exporter.tracer.proxies import metadata
-from shape_inference import Shape, Size, Truth, algebra, layouts, strides
+from shape_inference import Expr, Shape, Size, Truth, algebra, layouts, strides
 from shape_inference.axes import wrap_axis, wrap_index
 from shape_inference.strides import Layout
 from shape_inference.torch_private import OpOverload
@@ -172,6 +172,19 @@ def flatten(ctx: Context, x: Slot, start: int, end: int) -> Slot:
     torch.empty(real.shape, device="meta").flatten(start, end)  # raises for bad axes
     stop = wrap_axis(end, len(value.shape)) + 1
     return reshape(ctx, x, (*value.shape[:start], algebra.prod(value.shape[start:stop]), *value.shape[stop:]))
+
+
+def contiguous_or_itself(ctx: Context, x: Slot, memory_format: torch.memory_format = torch.contiguous_format) -> Slot:
+    """The model's own `x.contiguous()`, which is the very object `x` for the sizes at which that is contiguous."""
+    result, place = contiguous(ctx, x, memory_format), metadata.place_of_contiguity(ctx)
+
+    def branch_on_it() -> NoReturn:
+        ctx.plan.plain_lines.add(place)
+        ctx.retracer.now("it matters whether `contiguous` gives the tensor itself")
+
+    if result.link and isinstance(result.link.condition, Expr) and place not in ctx.plan.plain_lines:
+        twins.mark_twins([result, x], Twin(branch_on_it, is_view=True))
+    return result
 
 
 def contiguous(ctx: Context, x: Slot, memory_format: torch.memory_format = torch.contiguous_format) -> Slot:

@@ -11,9 +11,10 @@ import torch
 from exporter.python.caches import LRU_CACHE
 from exporter.python.objects import ATOMS
 from exporter.python.snapshot import Snapshot
+from exporter.tracer.core import twins
 from exporter.tracer.core.context import Context, active, handle
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.slots import OnConflict, Slot, add_may_alias
+from exporter.tracer.core.slots import OnConflict, Slot, Twin, add_may_alias
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import to_slot
 
@@ -58,5 +59,6 @@ def _share_with_earlier_results(
     entries = ctx.recorder.once(("cache", function), lambda: Slot(slot.content._replace(base_value=None)))
     if entries.content.stale:
         on_conflict()
+    twins.mark_twins([slot], Twin(on_conflict))
     for owner in slot.owners():
         add_may_alias(owner, [entries], on_conflict)

@@ -18,7 +18,7 @@ from exporter.tracer.control_flow.item_form import ItemForm
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.control_flow.tagged import Tagged, is_integer, tagged
-from exporter.tracer.core import values
+from exporter.tracer.core import twins, values
 from exporter.tracer.core.context import Context, current, handle
 from exporter.tracer.core.recorder import LooseShape
 from exporter.tracer.core.slots import Slot, add_may_alias
@@ -82,7 +82,8 @@ class GrowingList(SymbolicList):
             common = common_list_type(listed.value, element.value, lambda _: True)
             real = run_list_op(Control.INSERT, (listed.real, element.real, in_front))
             longer = values.list_op(ctx, Control.INSERT, (old, new, in_front), (common.dtype, common), real)
-            add_may_alias(longer, [new, *old.possible_aliases()], self.form.on_conflict)
+            add_may_alias(longer, old.possible_aliases(), self.form.on_conflict)
+            twins.add_twins(longer, [new], self.form.on_conflict)
             columns.append(to_tensor(ctx, longer))
         self.columns, self.length = tuple(columns), self.length + 1
 
@@ -107,7 +108,7 @@ class GrowingList(SymbolicList):
             shape = Unranked() if column.value.shape is None else column.value.shape
             real = _real_items(ctx, column, at + 1)[at]
             slot = values.list_op(ctx, Control.AT, (column, index), (column.value.dtype, shape), real)
-            add_may_alias(slot, [column], self.form.on_conflict)
+            twins.add_twins(slot, [column], self.form.on_conflict)
             leaves.append(numbers.wrap(values.item(ctx, slot)) if is_number else to_tensor(ctx, slot))
         return self.form.item(leaves)
 

@@ -66,14 +66,18 @@ class ItemForm:
         leaves = list(_leaves(torch_private.tree_flatten(item)[0]))
         if any(isinstance(leaf, TracedTensor) and leaf.__class__ is not torch.Tensor for leaf in leaves):
             raise UnsupportedError("the items of a list that grows in it must be plain tensors, not of a subclass")
+        if any(type(leaf) is TracedTensor and vars(leaf) for leaf in leaves):
+            raise UnsupportedError("the tensors in a list that grows in it must have no attributes")
         return leaves
 
     def watch(self, item: object) -> None:
-        """Called for one that goes into the list or comes out. A write to a list or dict in it would be lost."""
+        """Called for one that goes into the list or comes out. A write to a list, dict or attribute is lost."""
 
         def visit(part: object) -> bool:
-            if (holder := holder_in(part)) is not None:
+            if (holder := vars(part) if type(part) is TracedTensor else holder_in(part)) is not None:
                 current().copies.watch(holder, self.on_conflict)
+            elif isinstance(part, tuple):
+                current().copies.note_remade(part, self.on_conflict)
             return isinstance(part, SymbolicList)
 
         torch_private.tree_flatten(item, is_leaf=visit)

@@ -13,9 +13,10 @@ from exporter.ir.graph import Binding, Real, Value
 from exporter.python.holders import ABSENT
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.merge_objects import Conflict
+from exporter.tracer.core import twins
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.recorder import LooseShape, type_key
-from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, add_alias_pair, add_may_alias, clock
+from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, Twin, add_alias_pair, clock
 from exporter.tracer.proxies import arithmetic, numbers
 from exporter.tracer.proxies.convert import placeholder_like, to_slot, to_tensor
 from shape_inference import Number, Symbol, Unranked, bounds, kind_of
@@ -112,7 +113,7 @@ class LoopState:
             slot = Slot(after.content if is_unset else initial, first.layout)
             carried = self.add(Carried(slot, initial, initial.value, after, is_unset_at_first=is_unset))
             carried.variable = to_tensor(ctx, slot)
-            add_may_alias(slot, [first], self.on_conflict)
+            twins.add_twins(slot, [first], self.on_conflict)
         else:
             number = numbers.wrap_like(after.item, Symbol("unset", kind=kind_of(after.number)))
             first_number = 0 if is_unset else numbers.expression(before)
@@ -133,6 +134,7 @@ class LoopState:
         variables = [each for each in self.carried.values() if each.variable is not None and not each.is_number]
         memory: dict[Carried, set[Slot]] = {}
         for each in variables:
+            twins.mark_twins([each.after_round.slot], Twin(self.on_conflict))
             owners = set(each.after_round.slot.owners())
             merged = [alias for owner in owners if owner.born > round_began for alias in owner.possible_aliases()]
             memory[each] = owners | {alias for alias in merged if alias.born > round_began or self._is_variable(alias)}

@@ -198,7 +198,7 @@ class Loop:
                 end.reassigned.append((before, state.observe(after)))
             return after if before is ABSENT else before
 
-        _merge_with_start(start, end.changes, note)
+        _merge_with_start(start, end.changes, note, None)
         if start.journal.rebound:
             raise Conflict("a tensor is reshaped in place")
         for slot in sorted(start.journal.contents, key=lambda slot: slot.born):
@@ -225,7 +225,7 @@ class Loop:
         def reassign(before: object, after: object) -> object:
             return before if after is ABSENT else state.reassign(*next(reassigned))
 
-        snapshot.apply(_merge_with_start(start, end.changes, reassign))
+        snapshot.apply(_merge_with_start(start, end.changes, reassign, state.on_conflict))
         state.alias_variables(start.journal.born)
         if state.is_stable:  # until variables have slots of their own, a write through one seems to be to another
             initials = [state.before_the_loop(observed.slot) for observed in end.written]
@@ -281,8 +281,8 @@ class Loop:
         return step if self.ctx.recorder.knows(step) else None
 
 
-def _merge_with_start(start: Checkpoint, changes: Changes, combine: Combine) -> Changes:
+def _merge_with_start(start: Checkpoint, changes: Changes, combine: Combine, on_conflict: OnConflict | None) -> Changes:
     """The changed state, with `combine(before, after)` for each tensor and number that the round replaced."""
-    merger = ObjectMerger(combine, lambda _: False, share_leaves=False)
+    merger = ObjectMerger(combine, lambda _: False, on_conflict, share_leaves=False)
     before = start.snapshot.before
     return {key: (holder, merger.contents(holder, before(holder), new)) for key, (holder, new) in changes.items()}

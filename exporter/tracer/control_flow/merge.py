@@ -13,9 +13,9 @@ from exporter.ir.liveness import has_check
 from exporter.python.holders import ABSENT, Changes
 from exporter.tracer.control_flow.checkpoint import Checkpoint, Decision, Side
 from exporter.tracer.control_flow.merge_objects import Combine, Conflict, Copying, ObjectMerger
-from exporter.tracer.core import values
+from exporter.tracer.core import twins, values
 from exporter.tracer.core.recorder import LooseShape, LooseSize, type_key
-from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, add_may_alias, layout_of
+from exporter.tracer.core.slots import DENSE, Content, OnConflict, Slot, layout_of
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import placeholder_like, to_slot, to_tensor
 from shape_inference import Expr, Number, Size, Unranked, algebra, bounds, kind_of, layouts, symbols
@@ -94,7 +94,7 @@ class _Merge:
         site = ("copy", self.decision.origin)
         may_copy = self.on_conflict is not None and site not in self.ctx.plan.plain_lines
         copying = Copying(site, (taken.changes | other.changes).keys()) if may_copy else None
-        merger = ObjectMerger(combine, snapshot.__contains__, share_leaves=True, copying=copying)
+        merger = ObjectMerger(combine, snapshot.__contains__, self.on_conflict, share_leaves=True, copying=copying)
         changes: Changes = {}
         for key, (holder, _) in (taken.changes | other.changes).items():
             versions = [side.changes[key][1] if key in side.changes else snapshot.before(holder) for side in self.sides]
@@ -191,7 +191,7 @@ class _Merge:
                 phi.merged = numbers.wrap_like(present, values.item(ctx, Slot(content)))
         if self.on_conflict is not None:
             for slot, sources in tensors:
-                add_may_alias(slot, sources, self.on_conflict)
+                twins.add_twins(slot, sources, self.on_conflict)
 
     def _layout(self, merged: Value, a: Slot, b: Slot) -> Layout | None:
         if a.layout is DENSE and b.layout is DENSE:

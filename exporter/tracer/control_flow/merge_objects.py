@@ -15,6 +15,7 @@ from exporter.python import holders, objects
 from exporter.python.holders import ABSENT, Frozen, Holder
 from exporter.tracer.core.context import current
 from exporter.tracer.core.retrace import Site
+from exporter.tracer.core.slots import OnConflict
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.holder import TensorHolder
 from exporter.tracer.proxies.sequences import ListCopy, SymbolicList
@@ -65,13 +66,20 @@ class ObjectMerger:
     """Builds one version of some objects out of two.
 
     `combine` gets each pair of leaves, one of which may be `ABSENT`. `is_shared` objects must not be copied.
-    With `share_leaves`, a pair that stands in several places is combined once.
+    With `share_leaves`, a pair that stands in several places is combined once. `on_conflict` is called if the model
+    later tells a merged object from its versions.
     """
 
     def __init__(
-        self, combine: Combine, is_shared: Callable[[object], bool], share_leaves: bool, copying: Copying | None = None
+        self,
+        combine: Combine,
+        is_shared: Callable[[object], bool],
+        on_conflict: OnConflict | None,
+        share_leaves: bool,
+        copying: Copying | None = None,
     ) -> None:
         self._copying = copying
+        self._on_conflict = on_conflict
         self._combine = combine
         self._is_shared = is_shared
         self._share_leaves = share_leaves
@@ -106,7 +114,11 @@ class ObjectMerger:
             raise _differ(a, b)
         key = (id(a), id(b))
         if key not in self._done:
-            self._done[key] = (self._leaves if is_leaf(a) or is_leaf(b) else self._structures)(a, b), a, b
+            merged = (self._leaves if is_leaf(a) or is_leaf(b) else self._structures)(a, b)
+            self._done[key] = merged, a, b
+            if self._on_conflict and not is_leaf(merged) and merged is not a and merged is not b:
+                for each in (merged, a, b):
+                    current().copies.note_remade(each, self._on_conflict)
         return self._done[key][0]
 
     def _leaves(self, a: object, b: object) -> object:
@@ -120,7 +132,7 @@ class ObjectMerger:
                 raise Conflict("a tensor has other attributes on each side")
             if (_is_of_subclass(a) or _is_of_subclass(b)) and type(a) is not type(b):
                 raise Conflict("a tensor has another class on each side")
-            return _with_attributes(self._combine(a, b), a)
+            return _watching_attributes(_with_attributes(self._combine(a, b), a), a, b)
         if not is_leaf(a) or not is_leaf(b) or numbers.eager_type(a) is not numbers.eager_type(b):
             raise _differ(a, b)
         if not numbers.is_symbolic(a) and not numbers.is_symbolic(b) and repr(a) == repr(b):
@@ -218,6 +230,14 @@ def _with_attributes(merged: object, source: torch.Tensor) -> object:
                 raise Conflict(f"a tensor is a {source.__class__.__name__} that the model holds")
             merged.become(type(source))
         vars(merged).update(vars(source))
+    return merged
+
+
+def _watching_attributes(merged: object, *sources: torch.Tensor) -> object:
+    """An attribute that is later set on one of them may be meant for the others too."""
+    if type(merged) is TracedTensor and (twin := merged.slot.twin) and all(merged is not each for each in sources):
+        for each in (merged, *sources):
+            current().copies.watch(vars(each), twin.on_conflict)
     return merged
 
 

@@ -1,4 +1,4 @@
-"""Lists and dicts of which the graph holds only the items, and which so must not be written."""
+"""Containers of which the graph holds only the items, and which so must not be written or compared with `is`."""
 
 from __future__ import annotations
 
@@ -12,15 +12,27 @@ class Copies:
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[Holder, Contents, OnConflict]] = {}
+        self._remade: dict[int, tuple[object, OnConflict]] = {}
 
     def watch(self, holder: Holder, on_conflict: OnConflict) -> None:
         self._watched.setdefault(id(holder), (holder, holders.contents(holder), on_conflict))
+        self.note_remade(holder, on_conflict)
+
+    def note_remade(self, container: object, on_conflict: OnConflict) -> None:
+        """Notes one that may be the same object in Python as another that is noted."""
+        self._remade.setdefault(id(container), (container, on_conflict))
 
     def pass_on(self, merged: Holder, *versions: object) -> None:
         """What is merged from such a one stands for it."""
         for version in versions:
             if id(version) in self._watched:
                 self.watch(merged, self._watched[id(version)][2])
+
+    def __contains__(self, x: object) -> bool:
+        return id(x) in self._remade
+
+    def give_up(self, container: object) -> None:
+        self._remade[id(container)][1]()
 
     def require_unchanged(self) -> None:
         for holder, contents, on_conflict in self._watched.values():

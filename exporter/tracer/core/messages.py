@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import pprint
 import warnings
@@ -23,6 +24,11 @@ def is_reporter(function: object) -> bool:
     return is_logger_method or any(function is each for each in _REPORTERS)
 
 
+def _may_read_back(frame: FrameType) -> bool:
+    """Whether the function has a buffer at hand, to which it may be printing."""
+    return any(type(each) is io.StringIO for each in frame.f_locals.values())
+
+
 def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) -> bool:
     """Whether that holds of the number which is being read: as text, or otherwise as a plain number."""
     frame = frames.innermost(root_frame)
@@ -33,4 +39,6 @@ def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) 
     if any(caller.f_globals is vars(logging) for caller in frames.callers(frame)):
         return True
     callee = bytecode.called_for_effect(frame)
+    if callee is print and _may_read_back(frame):
+        return False
     return is_reporter(callee) or (is_text and any(callee is each for each in torch_private.ASSERTIONS))

@@ -50,10 +50,18 @@ class Link(NamedTuple):
     """When it really is a view rather than a copy; None if that cannot be told."""
 
 
+class Twin(NamedTuple):
+    """Marks a tensor that may be the same object as another proxy, and says what to do if that comes to matter."""
+
+    on_conflict: OnConflict
+    is_view: bool = False
+    """Whether the two view the same memory on every path. Otherwise they are possible aliases."""
+
+
 class Slot:
     """The mutable cell behind a traced tensor: its current content, its strides, and the tensor that it views."""
 
-    __slots__ = ("__weakref__", "born", "content", "layout", "link", "may_alias")
+    __slots__ = ("__weakref__", "born", "content", "layout", "link", "may_alias", "twin")
 
     def __init__(self, content: Content, layout: Layout | None = DENSE, link: Link | None = None) -> None:
         self.content = content
@@ -62,6 +70,7 @@ class Slot:
         self.born = next(clock)
         self.may_alias: weakref.WeakKeyDictionary[Slot, OnConflict] | None = None
         """The slots that share this one's memory on some paths only, and what to do if a write makes that matter."""
+        self.twin: Twin | None = None
 
     @property
     def value(self) -> Value:
@@ -166,8 +175,6 @@ class Memory:
 
     def rebind(self, tensor: SlotHolder, slot: Slot) -> None:
         """Changes which slot a tensor has, so that a replay can undo it."""
-        if tensor.slot is slot:  # as for each weight of `module.to(dtype)`, if it has that dtype
-            return
         self.has_writes = True
         if self.journals:
             self.journals[-1].note_rebinding(tensor, tensor.slot)
@@ -235,6 +242,10 @@ class Memory:
         value, real, *_ = content or self.read(slot)
         return Slot(Content(value, real), slot.layout)
 
+    def make_aliases_stale(self, slot: Slot) -> None:
+        for alias, on_conflict in list((slot.may_alias or {}).items()):
+            self.put(alias, alias.content._replace(stale=on_conflict))
+
     def write(self, slot: Slot, source: Slot) -> None:
         """`slot.copy_(source)`, for a source of the same type."""
         value, real, *_ = self.read(source)
@@ -246,8 +257,7 @@ class Memory:
             for listener in self.before_write.get(written, ()):
                 listener()
         self.numpy_backed.pop(slot, None)
-        for alias, on_conflict in list((slot.may_alias or {}).items()):
-            self.put(alias, alias.content._replace(stale=on_conflict))
+        self.make_aliases_stale(slot)
         if link is not None:
             if link.condition is None:
                 for owner in link.base.owners():

@@ -335,7 +335,7 @@ _HANDLERS: dict[OpOverload, Callable[..., object]] = {
     aten._unsafe_view.default: views.reshape,
     aten._reshape_alias.default: lambda ctx, x, sizes, _: views.reshape(ctx, x, sizes, always_view=True),
     aten.flatten.using_ints: views.flatten,
-    aten.contiguous.default: views.contiguous,
+    aten.contiguous.default: views.contiguous_or_itself,
     aten.clone.default: views.clone,
     aten.lift_fresh_copy.default: views.clone,
     aten.alias.default: views.alias,

@@ -12,6 +12,7 @@ from exporter.errors import UnsupportedError
 from exporter.tracer.core import shared_arrays, values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.retrace import Site
 from exporter.tracer.core.slots import DENSE, Slot, layout_of
 from exporter.tracer.proxies import numbers
 from exporter.tracer.proxies.convert import read, slot_of
@@ -131,10 +132,19 @@ def is_contiguous(ctx: Context, x: torch.Tensor, memory_format: torch.memory_for
 def _is_surely_contiguous(
     ctx: Context, x: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format
 ) -> bool:
-    """C++ asks only to skip a copy or take a shortcut, so "no" is always a safe answer."""
+    """C++ asks only to skip a copy or take a shortcut, so "no" is safe unless the model tests for that copy."""
     slot = slot_of(ctx, x)
     shape, layout = slot.value.shape, layout_of(slot)
-    return shape is not None and layout is not None and contiguity(shape, layout, memory_format) is True
+    if shape is None or layout is None:
+        return False
+    truth = contiguity(shape, layout, memory_format)
+    if isinstance(truth, Expr) and ctx.plan.plain_lines and place_of_contiguity(ctx) in ctx.plan.plain_lines:
+        return ctx.conditions.decide(truth)
+    return truth is True
+
+
+def place_of_contiguity(ctx: Context) -> Site:
+    return ctx.line, "contiguous"
 
 
 def _has_strides_like(ctx: Context, x: torch.Tensor, memory_format: torch.memory_format) -> bool:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import torch
 
-from exporter.tracer.core import values
-from exporter.tracer.core.context import Context
+from exporter.tracer.core import twins, values
+from exporter.tracer.core.context import Context, current
 from exporter.tracer.core.retrace import Site
+from exporter.tracer.core.slots import Twin
 from exporter.tracer.proxies import metadata, numbers
 from exporter.tracer.proxies.convert import slot_of, to_tensor
 from exporter.tracer.proxies.metadata import axis_size
 from exporter.tracer.proxies.sequences import Row, SymbolicList, sequence
-from exporter.tracer.proxies.tensor import method
+from exporter.tracer.proxies.tensor import TracedTensor, method
 from shape_inference import Size, algebra
 
 Tensors = Sequence[torch.Tensor]
@@ -29,17 +32,49 @@ def _as_size(ctx: Context, number: object) -> Size:
 
 @method("unbind")
 def unbind(ctx: Context, input: torch.Tensor, dim: int = 0) -> Tensors:
-    return sequence(ctx, axis_size(ctx, input, dim), functools.partial(_row, input, dim))
+    return _views_of(ctx, input, axis_size(ctx, input, dim), functools.partial(input.select, dim), are_rows=True)
 
 
-def _row(x: torch.Tensor, dim: int, index: int) -> torch.Tensor:
-    return x.select(dim, index)
+@dataclasses.dataclass(frozen=True)
+class _Views:
+    """Makes the items of a split tensor. Each read makes a new object, where Python would give the same."""
+
+    whole: torch.Tensor
+    make: Callable[[int], torch.Tensor]
+    twin: Twin
+    are_rows: bool
+
+    def get(self, index: int) -> torch.Tensor:
+        view = self.make(index)
+        if type(view) is TracedTensor:
+            twins.mark_twins([view.slot], self.twin)
+            current().copies.watch(vars(view), self.twin.on_conflict)
+        return view
+
+
+def _views_of(
+    ctx: Context, x: torch.Tensor, count: Size, make: Callable[[int], torch.Tensor], are_rows: bool = False
+) -> Tensors:
+    place = (ctx.line, "views")
+
+    def make_plain() -> NoReturn:
+        ctx.plan.plain_lines.add(place)
+        ctx.retracer.now("the model treats a piece of a tensor as an object")
+
+    if place in ctx.plan.plain_lines:
+        count = ctx.conditions.pin(count, "the model compares these pieces with `is`, or changes them as objects")
+    lower, upper = ctx.recorder.facts.bounds(count)
+    if lower == upper:
+        return sequence(ctx, count, make)
+    twin = Twin(make_plain, is_view=True)
+    twins.mark_twins([slot_of(ctx, x)], twin)  # later pieces would follow a change of its shape
+    return sequence(ctx, count, _Views(x, make, twin, are_rows).get)
 
 
 def whole_of(rows: object) -> torch.Tensor | None:
     """The tensor that these are all the rows of, if they come from `unbind` and their number varies."""
-    get = rows.get if isinstance(rows, SymbolicList) else None
-    return get.args[0] if isinstance(get, functools.partial) and get.func is _row else None
+    views = getattr(rows.get, "__self__", None) if isinstance(rows, SymbolicList) else None
+    return views.whole if isinstance(views, _Views) and views.are_rows else None
 
 
 @method("__iter__")
@@ -62,7 +97,7 @@ def split(
     if isinstance(sizes, SymbolicList):
         lengths = resume(lambda: torch.tensor(sizes))
         starts = resume(lambda: lengths.cumsum(0) - lengths)
-        return SymbolicList(sizes.size, lambda i: tensor.narrow(dim, starts[i].item(), lengths[i].item()), tuple)  # type: ignore[arg-type]
+        return _views_of(ctx, tensor, sizes.size, lambda i: tensor.narrow(dim, starts[i].item(), lengths[i].item()))  # type: ignore[arg-type]
     if isinstance(sizes, list | tuple):
         return resume(lambda: tuple(tensor.split_with_sizes(sizes, dim)))
     total, each = axis_size(ctx, tensor, dim), _as_size(ctx, sizes)
@@ -93,7 +128,7 @@ def _pieces(ctx: Context, x: torch.Tensor, dim: int, count: Size, each: Size) ->
         length = each if is_even else algebra.minimum(each, algebra.sub(total, start))
         return x.narrow(dim, numbers.wrap(start), numbers.wrap(length))
 
-    return sequence(ctx, count, piece)
+    return _views_of(ctx, x, count, piece)
 
 
 @method("tolist")
@@ -117,5 +152,5 @@ def _watched_for_writes(item: object, place: Site) -> object:
     if not isinstance(item, list):
         return item
     row = item if isinstance(item, SymbolicList) else Row(_watched_for_writes(each, place) for each in item)
-    row.place = place
+    row.place, current().has_list_copies = place, True
     return row

@@ -12,6 +12,7 @@ import torch
 
 from exporter.errors import UnsupportedError
 from exporter.python import bytecode, frames
+from exporter.tracer.core import twins
 from exporter.tracer.core.context import Context, Session, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Slot, add_may_alias
@@ -74,6 +75,11 @@ class TracedTensor(torch.Tensor):
         if not numbers.is_symbolic(truth):
             return truth
         return current().conditions.decide(numbers.expression(truth), sys._getframe(1))
+
+    def __hash__(self) -> int:
+        if self.slot.twin and active.context and frames.role_of(sys._getframe(1)) is frames.Role.MODEL:
+            twins.require_own_object(self.slot)
+        return id(self)
 
     def __int__(self) -> int:
         return int(self.item())

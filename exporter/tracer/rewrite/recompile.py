@@ -129,7 +129,7 @@ class _Interposer(ast.NodeTransformer):
         if len(node.ops) == 1:
             negation = "not " if isinstance(node.ops[0], ast.IsNot) else ""
             return expression(f"{negation}IDENTITY.identical(A, B)", node, A=operands[0], B=operands[1])
-        node.left, *node.comparators = (expression("IDENTITY.real(X)", each, X=each) for each in operands)
+        node.left, *node.comparators = (expression("IDENTITY.in_chain(X)", each, X=each) for each in operands)
         return node
 
     def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:

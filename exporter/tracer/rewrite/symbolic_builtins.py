@@ -83,6 +83,12 @@ def _is(original: Function, a: object, b: object) -> bool:
     return identity.identical(a, b) == (original is operator.is_)
 
 
+@replaces(id)
+def _id(_: Function, x: object, /) -> int:
+    identity.require_own_object(x)
+    return id(x)
+
+
 @replaces(isinstance)
 def _is_instance(_: Function, x: object, classes: Any) -> bool:
     iteration.require_exact_type(x)

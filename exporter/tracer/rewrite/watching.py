@@ -20,7 +20,7 @@ from exporter.tracer.control_flow.regions import retrace_if_rejected
 from exporter.tracer.core import failures
 from exporter.tracer.core.context import Context, active
 from exporter.tracer.proxies import numbers, sequences
-from exporter.tracer.rewrite import list_slots, varying_calls
+from exporter.tracer.rewrite import identity, list_slots, varying_calls
 from exporter.tracer.rewrite.replacements import callee
 
 OnStart = Callable[[Context, FrameType], None]
@@ -37,7 +37,7 @@ class _Type:
 
 
 _TYPE_TESTS = frozenset({"isinstance", "hasattr", "is_tensor"})
-_SHADOWS = {"type": _Type(), "isinstance": callee(isinstance)}
+_SHADOWS = {"type": _Type(), "isinstance": callee(isinstance), "id": callee(id)}
 
 
 class Watcher:
@@ -132,6 +132,8 @@ class Watcher:
         kinds = set(map(numbers.eager_type, known))
         has_proxy = any(map(numbers.is_symbolic, known))
         if self._ctx.has_list_copies and known and all(isinstance(x, list) for x in known):
+            self._rewrite(frame, is_certain=False)
+        if known and all(identity.may_have_twin(self._ctx, x) for x in known) and len({*map(id, operands)}) > 1:
             self._rewrite(frame, is_certain=False)
         if kinds == {bool} and not numbers.live_truths:
             return
