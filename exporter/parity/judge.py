@@ -152,6 +152,8 @@ class Judge:
         """Why the file has another answer altogether for an input that the user chose, if it has."""
         if case.derived or self.build is None or is_quantized(self.build.graph):
             return None
+        if unstable.has_arbitrary_signs(self.build.graph):
+            return None
         if unstable.is_placeholder(case.tensors[: len(case.tensors) - len(self.reference.model.weights.initial)]):
             return None
         for difference, *outputs in zip(differences, want, got):

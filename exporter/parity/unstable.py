@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import torch
 
-from exporter.ir.graph import Graph, Node, leaves
+from exporter.ir.graph import Control, Graph, Node, leaves
 from exporter.ir.operators import tensors_of
 from exporter.parity.compare import GROSS, scale_of
+from exporter.parity.functions import FACTORISING, name_of
 from exporter.parity.locate import replay
 from exporter.parity.reference import Setting, Tensors
 from exporter.parity.report import Difference, Fault
@@ -39,6 +40,11 @@ def is_other_answer(found: Difference, want: torch.Tensor, got: torch.Tensor) ->
 def is_placeholder(tensors: Tensors) -> bool:
     """Whether each tensor is all one value, as `torch.zeros` is: it is full of ties, and nobody wants its result."""
     return all(bool((each == each.reshape(-1)[:1]).all()) for each in tensors if each.layout == torch.strided)
+
+
+def has_arbitrary_signs(graph: Graph) -> bool:
+    """Whether the model takes vectors from `svd` or `eigh`. Other signs are as right, and come with any example."""
+    return any(not isinstance(node.op, Control) and name_of(node.op) in FACTORISING for node in graph.block.walk())
 
 
 def describe(graph: Graph, tensors: Tensors, settings: Sequence[Setting], difference: Difference, label: str) -> Fault:
