@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from exporter.python import bytecode, frames
 
 
-def load_named_attributes(code: types.CodeType, table: Mapping[str, object]) -> None:
-    """Reads each `module.attribute` that the code spells out, so that it can be watched like any other.
+def named_attributes(code: types.CodeType, table: Mapping[str, object]) -> Iterator[object]:
+    """Loads each `module.attribute` that the code spells out, so that it can be watched like any other.
 
     Left to the model, that would be a look-up by name, of something that no snapshot holds.
     """
@@ -28,6 +28,7 @@ def load_named_attributes(code: types.CodeType, table: Mapping[str, object]) -> 
             with contextlib.suppress(Exception):  # the model gets that error, if it comes to this line
                 getattr(owner, read.argval)
             owner = vars(owner).get(read.argval)
+            yield owner
 
 
 def _is_lazy(item: object) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from exporter.python import frames, objects
+from exporter.python import frames, lazy_modules, objects
 from exporter.python.bytecode import nested_code
 from exporter.python.compiled_state import GLOBAL_GENERATORS, DefaultDtype, Environment
 from exporter.python.holders import ABSENT, Contents, View
@@ -202,6 +202,11 @@ class Namespaces:
             found += [table[name] for name in sorted(fresh) for table in self._held if name in table]
         new, self._new = self._new, []
         return new + found
+
+    def of_lazy_attributes(self, code: types.CodeType, table: dict[str, Any]) -> list[object]:
+        """What a function is about to load from lazy modules, which may not have held it at first."""
+        loaded = list(lazy_modules.named_attributes(code, table))
+        return [each for item in loaded for each in self._of_global(item, code, _mentions(code).names)]
 
     def _hold(self, table: dict[str, object]) -> list[object]:
         self._held.append(table)

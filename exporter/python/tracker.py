@@ -66,7 +66,8 @@ class Tracker:
         """Watches what a function names, before it first runs. Gives the new objects."""
         self._followed[id(code)] = code
         alike = self._unfollowed.pop(id(code), []) if self._unfollowed else []
-        return self._add_shared(self._namespaces.of_code([(code, table), *alike]))
+        loaded = self._namespaces.of_lazy_attributes(code, table)
+        return self._add_shared(loaded + self._namespaces.of_code([(code, table), *alike]))
 
     def follow_all(self) -> list[object]:
         """Does the same for every function that may run."""

@@ -16,10 +16,8 @@ from exporter.ir.graph import Block, Graph, Value, input_bindings
 from exporter.ir.interpret import run
 from exporter.ir.liveness import prune, reads
 from exporter.python.compiled_state import Array
-from exporter.python.lazy_modules import load_named_attributes
 from exporter.python.preserve import random_state_kept
 from exporter.python.snapshot import Snapshot
-from exporter.python.untraced import untraced
 from exporter.tracer.core.context import Context, active, current
 from exporter.tracer.core.shared_arrays import shares_memory
 from exporter.tracer.core.slots import Content, Slot
@@ -46,7 +44,6 @@ def follow(ctx: Context, frame: FrameType | None) -> None:
     if frame is None:
         snapshot.follow_all()
     else:
-        untraced(load_named_attributes, frame.f_code, frame.f_globals)
         snapshot.follow(frame.f_code, frame.f_globals)
     if snapshot.has_new_iterators:
         ctx.retracer.now("the model names an iterator, which needs a stand-in")

@@ -29,6 +29,11 @@ class Model(torch.nn.Module):
         print("called")
         lazy_package.Scale.factor += 1
         return lazy_package.Broken(x) if is_broken else x * lazy_package.Scale.factor
+
+
+class Outer(Model):
+    def forward(self, x):
+        return super().forward(x) if lazy_package.__all__ else x
 """
 
 
@@ -47,4 +52,9 @@ def test_a_lazy_attribute_is_watched_and_costs_no_further_trace(model, capsys):
     program = unverified(model, torch.ones(2))
     assert capsys.readouterr().out == "called\n"
     assert program(torch.ones(3)).tolist() == [3, 3, 3]
+    assert sys.modules["lazy_package"].Scale.factor == 2
+
+
+def test_one_is_watched_though_its_module_was_reached_before_it_was_loaded(model):
+    assert unverified(sys.modules["lazy_model"].Outer(), torch.ones(2))(torch.ones(3)).tolist() == [3, 3, 3]
     assert sys.modules["lazy_package"].Scale.factor == 2
