@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from exporter.python import holders
 from exporter.python.holders import Contents, Holder
+from exporter.python.watch import Watch
 from exporter.tracer.core.slots import OnConflict
 
 
@@ -12,11 +13,14 @@ class Copies:
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[Holder, Contents, OnConflict]] = {}
+        self._watch = Watch()
         self._remade: dict[int, tuple[object, OnConflict]] = {}
 
     def watch(self, holder: Holder, on_conflict: OnConflict) -> None:
-        self._watched.setdefault(id(holder), (holder, holders.contents(holder), on_conflict))
-        self.note_remade(holder, on_conflict)
+        if id(holder) not in self._watched:
+            self._watched[id(holder)] = holder, (contents := holders.contents(holder)), on_conflict
+            self._watch.add(holder, contents)
+            self.note_remade(holder, on_conflict)
 
     def note_remade(self, container: object, on_conflict: OnConflict) -> None:
         """Notes one that may be the same object in Python as another that is noted."""
@@ -35,6 +39,7 @@ class Copies:
         self._remade[id(container)][1]()
 
     def require_unchanged(self) -> None:
-        for holder, contents, on_conflict in self._watched.values():
+        for holder in self._watch.suspects():
+            _, contents, on_conflict = self._watched[id(holder)]
             if not holders.same(contents, holders.contents(holder)):
                 on_conflict()
