@@ -165,6 +165,10 @@ class _Merge:
         blocks = [Block([], own, [versions[index] for versions in reals]) for index, own in enumerate(nodes)]
         then, otherwise = blocks if decision.truth else blocks[::-1]
         types = [(a.dtype, self._shape(a, b)) for a, b in reals]
+        if self.on_conflict is not None and any(_is_loose(shape) for _, shape in types):
+            self.ctx.conditions.loose_merges |= dict.fromkeys(
+                (decision.holds, decision.turned().holds), self.on_conflict
+            )
         contents = [(*block.nodes, *block.results) for block in (then, otherwise)]
         key = (Control.IF, decision.condition, *contents, *(type_key(shape) for _, shape in types))
 
@@ -205,6 +209,10 @@ class _Merge:
         order = layouts.axis_order(first.strides)
         alike = all(own == layouts.dense(x.value.shape or (), order) for own, x in ((first, a), (second, b)))
         return layouts.dense(merged.shape or (), order) if alike else None
+
+
+def _is_loose(shape: LooseShape) -> bool:
+    return isinstance(shape, Unranked) or (isinstance(shape, tuple) and any(type(size) is tuple for size in shape))
 
 
 def common_list_type(a: Value, b: Value, is_usable: Callable[[Expr], bool]) -> Value:

@@ -191,6 +191,9 @@ class Region(Generic[Result]):
             other = self._follow([*before, decision.turned()._replace(resize=resize)])
             if other.error is None or is_deliberate(other.error) or id(other.error) in self.ctx.failures.certain:
                 break
+        else:
+            if undo := conditions.loose_merges.get(decision.holds):  # its results have the example's shapes here
+                undo()
         other = self._complete(other, len(before) + 1)
         if other.error is not None:
             del conditions.log[logged:]

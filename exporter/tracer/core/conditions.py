@@ -15,6 +15,7 @@ from exporter.tracer.core.messages import is_for_message
 from exporter.tracer.core.recorder import Recorder
 from exporter.tracer.core.retrace import Hoist, Plan, Retracer, Site
 from exporter.tracer.core.skip_compute import ComputeSkipper
+from exporter.tracer.core.slots import OnConflict
 from shape_inference import Expr, Number, Symbol, Truth, algebra, symbols
 
 MOST_GUESSES = 500
@@ -59,6 +60,8 @@ class Conditions:
         self.loop_depth = 0
         self.log: list[Condition] = []
         self.witnesses: list[dict[Symbol, int]] = []
+        self.loose_merges: dict[Truth, OnConflict] = {}
+        """The conditions of `If`s that lost a shape, and how to undo each. Their sides know more than the result."""
         self._last_question: tuple[FrameType, int] | None = None
 
     def example(self, x: Number) -> Any:

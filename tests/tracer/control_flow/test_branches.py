@@ -290,3 +290,23 @@ def test_a_side_may_move_a_module_to_the_dtype_that_it_has():
         return x
 
     assert_right(model, torch.ones(2, 3), -torch.ones(1, 3), torch.randn(5, 3))
+
+
+def two_ranks(x):
+    summary = (x.T @ x if x.shape[0] > 4 else x[:, :2].sum(0).view(1, 2, 1)).tanh()
+    if x.shape[0] > 4:
+        return x @ summary
+    return (x.view(-1, 2, 2) * summary).flatten(1)
+
+
+def two_heights(x):
+    weights = x.new_ones(4, 4) if x.shape[0] > 4 else x.new_ones(x[0, :2].isfinite().sum(), 4)
+    if x.shape[0] <= 4:
+        return x[:, :2] @ weights
+    return x @ weights
+
+
+@pytest.mark.parametrize("function", [two_ranks, two_heights])
+@pytest.mark.parametrize("rows", [3, 6])
+def test_a_later_branch_on_the_same_condition_gets_the_shapes_of_that_side(function, rows):
+    assert_right(function, rand(rows, 4), rand(2, 4), rand(7, 4))
