@@ -165,10 +165,6 @@ class _Merge:
         blocks = [Block([], own, [versions[index] for versions in reals]) for index, own in enumerate(nodes)]
         then, otherwise = blocks if decision.truth else blocks[::-1]
         types = [(a.dtype, self._shape(a, b)) for a, b in reals]
-        if self.on_conflict is not None and any(_is_loose(shape) for _, shape in types):
-            self.ctx.conditions.loose_merges |= dict.fromkeys(
-                (decision.holds, decision.turned().holds), self.on_conflict
-            )
         contents = [(*block.nodes, *block.results) for block in (then, otherwise)]
         key = (Control.IF, decision.condition, *contents, *(type_key(shape) for _, shape in types))
 
@@ -177,7 +173,11 @@ class _Merge:
             node.origin = decision.origin
             return node
 
-        return dict(zip(reals, recorder.add(recorder.find(key, make), list(reals.values())).outputs))
+        node = recorder.add(recorder.find(key, make), list(reals.values()))
+        if self.on_conflict is not None and any(_is_loose(shape) for _, shape in types):
+            for holds in (decision.holds, decision.turned().holds):
+                self.ctx.conditions.loose_merges[holds] = node, self.on_conflict
+        return dict(zip(reals, node.outputs))
 
     def _define(self, pending: list[_Phi], outputs: dict[Versions, Value]) -> None:
         ctx = self.ctx

@@ -192,12 +192,17 @@ class Region(Generic[Result]):
             if other.error is None or is_deliberate(other.error) or id(other.error) in self.ctx.failures.certain:
                 break
         else:
-            if undo := conditions.loose_merges.get(decision.holds):  # its results have the example's shapes here
-                undo()
+            self._undo_loose_merge(decision, other)
         other = self._complete(other, len(before) + 1)
         if other.error is not None:
             del conditions.log[logged:]
         return other
+
+    def _undo_loose_merge(self, decision: Decision, failed: Side) -> None:
+        """An earlier `If` on the same condition hands both sides the shapes that the example's side gave it."""
+        node, undo = self.ctx.conditions.loose_merges.get(decision.holds, (None, None))
+        if undo is not None and (node in self.ctx.recorder.visible or node in failed.nodes):
+            undo()
 
     def _may_recurse(self) -> bool:
         """Counts a path against the outermost region of the same statement, if the example does not even get here."""

@@ -60,8 +60,8 @@ class Conditions:
         self.loop_depth = 0
         self.log: list[Condition] = []
         self.witnesses: list[dict[Symbol, int]] = []
-        self.loose_merges: dict[Truth, OnConflict] = {}
-        """The conditions of `If`s that lost a shape, and how to undo each. Their sides know more than the result."""
+        self.loose_merges: dict[Truth, tuple[Node, OnConflict]] = {}
+        """By condition, the `If`s that lost a shape, and how to undo each. Their sides know more than the result."""
         self._last_question: tuple[FrameType, int] | None = None
 
     def example(self, x: Number) -> Any:
