@@ -61,6 +61,9 @@ UNREPEATABLE = {
     "unseeded": lambda: Holding(lambda x, _: x * np.random.default_rng().random()),
     "uuid": lambda: Holding(lambda x, _: x * (uuid.uuid4().int % 10**6)),
     "digest": lambda: Holding(digested, hashlib.sha1()),
+    "text of a tensor": lambda: Holding(lambda x, _: x * len(str(x))),
+    "equal texts": lambda: Holding(lambda x, _: -x if f"{x}" == f"{x.abs()}" else x),
+    "unequal texts": lambda: Holding(lambda x, _: x * len({repr(x), repr(x + 1)})),
     "module by name": lambda: Holding(by_module_name, "elsewhere"),
 }
 
@@ -79,6 +82,15 @@ def test_it_is_refused(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "elsewhere", types.SimpleNamespace(calls=[]))
     with pytest.raises(exporter.UnsupportedError, match="does not repeat itself"):
         unverified(UNREPEATABLE[name](), torch.ones(3))
+
+
+def test_a_tensor_may_be_kept_as_text_for_a_log():
+    def logging_later(x):
+        line = f"got {x}"
+        print(line)
+        return x + 1
+
+    assert_right(logging_later, torch.ones(3), torch.zeros(2))
 
 
 def with_time_limit(x):

@@ -8,13 +8,12 @@ from typing import Any, Self, cast
 
 import torch
 
-from exporter.errors import UnsupportedError
 from exporter.ir.graph import Control, Value
 from exporter.ir.interpret import run_list_op
 from exporter.python import frames, holders
 from exporter.python.holders import Changes
 from exporter.python.snapshot import Snapshot
-from exporter.tracer.control_flow.item_form import ItemForm
+from exporter.tracer.control_flow.item_form import ItemForm, Misfit
 from exporter.tracer.control_flow.merge import common_list_type
 from exporter.tracer.control_flow.regions import Region
 from exporter.tracer.control_flow.tagged import Tagged, is_integer, tagged
@@ -52,7 +51,12 @@ class GrowingList(SymbolicList):
             return super().insert(self.length if index is None else index, item)
         self.form.watch(item)
         self._notice_mixing(item)
-        return handle(self._insert, packed(item, self.form.is_tagged), index == 0)
+        try:
+            return handle(self._insert, packed(item, self.form.is_tagged), index == 0)
+        except Misfit:
+            if current().conditions.loop_depth:  # that loop is written out instead
+                raise
+            self.form.on_conflict()
 
     def _notice_mixing(self, item: object) -> None:
         ctx, form = current(), self.form
@@ -78,7 +82,7 @@ class GrowingList(SymbolicList):
             old, new = to_slot(ctx, column), to_slot(ctx, leaf)
             listed, element = ctx.memory.read(old), ctx.memory.read(new)
             if element.value.dtype != listed.value.dtype:
-                raise UnsupportedError("the tensors in a list that grows in it must all have one dtype")
+                raise Misfit("the tensors in a list that grows in it must all have one dtype")
             common = common_list_type(listed.value, element.value, lambda _: True)
             real = run_list_op(Control.INSERT, (listed.real, element.real, in_front))
             longer = values.list_op(ctx, Control.INSERT, (old, new, in_front), (common.dtype, common), real)

@@ -44,6 +44,10 @@ def _part(kind: Any, leaves: Iterator[object]) -> object:
     return kind(next(leaves)) if issubclass(kind, TensorHolder) else next(leaves)
 
 
+class Misfit(UnsupportedError):
+    """An item is not of the form that the list's other items have."""
+
+
 class ItemForm:
     """The form that all items share, what to do if one turns out to be written later, and the loop that makes them."""
 
@@ -62,12 +66,12 @@ class ItemForm:
 
     def leaves(self, item: object) -> list[torch.Tensor | float]:
         if not self.fits(item):
-            raise UnsupportedError("the items of a list that grows in it must all be tensors or numbers, nested alike")
+            raise Misfit("the items of a list that grows in it must all be tensors or numbers, nested alike")
         leaves = list(_leaves(torch_private.tree_flatten(item)[0]))
         if any(isinstance(leaf, TracedTensor) and leaf.__class__ is not torch.Tensor for leaf in leaves):
-            raise UnsupportedError("the items of a list that grows in it must be plain tensors, not of a subclass")
+            raise Misfit("the items of a list that grows in it must be plain tensors, not of a subclass")
         if any(type(leaf) is TracedTensor and vars(leaf) for leaf in leaves):
-            raise UnsupportedError("the tensors in a list that grows in it must have no attributes")
+            raise Misfit("the tensors in a list that grows in it must have no attributes")
         return leaves
 
     def watch(self, item: object) -> None:

@@ -1,4 +1,4 @@
-"""The clock and the random numbers that a trace sees, and whether the model has read what no snapshot holds."""
+"""The clock, random numbers and text that a trace sees, and whether the model has read what no snapshot holds."""
 
 from __future__ import annotations
 
@@ -25,10 +25,15 @@ class Setting(NamedTuple):
     """The seconds between two readings of the clock. A trace is slow, and must not run into the model's time limits."""
     word: int | None = None
     """What the state of the global Mersenne Twisters is filled with."""
+    tensor_text: str | None = None
+    """What a tensor that depends on the inputs is written as, with a count in place of `{}`."""
 
 
-OTHER_SETTINGS = (Setting(45_296.789, 1.7e-6, 0x0C099132), Setting(17_301_234.567, 2.9e-6, 0x02FFDF7A))
-"""Another time of day with draws near 0, and another time of year with draws near 1."""
+OTHER_SETTINGS = (
+    Setting(45_296.789, 1.7e-6, 0x0C099132, "tensor(0)"),
+    Setting(17_301_234.567, 2.9e-6, 0x02FFDF7A, "tensor([[-{}.5, nan, inf, True, False]])"),
+)
+"""Another time of day with draws near 0 and all tensors alike, and another time of year with the opposite."""
 
 
 class Surroundings:
@@ -74,6 +79,12 @@ class Surroundings:
         self._readings += 1
         elapsed = self.setting.tick * self._readings + (self._readings / _PATIENCE) ** 4 + self._slept
         return self._starts.setdefault(clock, real) + self.setting.ahead + elapsed
+
+    def text_of_tensor(self, origin: Origin) -> str | None:
+        """What stands in for the text of a tensor, if anything. A file cannot compute that."""
+        self.note("writes a tensor as text", origin)
+        self._readings += 1
+        return self.setting.tensor_text and self.setting.tensor_text.format(self._readings)
 
     def sleep(self, seconds: float) -> None:
         self._slept += seconds

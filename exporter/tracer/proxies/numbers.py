@@ -9,12 +9,14 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
+from numbers import Real
 from types import FrameType
 from typing import Any, Self, TypeVar, cast, overload
 
 import numpy
 import torch
 
+from exporter.errors import UnsupportedError
 from exporter.python import bytecode, frames, stepping
 from exporter.tracer.core.context import current
 from exporter.tracer.core.failures import acts_for_model
@@ -183,6 +185,14 @@ class _Methods:
     node: Any
     eager_type: type
     _is_ordering = False
+
+    def __init__(self, node: object) -> None:
+        if isinstance(node, Real):  # code that is not watched has called `type(size)(x)`
+            raise UnsupportedError(
+                f"{current().origin} hands a number that varies to code that goes by its exact type, such as "
+                "`statistics`. Compute that with Python's operators or with torch."
+            )
+        self.node = node
 
     def __bool__(self) -> bool:
         truth = algebra.to_bool(self.node.current())

@@ -15,6 +15,7 @@ from exporter.python import bytecode, frames
 from exporter.tracer.core import twins
 from exporter.tracer.core.context import Context, Session, active, current, handle
 from exporter.tracer.core.failures import acts_for_model
+from exporter.tracer.core.messages import is_for_message
 from exporter.tracer.core.slots import Slot, add_may_alias
 from exporter.tracer.proxies import numbers
 from shape_inference import torch_private
@@ -103,8 +104,12 @@ class TracedTensor(torch.Tensor):
         return format(self.item(), spec) if self.dim() == 0 else repr(self)
 
     def __repr__(self, **_: object) -> str:  # type: ignore[override]
-        if active.context is not None and active.context.session is self.session:
+        if (ctx := active.context) is not None and ctx.session is self.session:
             self.session.skipper.require_real_values("the model shows a tensor")
+            is_fixed = ctx.recorder.is_constant(self.slot.value) and not ctx.memory.has_writes
+            may_be_used = not is_fixed and not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True)
+            if may_be_used and (text := self.session.surroundings.text_of_tensor(ctx.origin)):
+                return text
         elif self.session.skipper.has_ever_skipped:
             return "<a tensor from an export, whose values were not computed>"
         with torch_private.dispatch_off(), torch_private.torch_function_off():

@@ -1,17 +1,23 @@
-"""Calls such as `list.copy(x)` and `operator.concat(a, b)`, which read a list's own memory and so bypass a proxy."""
+"""Calls such as `list.copy(x)` and `heapq.heapify(x)`, which read a list's own memory and so bypass a proxy."""
 
 from __future__ import annotations
 
+import array
+import heapq
+import inspect
 import itertools
 import operator
 import types
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from exporter.python.bytecode import instructions_from
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.proxies.sequences import SymbolicList
 
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_READERS = {id(each) for each in (array, array.array, heapq, *filter(inspect.isbuiltin, vars(heapq).values()))}
+"""By id, the standard library's other such functions, and their modules."""
 
 
 def are_named_in(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
@@ -19,7 +25,7 @@ def are_named_in(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
     names = code.co_names
     if "__add__" in names or {"operator", "concat"}.issubset(names):
         return True
-    if any(each is operator.concat or is_slot(each) for each in map(namespace.get, names)):
+    if any(each is operator.concat or reads_memory(each) for each in map(namespace.get, names)):
         return True
     if "list" not in names or vars(list).keys().isdisjoint(names):
         return False
@@ -27,7 +33,9 @@ def are_named_in(code: types.CodeType, namespace: Mapping[str, object]) -> bool:
     return any(first.argval == "list" and then.opname in ("LOAD_ATTR", "LOAD_METHOD") for first, then in pairs)
 
 
-def is_slot(function: object) -> bool:
+def reads_memory(function: object) -> bool:
+    if id(function) in _READERS:
+        return True
     return type(function) in (*_DESCRIPTORS, types.MethodWrapperType) and function.__objclass__ is list  # type: ignore[attr-defined]
 
 
@@ -35,4 +43,8 @@ def is_slot(function: object) -> bool:
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if type(function) in _DESCRIPTORS and args and isinstance(args[0], SymbolicList):
         return getattr(args[0], function.__name__)(*args[1:], **kwargs)
-    return function(*(each.plain() if isinstance(each, SymbolicList) else each for each in args), **kwargs)
+    plain: list[Any] = [each.plain() if isinstance(each, SymbolicList) else each for each in args]
+    result = function(*plain, **kwargs)
+    if function.__name__ in vars(heapq) and isinstance(args[0], SymbolicList):
+        args[0][:] = plain[0]
+    return result

@@ -58,7 +58,7 @@ def callee(function: Function) -> Function:
         function = CHAIN_FROM_ITERABLE
     if id(function) in REPLACEMENTS:
         return REPLACEMENTS[id(function)]
-    if list_slots.is_slot(function):
+    if list_slots.reads_memory(function):
         return functools.partial(list_slots.call, function)
     if type(function) is not types.BuiltinFunctionType:
         return functools.partial(_call_compiled, function) if _is_compiled(function) else function

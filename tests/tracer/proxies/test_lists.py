@@ -1,6 +1,8 @@
 """Plain lists that meet one whose length varies."""
 
+import array
 import functools
+import heapq
 import operator
 
 import pytest
@@ -51,6 +53,27 @@ def test_adding_in_place_reaches_every_name_of_a_list(extend):
 )
 def test_compiled_functions_see_the_whole_list(function):
     assert_right(function, table(4), table(1), table(6))
+
+
+def smallest_first(x):
+    numbers = x[:, 0].neg().tolist()
+    heapq.heapify(numbers)
+    return x * numbers[0]
+
+
+def with_a_marker(x):
+    rows = [row * 2 for row in x]
+    rows.append(None)
+    return x * len(rows)
+
+
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+@pytest.mark.parametrize(
+    "function",
+    [smallest_first, with_a_marker, lambda x: x * len(array.array("b", [1] * len(x))), lambda x: x * len((*x, 1))],
+)
+def test_what_needs_a_plain_list_fixes_its_length(function):
+    assert_stops(assert_right(function, table(4), -table(4)), table(5), match="fixed at 4")
 
 
 def repeated_in_place(x):
