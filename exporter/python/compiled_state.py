@@ -146,6 +146,19 @@ class Hidden(View):
         pass
 
 
+class Status(View):
+    """What the text of a lock, a future or the like tells of it. It cannot be put back."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def get(self) -> Frozen:
+        return Frozen(repr(self.owner), f"a {describe(self.owner)}")
+
+    def put(self, new: Frozen) -> None:
+        pass
+
+
 class DefaultDtype(View):
     """The one setting of PyTorch's that changes results, and that no context manager scopes."""
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import _thread
 import array
+import concurrent.futures
 import contextlib
 import contextvars
+import ctypes
 import functools
 import gc
 import io
+import logging
 import threading
 import types
 import weakref
@@ -64,10 +68,16 @@ def steps(kind: type) -> tuple[Step, ...]:
     return tuple(found)
 
 
+@objects.once_per_class
+def shows_status(kind: type) -> bool:
+    """Whether it is one of the process's objects whose text tells its state. Only a call's own are watched."""
+    return issubclass(kind, (_thread.LockType, threading.Semaphore, concurrent.futures.Future, logging.Logger))
+
+
 def _is_closed(kind: type) -> bool:
     if issubclass(kind, type | types.ModuleType | torch.SymInt | torch.SymFloat | torch.SymBool):
         return True
-    if issubclass(kind, torch.nn.Module | torch.Generator | threading.local):
+    if issubclass(kind, torch.nn.Module | torch.Generator | threading.local | threading.Event):
         return False
     if issubclass(kind, io.IOBase):
         return not issubclass(kind, io.StringIO | io.BytesIO)
@@ -158,6 +168,7 @@ _KNOWN: list[tuple[type | tuple[type, ...], Step]] = [
     (numpy.ndarray, _array),
     (numpy.random.Generator, lambda generator: [generator.bit_generator]),
     ((bytearray, array.array), lambda item: [compiled_state.Buffer(item)]),
+    ((*ctypes.c_int.__bases__, ctypes.Array, ctypes.Structure), lambda item: [compiled_state.Pickled(item)]),
     (memoryview, _memory),
     (types.GeneratorType, lambda item: [compiled_state.GeneratorFrame(item)]),
     (contextvars.ContextVar, lambda item: [holders.ContextVariable(item)]),

@@ -78,6 +78,10 @@ class Snapshot:
         return self._tracker.tensors
 
     @property
+    def watches_fields(self) -> bool:
+        return self._tracker.watches_fields
+
+    @property
     def hidden(self) -> list[str]:
         """What it reaches but cannot look into, in words."""
         return self._tracker.hidden

@@ -14,7 +14,8 @@ import torch
 
 from exporter.python import holders, reach
 from exporter.python.caches import LRU_CACHE, Cache
-from exporter.python.compiled_state import GradientFlags, Hidden
+from exporter.python.compiled_state import GradientFlags, Hidden, Status
+from exporter.python.fields import Fields
 from exporter.python.holders import HOLDER_TYPES, Changes, Contents, Holder, View
 from exporter.python.namespaces import Code, Namespaces
 from exporter.python.objects import ATOMS
@@ -43,6 +44,8 @@ class Tracker:
         self.time = 0
         self.born: dict[int, int] = {}
         """When the objects that were not there from the start were first seen."""
+        self.watches_fields = False
+        """Whether classes and the like are watched too. That takes time, and little code changes them."""
         self._outer = outer
         self._watch = Watch()
         self._namespaces = Namespaces()
@@ -94,6 +97,9 @@ class Tracker:
             found = self._walk(named[::-1], 0)
             new += found
             named = self._named_by(found)
+        if self._namespaces.stores_fields and not self.watches_fields:
+            self.watches_fields = True
+            self._watch_fields([*self.seen.values()], 0)
         self._shared.update(self._seen_since(first))
         return new
 
@@ -129,6 +135,8 @@ class Tracker:
                 pending += _reached(item, self.include(item))
             elif issubclass(kind, torch.Tensor):
                 tensors.append(item)
+            elif outer is not None and reach.shows_status(kind):
+                pending.append(Status(item))
             elif kind is LRU_CACHE:
                 self.caches.append(Cache(item))
                 pending += [vars(item), *(result for _, result in self.caches[-1].results())]
@@ -138,11 +146,17 @@ class Tracker:
                     pending += step(item)
         if tensors:
             self._walk([GradientFlags(tensors)], time)
+        if (outer or self).watches_fields:
+            self._watch_fields([seen[key] for key in self._seen_since(first)], time)
         if time:
             self.born.update(dict.fromkeys(self._seen_since(first), time))
         else:
             self.tensors += tensors
         return found
+
+    def _watch_fields(self, items: list[object], time: int) -> None:
+        if (view := Fields(items)).get():
+            self._walk([view], time)
 
     def include(self, holder: Holder) -> Contents:
         """Watches one holder, but not what it holds, which it gives."""

@@ -41,12 +41,15 @@ def note_refusal(error: UnsupportedError) -> None:
 def follow(ctx: Context, frame: FrameType | None) -> None:
     """Called before a function of the model first runs, or with None before any may run unseen."""
     snapshot = ctx.session.snapshot
+    watched_fields = snapshot.watches_fields
     if frame is None:
         snapshot.follow_all()
     else:
         snapshot.follow(frame.f_code, frame.f_globals)
     if snapshot.has_new_iterators:
         ctx.retracer.now("the model names an iterator, which needs a stand-in")
+    if snapshot.watches_fields and not watched_fields:
+        ctx.retracer.now("the model may give an object another class or `__dict__`")
 
 
 def start_thread(original: Callable[[threading.Thread], None], thread: threading.Thread) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from exporter.ir.graph import Node, Origin
 from exporter.python.holders import Changes
 from exporter.python.snapshot import Snapshot
+from exporter.python.switches import Switches
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.slots import Content, Journal, Slot, SlotHolder
 from shape_inference import Expr, Facts, Truth, algebra
@@ -45,6 +46,7 @@ class Side:
     numbers: dict[Expr, float]
     on_example: bool
     draws: int
+    switches: Switches = dataclasses.field(default_factory=Switches.now)
     writes: dict[Slot, Content] = dataclasses.field(default_factory=dict)
     rebound: list[tuple[SlotHolder, Slot]] = dataclasses.field(default_factory=list)
     changes: Changes = dataclasses.field(default_factory=dict)
@@ -101,6 +103,7 @@ class Checkpoint:
         journal.rebound.clear()
         recorder.facts, recorder.on_example, recorder.draws = entry.facts, entry.on_example, entry.draws
         recorder.numbers = dict(entry.numbers)
+        entry.switches.set()
         return side
 
     def enter(self, side: Side) -> None:
@@ -109,6 +112,7 @@ class Checkpoint:
         recorder.extend(side.nodes)
         recorder.facts, recorder.numbers, recorder.on_example = side.facts, side.numbers, side.on_example
         recorder.draws = side.draws
+        side.switches.set()
         for slot, content in side.writes.items():
             memory.put(slot, content)
         for tensor, slot in side.rebound:

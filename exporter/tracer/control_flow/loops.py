@@ -161,6 +161,8 @@ class Loop:
                 end = untraced(self._observe, start, again)
                 side = start.leave()
                 start.snapshot.restore()
+                if side.switches != start.empty_side().switches:
+                    raise Conflict("grad mode or autocast is switched")
         finally:
             ctx.conditions.loop_depth -= 1
             ctx.memory.loop_reads.pop()

@@ -69,6 +69,8 @@ class _Merge:
 
     def side(self) -> Side:
         taken, other = self.sides
+        if taken.switches != other.switches:
+            raise Conflict("one side switches grad mode or autocast")
         self._merge_objects(self._collect)
         pending = [phi for phi in (*self.phis.values(), *self._written_slots()) if phi.merged is None]
         for index, side in enumerate(self.sides):

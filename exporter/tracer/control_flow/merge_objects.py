@@ -92,6 +92,8 @@ class ObjectMerger:
             if a != b:
                 raise Conflict(f"the state of {a.what} differs")
             return a
+        if id(holder) in current().conditions.tested_variables and (a[0] is ABSENT) != (b[0] is ABSENT):
+            raise Conflict("a variable is not always bound")
         if isinstance(a, dict):
             if any(map(_varies, (*a, *b))):
                 raise Conflict("a dict has a key that varies")

@@ -47,6 +47,12 @@ def cells_of(function: Callable[..., object], names: Iterable[str]) -> list[Cell
     return [cells[name] for name in names if name in cells]
 
 
+def note_tested(body: Callable[[], object], names: Iterable[str]) -> None:
+    """Notes the variables of which a function may ask whether they are bound, by catching the error."""
+    if (ctx := exploring()) is not None:
+        ctx.conditions.tested_variables |= {id(cell): cell for cell in cells_of(body, names)}
+
+
 def statement(site: Site, body: Callable[[], Result], dead: Names, is_innermost: bool) -> Result:
     """Runs a statement that holds a condition. `dead` are the variables that it assigns and nothing reads later."""
     return _region(site, body, cells_of(body, dead), is_innermost)

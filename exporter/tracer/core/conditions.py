@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import FrameType
+from types import CellType, FrameType
 from typing import Any, NoReturn, Protocol
 
 from exporter.errors import UnsupportedError
@@ -62,6 +62,8 @@ class Conditions:
         self.witnesses: list[dict[Symbol, int]] = []
         self.loose_merges: dict[Truth, tuple[Node, OnConflict]] = {}
         """By condition, the `If`s that lost a shape, and how to undo each. Their sides know more than the result."""
+        self.tested_variables: dict[int, CellType] = {}
+        """By id, those that cannot be merged if only one side binds them."""
         self._last_question: tuple[FrameType, int] | None = None
 
     def example(self, x: Number) -> Any:

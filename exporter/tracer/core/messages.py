@@ -24,9 +24,10 @@ def is_reporter(function: object) -> bool:
     return is_logger_method or any(function is each for each in _REPORTERS)
 
 
-def _may_read_back(frame: FrameType) -> bool:
-    """Whether the function has a buffer at hand, to which it may be printing."""
-    return any(type(each) is io.StringIO for each in frame.f_locals.values())
+def _may_read_back(root_frame: FrameType) -> bool:
+    """Whether the model has a buffer at hand, to which it may be printing."""
+    variables = (each for frame in frames.foreign_callers(root_frame) for each in frame.f_locals.values())
+    return io.StringIO in map(type, variables)
 
 
 def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) -> bool:
@@ -39,6 +40,6 @@ def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) 
     if any(caller.f_globals is vars(logging) for caller in frames.callers(frame)):
         return True
     callee = bytecode.called_for_effect(frame)
-    if callee is print and _may_read_back(frame):
+    if callee is print and _may_read_back(root_frame):
         return False
     return is_reporter(callee) or (is_text and any(callee is each for each in torch_private.ASSERTIONS))

@@ -64,6 +64,19 @@ def _read_inside(node: Comprehension) -> Names:
     return _read(*inside, first.target, *first.ifs) - assigned(each.target for each in node.generators)
 
 
+def _read_in_case_unbound(node: ast.AST) -> Names:
+    """The variables that a `try` or `with` reads, if the model may count on the error that an unbound one raises."""
+    if isinstance(node, ast.Try | ast.TryStar):
+        kinds = _read(*(handler.type or ast.Name("Exception", ast.Load()) for handler in node.handlers))
+    elif isinstance(node, ast.With):
+        kinds = _read(*node.items)
+    else:
+        return frozenset()
+    if kinds & {"NameError", "UnboundLocalError"}:
+        return _read(*node.body)
+    return _read(*node.body) - assigned(node.body) if kinds & {"Exception", "BaseException"} else frozenset()
+
+
 class _Exits(NamedTuple):
     """What is live where `break` and `continue` go, and what is live wherever we are."""
 
@@ -85,7 +98,9 @@ class Liveness:
         parameters = {node.arg for node in own_nodes([function.args]) if isinstance(node, ast.arg)}
         self.variables = (assigned(function.body) | parameters) - shared
         self.at_exit = captured | shared
-        self._block(function.body, self.at_exit, _Exits(frozenset(), frozenset(), self.at_exit))
+        at_entry = self._block(function.body, self.at_exit, _Exits(frozenset(), frozenset(), self.at_exit))
+        self.tested = frozenset().union(*map(_read_in_case_unbound, own)) & at_entry & self.variables - parameters
+        """Those for which it may matter whether they are bound."""
 
     def _block(self, statements: list[ast.stmt], live: Names, exits: _Exits) -> Names:
         for statement in reversed(statements):

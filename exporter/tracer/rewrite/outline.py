@@ -77,11 +77,13 @@ class Outliner:
         binding = ast.Tuple(
             [ast.Name(name, ast.Store()) for name in sorted(names - self._globals - shared)], ast.Store()
         )
+        tested = sorted(self._liveness.tested)
         body = own_copy + self._block(node.body, in_loop=False, in_native_loop=False)
         node.body = [
             *template(f"nonlocal {', '.join(shared)}" if shared else "", node),
             *template("if False: NAMES = ()", node, NAMES=binding),
             *self._closure("body", "", body, names, node),
+            *template(f"STATEMENTS.note_tested(body_, {tested})" if tested else "", node),
             *self._call(
                 "return STATEMENTS.statement(SITE, body_, DEAD, True)", node, names - self._liveness.at_exit, 0
             ),

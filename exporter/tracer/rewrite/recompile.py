@@ -120,6 +120,10 @@ def _link(code: types.CodeType) -> types.CodeType:
 class _Interposer(ast.NodeTransformer):
     """Puts the tracer in between wherever Python would not tell a proxy what is asked of it."""
 
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        """The function's variables are now those of closures, for which Python raises the more general error."""
+        return ast.copy_location(ast.Name("NameError", node.ctx), node) if node.id == "UnboundLocalError" else node
+
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.left, *node.comparators]
