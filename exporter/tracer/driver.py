@@ -160,7 +160,7 @@ class _Driver:
             if not is_same_graph(graph, other):
                 raise UnsupportedError(
                     f"The model does not repeat itself: it {surroundings.use}, and two traces of it differ. A file "
-                    "would freeze one of them. Pass such values as inputs, and leave random numbers and arithmetic to torch."
+                    "would freeze one of them. Pass such values as inputs, or draw random numbers with torch."
                 )
 
     def _try_trace(self) -> Graph | None:
