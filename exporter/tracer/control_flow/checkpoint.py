@@ -12,7 +12,7 @@ from exporter.python.holders import Changes
 from exporter.python.snapshot import Snapshot
 from exporter.python.switches import Switches
 from exporter.tracer.core.context import Context
-from exporter.tracer.core.slots import Content, Journal, Slot, SlotHolder
+from exporter.tracer.core.slots import Content, Journal, Slot, SlotHolder, clock
 from shape_inference import Expr, Facts, Truth, algebra
 
 
@@ -101,6 +101,7 @@ class Checkpoint:
             tensor.slot = slot
         journal.contents.clear()
         journal.rebound.clear()
+        journal.path_began = next(clock)
         recorder.facts, recorder.on_example, recorder.draws = entry.facts, entry.on_example, entry.draws
         recorder.numbers = dict(entry.numbers)
         entry.switches.set()

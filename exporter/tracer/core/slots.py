@@ -139,12 +139,13 @@ class Journal:
     """An undo log: what the slots and tensors that are older than it held when it began."""
 
     def __init__(self) -> None:
-        self.born = next(clock)
+        self.born = self.path_began = next(clock)
         self.contents: dict[Slot, Content] = {}
         self.rebound: dict[int, tuple[SlotHolder, Slot]] = {}
 
     def note_write(self, slot: Slot, old: Content) -> None:
-        if slot.born < self.born:
+        """A write may also make an alias stale that an earlier path has made, and which that path still needs."""
+        if slot.born < (self.path_began if slot.content.stale else self.born):
             self.contents.setdefault(slot, old)
 
     def note_rebinding(self, tensor: SlotHolder, old: Slot) -> None:
@@ -169,9 +170,9 @@ class Memory:
     def put(self, slot: Slot, content: Content) -> None:
         """Changes what a slot holds, so that a replay can undo it."""
         self.has_writes = True
+        old, slot.content = slot.content, content
         if self.journals:
-            self.journals[-1].note_write(slot, slot.content)
-        slot.content = content
+            self.journals[-1].note_write(slot, old)
 
     def rebind(self, tensor: SlotHolder, slot: Slot) -> None:
         """Changes which slot a tensor has, so that a replay can undo it."""

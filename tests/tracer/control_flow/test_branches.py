@@ -310,3 +310,19 @@ def two_heights(x):
 @pytest.mark.parametrize("rows", [3, 6])
 def test_a_later_branch_on_the_same_condition_gets_the_shapes_of_that_side(function, rows):
     assert_right(function, rand(rows, 4), rand(2, 4), rand(7, 4))
+
+
+def test_a_write_on_one_side_does_not_spoil_what_the_other_side_merged():
+    def stored(table, x):
+        if x.shape[0] > 4:
+            table = torch.cat([table, table])
+        table[0] = x[0]
+        return table
+
+    def model(x):
+        table = x.new_zeros(2, 4)
+        table = stored(table, x) if x.sum() > 0 else stored(table, -x * 2)
+        return table.cumsum(0)
+
+    program = assert_right(model, rand(3, 4), rand(6, 4), -rand(3, 4), -rand(6, 4))
+    assert count(program, "cumsum") == 1
