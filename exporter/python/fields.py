@@ -7,7 +7,7 @@ import itertools
 import types
 from collections.abc import Iterable
 
-from exporter.python import frames, objects
+from exporter.python import bytecode, frames, objects
 from exporter.python.holders import Contents, View
 
 _OF_KINDS = {
@@ -15,7 +15,18 @@ _OF_KINDS = {
     collections.defaultdict: ("default_factory",),
     BaseException: ("args",),
 }
-NAMES = frozenset({"__class__", "__dict__", *itertools.chain(*_OF_KINDS.values())})
+_NAMES = frozenset({"__class__", "__dict__", *itertools.chain(*_OF_KINDS.values())})
+_SETTING_UP = frozenset({"__new__", "__init__", "__post_init__", "__setstate__"})
+
+
+def are_assigned_in(code: types.CodeType) -> bool:
+    """Whether this code may assign one, other than to set up a new object."""
+    if code.co_name in _SETTING_UP:
+        return False
+    if "setattr" in code.co_names and any(type(text) is str and text in _NAMES for text in code.co_consts):
+        return True
+    steps = () if _NAMES.isdisjoint(code.co_names) else bytecode.instructions_from(code, 0)
+    return any(step.opname == "STORE_ATTR" and step.argval in _NAMES for step in steps)
 
 
 @objects.once_per_class

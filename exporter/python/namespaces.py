@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from exporter.python import fields, frames, lazy_modules, objects
-from exporter.python.bytecode import instructions_from, nested_code
+from exporter.python import frames, lazy_modules, objects
+from exporter.python.bytecode import nested_code
 from exporter.python.compiled_state import GLOBAL_GENERATORS, DefaultDtype, Environment
 from exporter.python.holders import ABSENT, Contents, View
 from exporter.python.objects import ATOMS
@@ -121,7 +121,6 @@ class _Mentions(NamedTuple):
     """Globals, attributes and modules, and any text that could be given to `getattr`."""
     imports: bool
     stores_attributes: bool
-    stores_fields: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -132,17 +131,7 @@ def _mentions(code: types.CodeType) -> _Mentions:
     opcodes = b"".join(part.co_code[::2] for part in parts)
     imports = _IMPORT in opcodes or not names.isdisjoint(_FINDS_MODULES)
     stores = any(opcode in opcodes for opcode in _STORES) or "setattr" in names
-    stores_fields = "setattr" in names and not fields.NAMES.isdisjoint(texts)
-    return _Mentions(frozenset(names | texts) - _CONSTRUCTORS, imports, stores, stores_fields or _stores_field(parts))
-
-
-def _stores_field(parts: Iterable[types.CodeType]) -> bool:
-    """A constructor only sets up a new object."""
-    suspects = (
-        part for part in parts if part.co_name not in _NOT_FOR_A_CALL and fields.NAMES.intersection(part.co_names)
-    )
-    steps = (step for part in suspects if _STORES[0] in part.co_code[::2] for step in instructions_from(part, 0))
-    return any(step.opcode in _STORES and step.argval in fields.NAMES for step in steps)
+    return _Mentions(frozenset(names | texts) - _CONSTRUCTORS, imports, stores)
 
 
 def _is_models(namespace: dict[str, Any]) -> bool:
@@ -171,8 +160,6 @@ class Namespaces:
     """
 
     def __init__(self) -> None:
-        self.stores_fields = False
-        """Whether any code that was followed assigns to one of `fields.NAMES`."""
         self._mentioned: set[str] = set()
         self._fresh: set[str] = {"forward"}
         """Mentioned, and not yet looked up."""
@@ -256,8 +243,7 @@ class Namespaces:
     def _of_function(self, code: types.CodeType, table: dict[str, Any]) -> Iterator[object]:
         if not self._is_new(code, table) or frames.role_of_code(code, table) is not frames.Role.MODEL:
             return
-        names, imports, stores_attributes, stores_fields = _mentions(code)
-        self.stores_fields |= stores_fields
+        names, imports, stores_attributes = _mentions(code)
         yield from (view() for name, view in _SETTINGS.items() if name in names and self._is_new(view))
         self._fresh |= names
         if "getattr" in names:

@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 
-from exporter.python import holders, reach
+from exporter.python import fields, holders, reach
 from exporter.python.caches import LRU_CACHE, Cache
 from exporter.python.compiled_state import GradientFlags, Hidden, Status
-from exporter.python.fields import Fields
 from exporter.python.holders import HOLDER_TYPES, Changes, Contents, Holder, View
 from exporter.python.namespaces import Code, Namespaces
 from exporter.python.objects import ATOMS
@@ -68,6 +67,9 @@ class Tracker:
     def follow(self, code: types.CodeType, table: dict[str, Any]) -> list[object]:
         """Watches what a function names, before it first runs. Gives the new objects."""
         self._followed[id(code)] = code
+        if not self.watches_fields and fields.are_assigned_in(code):
+            self.watches_fields = True
+            self._watch_fields([item for key, item in self.seen.items() if key not in self.born], 0)
         alike = self._unfollowed.pop(id(code), []) if self._unfollowed else []
         loaded = self._namespaces.of_lazy_attributes(code, table)
         return self._add_shared(loaded + self._namespaces.of_code([(code, table), *alike]))
@@ -97,9 +99,6 @@ class Tracker:
             found = self._walk(named[::-1], 0)
             new += found
             named = self._named_by(found)
-        if self._namespaces.stores_fields and not self.watches_fields:
-            self.watches_fields = True
-            self._watch_fields([*self.seen.values()], 0)
         self._shared.update(self._seen_since(first))
         return new
 
@@ -155,7 +154,7 @@ class Tracker:
         return found
 
     def _watch_fields(self, items: list[object], time: int) -> None:
-        if (view := Fields(items)).get():
+        if (view := fields.Fields(items)).get():
             self._walk([view], time)
 
     def include(self, holder: Holder) -> Contents:
