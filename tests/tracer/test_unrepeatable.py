@@ -49,6 +49,13 @@ def by_module_name(x, name):
     return x * len(sys.modules[name].calls)
 
 
+def size_from_an_error(x, _):
+    try:
+        raise ValueError(str(x.shape[0]))
+    except ValueError as error:
+        return x * int(error.args[0])
+
+
 UNREPEATABLE = {
     "clock": lambda: Holding(lambda x, _: x * (time.time() % 1)),
     "time of day": lambda: Holding(lambda x, _: x if datetime.datetime.now().hour < 12 else -x),
@@ -64,6 +71,7 @@ UNREPEATABLE = {
     "text of a tensor": lambda: Holding(lambda x, _: x * len(str(x))),
     "equal texts": lambda: Holding(lambda x, _: -x if f"{x}" == f"{x.abs()}" else x),
     "unequal texts": lambda: Holding(lambda x, _: x * len({repr(x), repr(x + 1)})),
+    "text of an error": lambda: Holding(size_from_an_error),
     "module by name": lambda: Holding(by_module_name, "elsewhere"),
 }
 

@@ -92,7 +92,7 @@ class ObjectMerger:
             if a != b:
                 raise Conflict(f"the state of {a.what} differs")
             return a
-        if id(holder) in current().conditions.tested_variables and (a[0] is ABSENT) != (b[0] is ABSENT):
+        if type(holder) is types.CellType and (a[0] is ABSENT) != (b[0] is ABSENT) and _may_be_tested(holder):
             raise Conflict("a variable is not always bound")
         if isinstance(a, dict):
             if any(map(_varies, (*a, *b))):
@@ -205,6 +205,12 @@ class ObjectMerger:
         items = list(map(self.objects, first, second))
         sources = [*(pair for each in copies for pair in each.sources), *originals]
         return ListCopy(items, sources, copies[0].place if self._copying is None else self._copying.site)
+
+
+def _may_be_tested(variable: types.CellType) -> bool:
+    """Whether the model may catch the error that reading it raises while it is unbound."""
+    ctx = current()
+    return id(variable) in ctx.conditions.tested_variables or ctx.catching.has_clause_for(UnboundLocalError)
 
 
 def _varies(key: object) -> bool:

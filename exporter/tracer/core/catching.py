@@ -40,6 +40,11 @@ class Catching:
                 return True
         return False
 
+    def has_clause_for(self, error: type[Exception]) -> bool:
+        """Whether an `except` clause would take this error."""
+        guarded = (frame for frame in frames.foreign_callers(self._root_frame) if frame.f_code.co_exceptiontable)
+        return any(self._handling(frame, error) is Handling.CATCHES for frame in guarded)
+
     def is_caught_blindly(self, error: type[Exception]) -> bool:
         """Whether the first handler that may take this error may take any other too, and so is not meant for it."""
         for frame in frames.callers(self._root_frame):

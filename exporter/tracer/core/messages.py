@@ -30,6 +30,13 @@ def _may_read_back(root_frame: FrameType) -> bool:
     return io.StringIO in map(type, variables)
 
 
+def is_for_caught_error(root_frame: FrameType, catching: Catching) -> bool:
+    """Whether the text that is being written is that of an error which the model catches, and so may read."""
+    frame = frames.innermost(root_frame)
+    raised = None if frame is None else bytecode.about_to_raise(frame)
+    return raised is not None and catching.is_caught(raised)
+
+
 def is_for_message(root_frame: FrameType, catching: Catching, *, is_text: bool) -> bool:
     """Whether that holds of the number which is being read: as text, or otherwise as a plain number."""
     frame = frames.innermost(root_frame)

@@ -27,11 +27,12 @@ class Setting(NamedTuple):
     """What the state of the global Mersenne Twisters is filled with."""
     tensor_text: str | None = None
     """What a tensor that depends on the inputs is written as, with a count in place of `{}`."""
+    miscount: int = 0
 
 
 OTHER_SETTINGS = (
-    Setting(45_296.789, 1.7e-6, 0x0C099132, "tensor(0)"),
-    Setting(17_301_234.567, 2.9e-6, 0x02FFDF7A, "tensor([[-{}.5, nan, inf, True, False]])"),
+    Setting(45_296.789, 1.7e-6, 0x0C099132, "tensor(0)", 1),
+    Setting(17_301_234.567, 2.9e-6, 0x02FFDF7A, "tensor([[-{}.5, nan, inf, True, False]])", 1000),
 )
 """Another time of day with draws near 0 and all tensors alike, and another time of year with the opposite."""
 
@@ -85,6 +86,11 @@ class Surroundings:
         self.note("writes a tensor as text", origin)
         self._readings += 1
         return self.setting.tensor_text and self.setting.tensor_text.format(self._readings)
+
+    def number_in_error(self, number: float, origin: Origin) -> float:
+        """What is written for a number that varies, in an error that the model catches. Few read it back."""
+        self.note("writes a number that varies into an error that it catches", origin)
+        return number + self.setting.miscount
 
     def sleep(self, seconds: float) -> None:
         self._slept += seconds

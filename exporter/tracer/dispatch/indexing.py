@@ -6,7 +6,7 @@ import contextlib
 import operator
 from collections.abc import Iterator
 from types import EllipsisType
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 import numpy
 import torch
@@ -15,7 +15,8 @@ from exporter.tracer.aliasing import views
 from exporter.tracer.core import values
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
-from exporter.tracer.core.slots import Slot, layout_of
+from exporter.tracer.core.retrace import Site
+from exporter.tracer.core.slots import Slot, add_may_alias, layout_of
 from exporter.tracer.dispatch import caught_errors
 from exporter.tracer.dispatch.torch_functions import from_data
 from exporter.tracer.proxies import numbers
@@ -86,11 +87,30 @@ def _part(ctx: Context, part: Any, device: torch.device) -> Part:
     value = ctx.memory.read(slot).value
     if value.dtype in _MASKS:
         return Advanced(slot, len(values.sizes(ctx, slot)))
+    if value.shape is None and _place_of_index(ctx) in ctx.plan.plain_lines:
+        ctx.conditions.decide(algebra.eq(value.rank, 0))
+        value = ctx.memory.read(slot).value
     if value.shape == () and not value.dtype.is_floating_point:
         return algebra.to_int(values.item(ctx, slot))
     if value.dtype != torch.int64 and not value.dtype.is_floating_point:
         slot = ctx.ops.call(aten._to_copy.default, slot, torch.int64)
     return Advanced(slot)
+
+
+def _place_of_index(ctx: Context) -> Site:
+    return ctx.line, "index"
+
+
+def _note_possible_view(ctx: Context, result: Slot, source: Slot) -> None:
+    """An index of unknown rank selects a view if it has no axes."""
+    place = _place_of_index(ctx)
+
+    def branch_on_it() -> NoReturn:
+        ctx.plan.plain_lines.add(place)
+        ctx.retracer.now("it matters whether an index has axes")
+
+    if place not in ctx.plan.plain_lines:
+        add_may_alias(result, [source], branch_on_it)
 
 
 def _apply_basic(ctx: Context, x: Slot, parts: list[Part]) -> tuple[Slot, tuple[Slot | None, ...]]:
@@ -161,7 +181,10 @@ def get_item(ctx: Context, tensor: torch.Tensor, index: object) -> torch.Tensor:
         view, indices = _apply_basic(ctx, x, parts)
         if indices:
             caught_errors.explore(ctx, aten.index.Tensor, (view, indices))
-            return to_tensor(ctx, ctx.ops.call(aten.index.Tensor, view, indices))
+            result = ctx.ops.call(aten.index.Tensor, view, indices)
+            if any(each is not None and each.value.shape is None for each in indices):
+                _note_possible_view(ctx, result, view)
+            return to_tensor(ctx, result)
     return to_tensor(ctx, views.alias(ctx, x) if view is x else view)
 
 

@@ -61,6 +61,7 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     if op is aten.lift_fresh.default:
         return to_tensor(ctx, shared_arrays.fresh_constant(ctx, given[0]))
     args = from_model(ctx, given)
+    _settle_promotion(ctx, op, args)
     caught_errors.explore(ctx, op, args)
     if traits(op).is_mutable:
         return _mutate(ctx, op, given, args)
@@ -71,6 +72,17 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
         return ctx.conditions.pin(result, f"{op} gives a plain number")
     has_several = len(torch_private.schema(op).returns) > 1
     return tuple(to_model(ctx, result)) if has_several else to_model(ctx, result)
+
+
+def _settle_promotion(ctx: Context, op: OpOverload, args: Args) -> None:
+    """A tensor without axes does not widen the result, so it matters whether one of unknown rank has any."""
+    operands = [arg.value for arg in args if type(arg) is Slot]
+    if all(each.shape is not None for each in operands) or torch.Tag.pointwise not in op.tags:
+        return
+    dtypes = {each.dtype for each in operands} - {torch.bool}
+    if len(dtypes) > len({dtype.is_floating_point for dtype in dtypes}):
+        for each in operands:
+            ctx.conditions.decide(algebra.eq(each.rank, 0))
 
 
 def _mutate(ctx: Context, op: OpOverload, given: Args, args: Args) -> object:

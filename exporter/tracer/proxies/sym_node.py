@@ -13,6 +13,9 @@ from exporter.tracer.core.retrace import Site
 from exporter.tracer.proxies.operations import ARITHMETIC, COMPARISONS, UNARY, pin
 from shape_inference import Expr, Number, algebra, evaluate, kind_of
 
+_ERRORS_OF_CHECKS = (RuntimeError, IndexError, ValueError)
+"""Those of `torch._check` and its like."""
+
 
 def refuse_other_threads(session: Session | None, tracing_thread: int) -> None:
     """What another thread computes from a number would be frozen."""
@@ -98,6 +101,8 @@ class SymNode:
         ctx, condition = current(), algebra.to_bool(self.current())
         if ctx.autograd and ctx.autograd.takes_general_path():
             return ctx.autograd.expect(condition)
+        if not ctx.conditions.regions[-1].is_operator and any(map(ctx.catching.is_caught, _ERRORS_OF_CHECKS)):
+            return ctx.conditions.decide(condition)
         return ctx.conditions.require(condition)
 
     def statically_known_true(self, *_: object) -> bool:

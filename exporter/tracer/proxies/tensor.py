@@ -107,8 +107,8 @@ class TracedTensor(torch.Tensor):
         if (ctx := active.context) is not None and ctx.session is self.session:
             self.session.skipper.require_real_values("the model shows a tensor")
             is_fixed = ctx.recorder.is_constant(self.slot.value) and not ctx.memory.has_writes
-            may_be_used = not is_fixed and not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True)
-            if may_be_used and (text := self.session.surroundings.text_of_tensor(ctx.origin)):
+            is_only_shown = is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=False)
+            if not is_fixed and not is_only_shown and (text := self.session.surroundings.text_of_tensor(ctx.origin)):
                 return text
         elif self.session.skipper.has_ever_skipped:
             return "<a tensor from an export, whose values were not computed>"

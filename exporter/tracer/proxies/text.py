@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from exporter.tracer.core.context import Context, active, current
-from exporter.tracer.core.messages import is_for_message
+from exporter.tracer.core.messages import is_for_caught_error, is_for_message
 from exporter.tracer.proxies.operations import pin
 from exporter.tracer.proxies.sym_node import refuse_other_threads
 from shape_inference import Expr, algebra
@@ -25,6 +25,8 @@ def read_as_text(x: Expr) -> float:
         ctx.text_reads.append(x)
     elif not is_for_message(ctx.recorder.root_frame, ctx.catching, is_text=True):
         return _one_of_the_keys(ctx, x) if x.kind is int and ctx.line in ctx.plan.text_ranges else pin(x, "text")
+    elif is_for_caught_error(ctx.recorder.root_frame, ctx.catching):
+        return ctx.session.surroundings.number_in_error(ctx.conditions.example(x), ctx.origin)
     return ctx.conditions.example(x)
 
 

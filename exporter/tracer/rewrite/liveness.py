@@ -99,7 +99,9 @@ class Liveness:
         self.variables = (assigned(function.body) | parameters) - shared
         self.at_exit = captured | shared
         at_entry = self._block(function.body, self.at_exit, _Exits(frozenset(), frozenset(), self.at_exit))
-        self.tested = frozenset().union(*map(_read_in_case_unbound, own)) & at_entry & self.variables - parameters
+        deleted = assigned(node for node in own if isinstance(node, ast.Delete))
+        guarded = frozenset().union(*map(_read_in_case_unbound, ast.walk(function)))
+        self.tested = guarded & self.variables & (at_entry - parameters | deleted)
         """Those for which it may matter whether they are bound."""
 
     def _block(self, statements: list[ast.stmt], live: Names, exits: _Exits) -> Names:

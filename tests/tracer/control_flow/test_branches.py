@@ -326,3 +326,21 @@ def test_a_write_on_one_side_does_not_spoil_what_the_other_side_merged():
 
     program = assert_right(model, rand(3, 4), rand(6, 4), -rand(3, 4), -rand(6, 4))
     assert count(program, "cumsum") == 1
+
+
+def promoted_by_a_column(x):
+    small = torch.tensor([200], dtype=torch.uint8)
+    return (small + x[:, 0].long().squeeze()).long().sum()
+
+
+def written_through_an_index(x):
+    y = x.clone()
+    picked = y[torch.zeros_like(x[:, 0]).long().squeeze()]
+    picked += 1
+    return y
+
+
+@pytest.mark.parametrize("function", [promoted_by_a_column, written_through_an_index])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_tensor_that_may_have_no_axes_acts_as_a_number_then(function, rows):
+    assert_right(function, *(torch.full((each, 2), 100.0) for each in (rows, 1, 2, 3)))

@@ -121,12 +121,35 @@ def unbound_and_suppressed(x):
     return x
 
 
+def deleted_on_one_side(x):
+    y = x * 2
+    if x.sum() > 0:
+        del y
+    try:
+        return y
+    except NameError:
+        return -x
+
+
+def unbound_in_a_callee(x):
+    def doubled():
+        if x.sum() > 0:
+            y = x * 2
+        return y
+
+    try:
+        return doubled()
+    except NameError:
+        return -x
+
+
 @pytest.mark.parametrize("example", INPUTS[:2])
 @pytest.mark.parametrize(
     "function",
     [
         *(another_class, another_dict, other_defaults, another_factory, c_number, held_lock, finished_future),
         *(grad_mode, autocast, bound_on_one_side, bound_in_a_round, unbound_and_suppressed),
+        *(deleted_on_one_side, unbound_in_a_callee),
     ],
 )
 def test_each_side_has_its_own(function, example):

@@ -193,3 +193,14 @@ def test_a_bare_except_cannot_swallow_a_retrace():
             return x * 0
 
     assert_right(greedy, ones(3), -ones(4), ones(2))
+
+
+def test_a_check_of_pytorchs_that_the_model_catches_is_a_branch():
+    def checked(x):
+        try:
+            torch._check(x.shape[0] > 2)
+            return x
+        except RuntimeError:
+            return x * 3
+
+    assert_right(checked, ones(3), ones(2), ones(5))
