@@ -61,7 +61,7 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     if op is aten.lift_fresh.default:
         return to_tensor(ctx, shared_arrays.fresh_constant(ctx, given[0]))
     args = from_model(ctx, given)
-    _settle_promotion(ctx, op, args)
+    _settle_promotion(ctx, args)
     caught_errors.explore(ctx, op, args)
     if traits(op).is_mutable:
         return _mutate(ctx, op, given, args)
@@ -74,13 +74,13 @@ def dispatch(ctx: Context, op: OpOverload, given: Args) -> object:
     return tuple(to_model(ctx, result)) if has_several else to_model(ctx, result)
 
 
-def _settle_promotion(ctx: Context, op: OpOverload, args: Args) -> None:
+def _settle_promotion(ctx: Context, args: Args) -> None:
     """A tensor without axes does not widen the result, so it matters whether one of unknown rank has any."""
     operands = [arg.value for arg in args if type(arg) is Slot]
-    if all(each.shape is not None for each in operands) or torch.Tag.pointwise not in op.tags:
+    if all(each.shape is not None for each in operands):
         return
     dtypes = {each.dtype for each in operands} - {torch.bool}
-    if len(dtypes) > len({dtype.is_floating_point for dtype in dtypes}):
+    if len(dtypes) > len({dtype.is_floating_point or dtype.is_complex for dtype in dtypes}):
         for each in operands:
             ctx.conditions.decide(algebra.eq(each.rank, 0))
 

@@ -330,7 +330,8 @@ def test_a_write_on_one_side_does_not_spoil_what_the_other_side_merged():
 
 def promoted_by_a_column(x):
     small = torch.tensor([200], dtype=torch.uint8)
-    return (small + x[:, 0].long().squeeze()).long().sum()
+    column = x[:, 0].long().squeeze()
+    return (small + column).long().sum() + torch.rsub(small, column).long().sum()
 
 
 def written_through_an_index(x):
