@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ _POSITIONS = frozenset({"dim", "index", "indices", "path"})
 
 def with_range_checks(graph: Graph) -> Graph:
     """The graph with a check on each integer that may not fit, from its inputs to its outputs."""
-    block, checks = graph.block, _Checks()
+    block = graph.block
+    checks = _Checks({size for node in block.walk() for output in node.outputs for size in output.shape or ()})
     for param in block.params:
         if param.dtype == torch.int64 and not _only_looks_up(param, block):
             checks.require_within(param, HELD_BITS, f"`{param.name}`")
@@ -53,12 +54,13 @@ def _only_looks_up(param: Value, block: Block) -> bool:
 
 
 class _Checks:
-    """Builds one block."""
+    """Builds one block. The `lengths` of axes fit, since they are held, and `checked` is what came before it."""
 
-    def __init__(self) -> None:
+    def __init__(self, lengths: Container[object], checked: Iterable[tuple[Value | Expr, int]] = ()) -> None:
+        self._lengths = lengths
         self.nodes: list[Node] = []
         self._origin = Origin()
-        self._checked: set[tuple[Value | Expr, int]] = set()
+        self._checked = set(checked)
 
     def copy(self, block: Block) -> Block:
         for node in block.nodes:
@@ -70,7 +72,7 @@ class _Checks:
             if gives_integers and not isinstance(op := node.op, Control):
                 node = self._with_finite_operand(node)
                 self._check_operator(node, op)
-            blocks = tuple(_Checks().copy(inner) for inner in node.blocks)
+            blocks = tuple(_Checks(self._lengths, self._checked).copy(inner) for inner in node.blocks)
             self.nodes.append(Node(node.op, node.args, node.outputs, node.origin, node.binds, blocks))
         return dataclasses.replace(block, nodes=self.nodes)
 
@@ -134,7 +136,7 @@ class _Checks:
         for arg in x.args:
             if isinstance(arg, Expr):
                 self._check_number(arg)
-        if x.kind is int:
+        if x.kind is int and (x.op not in _IN_FLOATS or x not in self._lengths):
             for number, bits in _at_risk(x):
                 self._require(algebra.all_of(number < 2.0**bits, number > -(2.0**bits)), bits, f"{x} at {self._origin}")
 

@@ -50,6 +50,14 @@ def test_so_does_such_arithmetic_on_sizes(number, size):
         program(torch.ones(size, dtype=torch.bool))
 
 
+def test_the_length_of_an_axis_needs_no_check():
+    def forward(x):
+        return x.new_ones(x.shape[0] * x.shape[1])
+
+    program = exporter.export(forward, (torch.ones(2, 3),), dynamic_axes={"x": [0, 1]}, target="openvino")
+    assert "Less" not in {node.op_type for node in program.model_proto.graph.node}
+
+
 def test_the_indices_of_an_embedding_need_no_check():
     table = torch.nn.Embedding(30, 4)
 
