@@ -135,7 +135,7 @@ class Snapshot:
         changed: Changes = {}
         for moment in self._moments:
             moment.tracker.look()
-            for key, (holder, old) in moment.earlier().items():
+            for key, (holder, old) in moment.tracker.in_order(moment.earlier()).items():
                 if moment.tracker is self._tracker or key not in self._tracker.seen:
                     self._earlier[key] = holder, old
                     if not holders.same(old, new := moment.tracker.held(holder)):

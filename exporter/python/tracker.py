@@ -184,6 +184,12 @@ class Tracker:
         is_import = bool(homes) and all(home in sys.modules and home not in self._imported for home in homes)
         return is_import and all(new.get(key) is value for key, value in old.items())
 
+    def in_order(self, changes: Changes) -> Changes:
+        """As the holders were found. The order in which changes are noticed differs from trace to trace."""
+        if len(changes) < 2:
+            return changes
+        return {key: changes[key] for key in filter(changes.__contains__, self.seen)}
+
     def held(self, holder: Holder) -> Any:
         """What the holder held when it was last looked at."""
         latest = self.latest.get(id(holder))
