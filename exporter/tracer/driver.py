@@ -118,8 +118,7 @@ class _Driver:
             with self.snapshot.restoring(state_check.note_refusal), patched() as patches:
                 patcher = Patcher(self.session.lines, patches.install)
                 patches.wrap(threading.Thread.start, state_check.start_thread)
-                graph = self._settled(patcher)
-                self._require_repeatable(graph, patcher)
+                graph = self._repeatable(self._settled(patcher), patcher)
                 if self.keeps_tensors:
                     self._look_for_carried_state()
                 state_check.warn_unless_restored(self.snapshot)
@@ -144,7 +143,7 @@ class _Driver:
             "Export its parts one by one."
         )
 
-    def _require_repeatable(self, graph: Graph, patcher: Patcher) -> None:
+    def _repeatable(self, graph: Graph, patcher: Patcher) -> Graph:
         """What no snapshot holds would be frozen, so the graph must not depend on it."""
         surroundings = self.session.surroundings
         for what in self.snapshot.hidden:
@@ -154,14 +153,17 @@ class _Driver:
         for setting in OTHER_SETTINGS if surroundings.use else ():
             surroundings.setting, known = setting, len(self.retracer.history)
             other = self._settled(patcher)
-            if len(self.retracer.history) > known:  # the first graph was made by another plan
-                surroundings.setting = Setting()
+            if is_same_graph(graph, other):
+                continue
+            if len(self.retracer.history) > known or setting is OTHER_SETTINGS[0]:
+                surroundings.setting = Setting()  # a trace that adds to the plan names its symbols otherwise
                 graph = self._settled(patcher)
             if not is_same_graph(graph, other):
                 raise UnsupportedError(
                     f"The model does not repeat itself: it {surroundings.use}, and two traces of it differ. A file "
                     "would freeze one of them. Pass such values as inputs, or draw random numbers with torch."
                 )
+        return graph
 
     def _try_trace(self) -> Graph | None:
         try:
