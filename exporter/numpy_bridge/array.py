@@ -86,7 +86,7 @@ def _may_not_fit(x: Any) -> bool:
 def refuse_if_caught(name: str, operands: object, *errors: type[Exception]) -> None:
     """The file cannot tell for which sizes and values NumPy would raise."""
     ctx = current()
-    may_fail = numpy.linalg.LinAlgError in errors or _may_not_fit(operands)
+    may_fail = not {numpy.linalg.LinAlgError, FloatingPointError}.isdisjoint(errors) or _may_not_fit(operands)
     if may_fail and not ctx.retracer.is_dry_run and any(map(ctx.catching.is_caught, errors)):
         refuse(f"{name} in a `try` that would handle its errors")
 
@@ -148,6 +148,8 @@ def like(real: Any, traced: Any, name: str, *, is_view: bool = False) -> Any:
         items = [like(*pair, name, is_view=is_view) for pair in zip(real, traced, strict=True)]
         return type(real)(*items) if hasattr(real, "_fields") else type(real)(items)
     tensor = traced.to(torch_dtype(real.dtype))
+    if not is_view and "raise" in numpy.geterr().values():
+        refuse_if_caught(name, (), FloatingPointError)
     if current().recorder.on_example and handle(read, tensor).real.shape != real.shape:
         refuse(f"{name} with these arguments")
     if isinstance(real, numpy.ndarray):

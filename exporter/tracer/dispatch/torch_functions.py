@@ -16,6 +16,7 @@ from exporter.tracer.control_flow.iteration import concatenate, mapped
 from exporter.tracer.core.context import Context
 from exporter.tracer.core.failures import acts_for_model
 from exporter.tracer.core.slots import Content, Slot
+from exporter.tracer.dispatch import caught_errors
 from exporter.tracer.proxies import metadata, numbers, splitting
 from exporter.tracer.proxies.convert import read, slot_of, to_tensor
 from exporter.tracer.proxies.holder import held
@@ -70,7 +71,9 @@ def from_data(ctx: Context, data: Any, dtype: DType, device: Device) -> Slot:
     if isinstance(data, Tensor):
         return ctx.ops.call(aten._to_copy.default, slot_of(ctx, data), dtype, None, place)
     if numbers.is_symbolic(data):
-        return ctx.ops.call(aten.scalar_tensor.default, numbers.expression(data), dtype, None, place)
+        args = numbers.expression(data), dtype, None, place, None
+        caught_errors.explore(ctx, aten.scalar_tensor.default, args)
+        return ctx.ops.call(aten.scalar_tensor.default, *args)
     parts = [from_data(ctx, item, dtype, device or "cpu") for item in data]
     scalars = [views.reshape(ctx, part, ()) if isinstance(item, Tensor) else part for part, item in zip(parts, data)]
     return ctx.ops.call(aten.stack.default, tuple(scalars))

@@ -11,14 +11,16 @@ from typing import Any
 import torch
 
 from exporter.errors import UnsupportedError
-from exporter.ir.graph import Value, leaves
-from exporter.ir.operators import invoke
+from exporter.ir.graph import Arg, Value, leaves
+from exporter.ir.operators import invoke, signature
 from exporter.ir.resize import crop_and_tile
 from exporter.tracer.core.context import Context
 from exporter.tracer.dispatch.calls import Call
 from shape_inference import Expr, Symbol, algebra, evaluate, symbols
 
 _SMALL = (-1, 0, 1, 2, 3)
+_LARGE = 2**17
+"""No dtype of 16 bits holds it."""
 _FILLS = (-1, 0, 2**20)
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -35,11 +37,15 @@ def rule_out(ctx: Context, call: Call, errors: tuple[type[Exception], ...]) -> N
     if is_caught_at({}):
         return  # the call itself is about to fail
     why = f"the model would catch an error of {call.op}"
-    for symbol in _integers(call):
+    scalars = (arg for kind, arg in zip(signature(call.op).types, call.ir_args) if kind == "number")
+    may_overflow = {symbol for arg in scalars if isinstance(arg, Expr) for symbol in symbols(arg)}
+    may_overflow -= {symbol for arg in call.ir_args if not isinstance(arg, Expr) for symbol in _integers_in(arg)}
+    for symbol in _integers_in(call.ir_args):
         now = ctx.recorder.number(symbol)
         possible = [n for n in (*_SMALL, now + 1) if ctx.recorder.facts.settle(algebra.eq(symbol, n)) is not False]
         failing = [n for n in possible if n != now and is_caught_at({symbol: n})]
-        if now + 1 in failing and now + 1 not in _SMALL:
+        overflows = symbol in may_overflow and is_caught_at({symbol: _LARGE})
+        if overflows or (now + 1 in failing and now + 1 not in _SMALL):
             ctx.conditions.check(algebra.eq(symbol, now), why)
         elif failing:
             bounds = (algebra.le(0, symbol) if n < 0 else algebra.ne(symbol, n) for n in failing)
@@ -55,9 +61,9 @@ def _filling(fill: int) -> Change:
     return lambda x: torch.full(x.shape, fill, device=x.device).to(x.dtype)
 
 
-def _integers(call: Call) -> list[Symbol]:
+def _integers_in(arg: Arg) -> list[Symbol]:
     def numbers() -> Iterator[Any]:
-        for leaf in leaves(call.ir_args):
+        for leaf in leaves([arg]):
             yield from (leaf.shape or ()) if isinstance(leaf, Value) else [leaf]
 
     found = {symbol for number in numbers() for symbol in symbols(number) if symbol.kind is int}

@@ -125,20 +125,20 @@ class TracedTensor(torch.Tensor):
         return alias
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        twin = self.detach().clone()
-        if (ctx := active.context) is not None and isinstance(twin, TracedTensor):
-            _note_twin(ctx, self.slot, twin.slot, memo.setdefault(id(_note_twin), []))
+        made = self.detach().clone()
+        if (ctx := active.context) is not None and isinstance(made, TracedTensor):
+            _note_copy(ctx, self.slot, made.slot, memo.setdefault(id(_note_copy), []))
             if ctx.autograd is not None:
-                twin.requires_grad_(self.requires_grad).grad = copy.deepcopy(self.grad, memo)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
+                made.requires_grad_(self.requires_grad).grad = copy.deepcopy(self.grad, memo)
+        vars(made).update(copy.deepcopy(vars(self), memo))
+        return made
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
         return self.numpy().__array__(dtype)
 
 
-def _note_twin(ctx: Context, source: Slot, twin: Slot, earlier: list[tuple[Slot, Slot]]) -> None:
-    """What one `deepcopy` makes of tensors that share memory shares memory too, but these twins do not."""
+def _note_copy(ctx: Context, source: Slot, made: Slot, earlier: list[tuple[Slot, Slot]]) -> None:
+    """What one `deepcopy` makes of tensors that share memory shares memory too, but these do not."""
     origin = ctx.origin
 
     def refuse() -> NoReturn:
@@ -148,8 +148,8 @@ def _note_twin(ctx: Context, source: Slot, twin: Slot, earlier: list[tuple[Slot,
         )
 
     memory = {each for owner in source.owners() for each in (owner, *owner.possible_aliases())}
-    add_may_alias(twin, (copied for other, copied in earlier if not memory.isdisjoint(other.owners())), refuse)
-    earlier.append((source, twin))
+    add_may_alias(made, (copied for other, copied in earlier if not memory.isdisjoint(other.owners())), refuse)
+    earlier.append((source, made))
 
 
 class _UnrankedShape:

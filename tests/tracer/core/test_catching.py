@@ -204,3 +204,27 @@ def test_a_check_of_pytorchs_that_the_model_catches_is_a_branch():
             return x * 3
 
     assert_right(checked, ones(3), ones(2), ones(5))
+
+
+@pytest.mark.filterwarnings("ignore::exporter.ExportWarning")
+@pytest.mark.parametrize("make", [torch.tensor, functools.partial(torch.full, ())])
+def test_a_caught_overflow_of_a_narrow_dtype_is_not_wrapped_round(make):
+    def saturating(x):
+        try:
+            return make(x.shape[0] * 20, dtype=torch.int8)
+        except RuntimeError:
+            return torch.tensor(127, dtype=torch.int8)
+
+    assert_stops(assert_right(saturating, ones(3)), ones(7), match="fixed at 3")
+
+
+def test_a_caught_floating_point_error_of_numpys_is_refused():
+    def logarithm(x):
+        try:
+            with np.errstate(all="raise"):
+                return torch.from_numpy(np.log(x.numpy()))
+        except FloatingPointError:
+            return x
+
+    with pytest.raises(exporter.UnsupportedError, match="would handle its errors"):
+        unverified(logarithm, ones(3))
