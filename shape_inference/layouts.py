@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 from shape_inference.algebra import eq, le, lt, maximum, negate, prod, where
 from shape_inference.axes import Dims, replaced, squeezed_axes, swapped, without_axes, wrap_axis, wrap_index
-from shape_inference.expr import Expr, Size, Truth, evaluate, subexpressions, symbols
+from shape_inference.expr import Expr, Size, Symbol, Truth, evaluate, subexpressions, symbols
 from shape_inference.facts import Facts
 from shape_inference.slicing import slice_bounds
 from shape_inference.strides import Layout, dense_strides, view_strides
 from shape_inference.types import Shape
 
 _TYPICAL_SIZE = 1009
+_MOST_TRIALS = 64
+Numbers = Mapping[Symbol, float]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,9 +50,10 @@ def has_fixed_order(shape: Shape, strides: Shape) -> bool:
     order = axis_order(strides)
     free = sorted({symbol for size in (*shape, *strides) for symbol in symbols(size)}, key=lambda each: each.order)
     apart = {symbol: max(symbol.lower, min(_TYPICAL_SIZE + 4 * at, symbol.upper)) for at, symbol in enumerate(free)}
-    wanted = [each for condition in conditions for each in (condition, negate(condition)) if isinstance(each, Expr)]
-    for change in {(), *(tuple((Facts().witness(each, apart) or {}).items()) for each in wanted)}:
-        numbers = apart | dict(change)
+    trials = _with_each_outcome(sorted(conditions, key=lambda each: each.order), apart)
+    if trials is None:
+        return False
+    for numbers in trials:
         try:
             sizes, steps = ([evaluate(each, numbers) for each in part] for part in (shape, strides))
         except ArithmeticError:  # no tensor has such sizes
@@ -58,6 +62,19 @@ def has_fixed_order(shape: Shape, strides: Shape) -> bool:
         if 0 not in sizes and in_order != sorted(in_order, reverse=True):
             return False
     return True
+
+
+def _with_each_outcome(conditions: Sequence[Expr], start: Numbers) -> list[Numbers] | None:
+    """Numbers that turn the conditions alone and together, since one may matter only where another fails."""
+    trials = {tuple(start.values()): start}
+    for condition in conditions:
+        outcomes = [each for each in (condition, negate(condition)) if isinstance(each, Expr)]
+        for numbers, outcome in itertools.product(list(trials.values()), outcomes):
+            turned = {**numbers, **(Facts().witness(outcome, numbers) or {})}
+            trials[tuple(turned.values())] = turned
+        if len(trials) > _MOST_TRIALS:
+            return None
+    return list(trials.values())
 
 
 def _operations(strides: Shape) -> set[Expr]:

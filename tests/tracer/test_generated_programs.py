@@ -6,7 +6,7 @@ from exporter.python.snapshot import Snapshot
 from tests.sweeps.programs import source, verdict
 
 
-@pytest.mark.parametrize("seed", [*range(120), 302, 839, 2116, 2351, 30408, 31161, 32209, 40278])
+@pytest.mark.parametrize("seed", [*range(120), 302, 839, 2116, 2351, 30408, 31161, 32209, 40278, 143742])
 def test_tensor_programs_agree_with_eager(seed):
     outcome, why = verdict(seed, "tensors")
     assert outcome in ("right", "checked"), f"{source(seed, 'tensors')}{outcome}: {why}"
