@@ -19,7 +19,10 @@ class Copies:
     def watch(self, holder: Holder, on_conflict: OnConflict) -> None:
         if id(holder) not in self._watched:
             self._watched[id(holder)] = holder, (contents := holders.contents(holder)), on_conflict
-            self._watch.add(holder, contents)
+            if type(holder) is dict and not holder:  # as the attributes of nearly every tensor are
+                self._watch.empty.append(holder)
+            else:
+                self._watch.add(holder, contents)
             self.note_remade(holder, on_conflict)
 
     def note_remade(self, container: object, on_conflict: OnConflict) -> None:
