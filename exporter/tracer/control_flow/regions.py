@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 MOST_PATHS = 64
 MOST_RECURSIVE_PATHS = 128
+MOST_DETOURS = 500
+"""How often one condition is turned off the example's path. Nested loops and branches multiply that."""
 _SHALLOW_LEVELS = 3
 """How much deeper than the example a recursion goes if it calls itself more than once."""
 DEEPEST_NESTING = 16
@@ -184,6 +186,9 @@ class Region(Generic[Result]):
         if not self._may_recurse():
             why = f"a recursion would have over {MOST_RECURSIVE_PATHS} paths that the example does not take"
             return self.checkpoint.empty_side(error=ExportError(why))
+        if not self._may_detour(decision):
+            why = f"it would be traced over {MOST_DETOURS} times on paths that the example does not take"
+            return self.checkpoint.empty_side(error=ExportError(why))
         self.ctx.retracer.count_replay(decision.origin)
         logged = len(conditions.log)
         for resize in (True, False):
@@ -203,6 +208,12 @@ class Region(Generic[Result]):
         node, undo = self.ctx.conditions.loose_merges.get(decision.holds, (None, None))
         if undo is not None and (node in self.ctx.recorder.visible or node in failed.nodes):
             undo()
+
+    def _may_detour(self, decision: Decision) -> bool:
+        if self.checkpoint.empty_side().on_example:
+            return True
+        self.ctx.retracer.detours[decision.origin] += 1
+        return self.ctx.retracer.detours[decision.origin] <= MOST_DETOURS
 
     def _may_recurse(self) -> bool:
         """Counts a path against the outermost region of the same statement, if the example does not even get here."""

@@ -92,6 +92,8 @@ class Retracer:
         self.locate: Callable[[], Origin] = Origin
         self.replays: collections.Counter[Origin] = collections.Counter()
         """How often this trace has turned the condition on each line."""
+        self.detours: collections.Counter[Origin] = collections.Counter()
+        """The same for each module by itself, and only on paths that the example does not take."""
         self.guesses = 0
         """The conditions that made-up values have answered since the last replay began."""
         self._pending: Retrace | None = None
@@ -99,6 +101,7 @@ class Retracer:
     def begin(self, locate: Callable[[], Origin], *, is_dry_run: bool = False) -> None:
         self.locate, self.is_dry_run, self._pending = locate, is_dry_run, None
         self.replays.clear()
+        self.detours.clear()
         self.guesses = 0
 
     def count_replay(self, origin: Origin) -> None:

@@ -1,9 +1,10 @@
 import logging
 
 import pytest
-from torch import ones
+from torch import ones, tensor
 
 import exporter
+from exporter.tracer.control_flow import regions
 from exporter.tracer.core import conditions, context, retrace
 from tests.support.eager import assert_right, assert_stops
 
@@ -33,6 +34,19 @@ def test_paths_that_keep_multiplying_end_with_their_lines(monkeypatch):
 
     with pytest.raises(exporter.UnsupportedError, match=r"keep multiplying.*\n  test_retrace.py:\d+, 21 times"):
         exporter.export(flags, (ones(8),), verify=False)
+
+
+def test_a_condition_that_is_turned_too_often_off_the_example_becomes_a_check(monkeypatch):
+    monkeypatch.setattr(regions, "MOST_DETOURS", 2)
+
+    def nested(x):
+        if x[0] < 0:
+            for k in (1, 2, 3):
+                x = x * 2 if x[k] > 0 else x - 1
+        return x
+
+    program = assert_right(nested, (ones(4),), (tensor([-1.0, -1, 5, 5]),))
+    assert_stops(program, tensor([-1.0, 1, 1, -1]), match="over 2 times")
 
 
 def grows_unless_zero(x):
