@@ -30,6 +30,14 @@ def edit_config(folder, **changes):
             ["start_logits", "end_logits"],
         ),
         (
+            "XLMWithLMHeadModel",
+            {"vocab_size": TINY_TEXT["vocab_size"], "emb_dim": 16, "n_layers": 1, "n_heads": 2},
+            [],
+            "fill-mask",
+            dict.fromkeys(["input_ids", "attention_mask"], TEXT_AXES),
+            ["logits"],
+        ),
+        (
             "DistilBertModel",
             TINY_TEXT,
             [],
