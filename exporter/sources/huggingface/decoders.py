@@ -21,7 +21,7 @@ from exporter.sources.libraries import MODEL_ERRORS
 NEW_TOKENS = 3
 NO_CACHE = "The decoder has no cache, so pass it the whole sequence at each step"
 NOT_WANTED = "it was exported with --no-cache"
-_ONE_AT_A_TIME = "After the prompt, pass one token at a time: with more, the model itself forgets its state."
+_ONE_AT_A_TIME = "After the prompt, pass one token at a time: with more, the model itself gives other logits."
 _NARROW_WINDOW = 3
 _LONG_PROMPT = 260
 """Long enough for a state that keeps one entry for many tokens to grow."""
@@ -79,7 +79,8 @@ def cached_decoder(model: PreTrainedModel, prompt: Inputs) -> tuple[Decoder, lis
 
 def _with_right_windows(decoder: Decoder, tokens: Inputs) -> Decoder:
     """A model may leave its sliding window to its cache, which only a prompt longer than that window would show."""
-    layers = [layer for layer in getattr(decoder.layout.template, "layers", ()) if has_window(type(layer))]
+    cache = getattr(decoder.layout.template, "self_attention_cache", decoder.layout.template)
+    layers = [layer for layer in getattr(cache, "layers", ()) if has_window(type(layer))]
     if not layers:
         return decoder
     evicting = Decoder(decoder.model, replace(decoder.layout, evicts=True))

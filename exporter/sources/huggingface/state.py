@@ -14,6 +14,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from exporter.sources.bundle import BATCH
 from exporter.sources.huggingface.examples import Inputs, parameters_of
+from exporter.sources.huggingface.kept import Place, places_of_state, step_with_kept
 from exporter.sources.huggingface.windows import with_whole_past
 
 PAST = "past_key_values"
@@ -24,7 +25,7 @@ Path = tuple[str | int, ...]
 """Attribute names, keys and indices, from the cache down to a tensor or a number."""
 
 _KEYS_AND_VALUES = {"keys": "key", "values": "value"}
-_CONTAINERS = ("layers", "self_attention_cache")
+_CONTAINERS = ("layers", "modules", "self_attention_cache")
 
 
 class NoCache(Exception):
@@ -46,11 +47,27 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Passing:
+    """How a model's cache gets from one step to the next."""
+
+    keyword: str
+    """The name under which `forward` takes it."""
+    places: tuple[Place, ...] | None = None
+    """For a model that does not return it, the attributes in which modules keep further state."""
+
+    def step(self, model: PreTrainedModel, tokens: Inputs, cache: Any) -> tuple[torch.Tensor, Any]:
+        """The logits and the next cache. The first step is given None."""
+        if self.places is not None:
+            return step_with_kept(model, self.keyword, self.places, tokens, cache)
+        outputs = model(**tokens, **{self.keyword: cache}, use_cache=True, return_dict=True)
+        return outputs.logits, outputs[self.keyword]
+
+
+@dataclass(frozen=True)
 class Layout:
     """How to turn a model's cache into tensors and back."""
 
-    keyword: str
-    """The name under which `forward` takes and returns it."""
+    passing: Passing
     template: object
     slots: dict[str, Slot]
     """By the name of the file's input."""
@@ -89,6 +106,11 @@ class Layout:
         return inputs["attention_mask"].shape[1] - new_tokens if "attention_mask" in inputs else 0
 
 
+def cache_keyword(model: PreTrainedModel) -> str:
+    """The usual name of the parameter, which changed during transformers 5."""
+    return "cache" if "cache" in parameters_of(model) else PAST
+
+
 def is_past(name: str) -> bool:
     return name.startswith("past_")
 
@@ -108,7 +130,7 @@ def as_past(outputs: Mapping[str, torch.Tensor]) -> Inputs:
 
 def find_layout(model: PreTrainedModel, short: Inputs, long: Inputs) -> Layout:
     """Compares the caches after two prompts, of two rows and of one."""
-    keyword, cache = _cache_after(model, short)
+    passing, cache = _cache_after(model, short)
     leaves = dict(_leaves(cache))
     tensors = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor) and leaf.dim() > 1}
     slots = {
@@ -122,9 +144,9 @@ def find_layout(model: PreTrainedModel, short: Inputs, long: Inputs) -> Layout:
         and type(cache) is DynamicCache
         and {*map(type, cache.layers)} <= {DynamicLayer, DynamicSlidingWindowLayer}
     ):
-        return Layout(keyword, cache, slots)
+        return Layout(passing, cache, slots)
 
-    others = dict(_leaves(_cache_after(model, long)[1]))
+    others = dict(_leaves(passing.step(model, long, None)[1]))
     if others.keys() != leaves.keys():
         raise NoCache("what its cache holds depends on the length of the prompt")
     lengths = (short["input_ids"].shape[1], long["input_ids"].shape[1])
@@ -139,16 +161,19 @@ def find_layout(model: PreTrainedModel, short: Inputs, long: Inputs) -> Layout:
             slots[_name(path)] = Slot(path, pair[0], _axes(_name(path), *pair, lengths))
     if not slots:
         raise NoCache("its cache holds no tensors")
-    return Layout(keyword, cache, slots, tuple(counters), is_plain=False)
+    return Layout(passing, cache, slots, tuple(counters), is_plain=False)
 
 
-def _cache_after(model: PreTrainedModel, prompt: Inputs) -> tuple[str, Any]:
-    """The result that `forward` also takes."""
+def _cache_after(model: PreTrainedModel, prompt: Inputs) -> tuple[Passing, Any]:
+    """The result that `forward` also takes, or else what it leaves in a cache that it is lent."""
     outputs = model(**prompt, use_cache=True, return_dict=True)
     for name in parameters_of(model):
         if name in outputs.keys() - prompt.keys() and not isinstance(outputs[name], torch.Tensor):
-            return name, outputs[name]
-    raise NoCache("it returns none")
+            return Passing(name), outputs[name]
+    if (keyword := cache_keyword(model)) not in parameters_of(model):
+        raise NoCache("it takes none")
+    passing = Passing(keyword, tuple(places_of_state(model, keyword, prompt)))
+    return passing, passing.step(model, prompt, None)[1]
 
 
 def _axes(name: str, short: torch.Tensor, long: torch.Tensor, lengths: tuple[int, int]) -> dict[int, str]:

@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderC
 from transformers.modeling_outputs import BaseModelOutput
 
 from exporter.sources.huggingface.examples import Inputs, parameters_of
-from exporter.sources.huggingface.state import PAST, PRESENT, Layout, is_past
+from exporter.sources.huggingface.state import PAST, PRESENT, Layout, cache_keyword, is_past
 from exporter.sources.huggingface.tokens import count_of
 from exporter.sources.huggingface.windows import with_whole_past
 from exporter.sources.samples import tensors_in
@@ -71,8 +71,7 @@ class Decoder(torch.nn.Module):
         """With the model's own kind of cache, or None. One that keeps no tokens wants no mask for them."""
         if "attention_mask" in tokens and not self.layout.keeps_tokens:
             tokens = tokens | {"attention_mask": tokens["attention_mask"][:, -count_of(tokens) :]}
-        outputs = self.model(**tokens, **{self.layout.keyword: cache}, use_cache=True, return_dict=True)
-        return outputs.logits, outputs[self.layout.keyword]
+        return self.layout.passing.step(self.model, tokens, cache)
 
 
 class MergedDecoder(torch.nn.Module):
@@ -85,7 +84,7 @@ class MergedDecoder(torch.nn.Module):
         """`encoded` is the class of the encoder's result, and `fields` are those of `Encoder`."""
         super().__init__()
         self.model, self.encoded, self.fields = model, encoded, fields
-        self.cache_keyword = "cache" if "cache" in parameters_of(model) else PAST  # renamed during transformers 5
+        self.cache_keyword = cache_keyword(model)
 
     def forward(self, **inputs: torch.Tensor) -> Inputs:
         caches = {"decoder.": DynamicCache(), "encoder.": DynamicCache()}

@@ -119,6 +119,19 @@ def test_other_state_than_keys_and_values_is_carried(tmp_path, class_name, optio
     assert decode_greedily(out, **prompt, steps=10).tolist() == generate(model, 10, **prompt).tolist()
 
 
+def test_state_that_modules_keep_is_carried(tmp_path):
+    options = {"block_types": ["recurrent", "attention"], "attention_window_size": 4, "w_init_variance_scale": 9.0}
+    options |= {"lru_width": 16, "num_key_value_heads": 1, "tie_word_embeddings": False}
+    model = build("RecurrentGemmaForCausalLM", **TINY_TEXT, **options)
+    out = convert(save(tmp_path / "in", model), tmp_path / "out")
+    state = [name for name in OnnxFile(out / "model.onnx").inputs if name.startswith("past")]
+    assert state == ["past_key_values.1.key", "past_key_values.1.value", "past_conv1d_state.0", "past_recurrent.0"]
+    prompt = {"input_ids": torch.arange(5, 26).view(3, 7), "attention_mask": torch.ones(3, 7, dtype=torch.int64)}
+    expected = generate(model, 10, **prompt)
+    assert len(expected[0].unique()) > 3
+    assert decode_greedily(out, **prompt, steps=10).tolist() == expected.tolist()
+
+
 def test_a_decoder_without_a_cache_says_so(tmp_path, capsys):
     out = convert(save(tmp_path / "in", build("OpenAIGPTLMHeadModel", **TINY_TEXT)), tmp_path / "out")
     assert "The decoder has no cache" in capsys.readouterr().out

@@ -28,9 +28,8 @@ class Step(torch.nn.Module):
     def forward(self, **inputs: torch.Tensor) -> Inputs:
         ids, positions, last = unpadded(inputs["input_ids"], inputs["attention_mask"], self.context_length)
         tokens = taken_by(self.model, {"input_ids": ids, "position_ids": positions})
-        outputs = self.model(**tokens, **{self.layout.keyword: self.layout.cache(inputs, ids.shape[1])}, use_cache=True)
-        logits = outputs.logits.gather(1, last.expand(-1, 1, outputs.logits.shape[2]))
-        return {"logits": logits, **self.layout.present(outputs[self.layout.keyword])}
+        logits, cache = self.layout.passing.step(self.model, tokens, self.layout.cache(inputs, ids.shape[1]))
+        return {"logits": logits.gather(1, last.expand(-1, 1, logits.shape[2])), **self.layout.present(cache)}
 
 
 def step_component(decoder: Decoder, prompt: Inputs) -> Component:
