@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from exporter.errors import UnsupportedError, UsageError
 from exporter.sources.bundle import Component
 from exporter.sources.huggingface.examples import AUDIO_INPUTS, IMAGE_INPUTS, parameters_of
-from exporter.sources.huggingface.tasks import TEXT_GENERATION, task_of
+from exporter.sources.huggingface.tasks import TEXT_GENERATION, has_task
 from exporter.sources.libraries import PASS_INPUTS
 
 IMAGE, AUDIO, PROMPT = "image", "audio", "point or box"
@@ -42,13 +42,17 @@ def left_out(model: PreTrainedModel, components: Sequence[Component], chosen_tas
     taken = {name for component in components for name in component.kwargs}
     missing = [kind for kind in kinds_of(model) if not any(name.endswith(_KINDS[kind]) for name in taken)]
     if needed := [kind for kind in kinds_of(model, chosen_task) if kind in missing]:
-        text_alone = " For text alone, pass --task text-generation." if task_of(model) == TEXT_GENERATION else ""
         raise UnsupportedError(
-            f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {PASS_INPUTS}{text_alone}"
+            f"{type(model).__name__} has {needed[0]} inputs, which no file would take. {remedies_for_media(model)}"
         )
     others = [name for name in parameters_of(model) if name not in taken and not name.startswith("decoder_")]
     unused = [_SIDE_INPUTS.get(name, name) for name in others if name in _SIDE_INPUTS or name.endswith("_input_ids")]
     return [f"No file takes {what}." for what in (*(f"{kind} inputs" for kind in missing), *unused)]
+
+
+def remedies_for_media(model: PreTrainedModel) -> str:
+    text_alone = " For text alone, pass --task text-generation." if has_task(model.config, TEXT_GENERATION) else ""
+    return PASS_INPUTS + text_alone
 
 
 def require_vision(model: PreTrainedModel) -> None:

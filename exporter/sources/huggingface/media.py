@@ -10,14 +10,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
+from exporter.errors import UsageError
 from exporter.sources.bundle import BATCH, DynamicAxes
-from exporter.sources.huggingface.coverage import AUDIO, IMAGE
+from exporter.sources.huggingface.coverage import AUDIO, IMAGE, remedies_for_media
 from exporter.sources.huggingface.examples import Inputs, Processors, parameters_of
 from exporter.sources.huggingface.media_examples import AUDIO_MASKS, examples_from, sources_for
 from exporter.sources.libraries import MODEL_ERRORS
 
 _TOKEN_TYPES = {IMAGE: 1, AUDIO: 3}
 _NO_TOKEN = -1
+
+
+class NoExample(UsageError):
+    """The model accepts none of the images or sounds that were made for it."""
 
 
 class MediaEncoder(torch.nn.Module):
@@ -146,7 +151,11 @@ def find_medium(model: PreTrainedModel, kind: str, processors: Processors) -> Me
             is_misfit = source is not processors and (processors.image if kind == IMAGE else processors.audio)
             note = f"The model fails on what the saved {kind} processor makes, so the examples follow its config."
             return Medium(kind, encoder, token, is_ours, examples, features, note if is_misfit else None)
-    raise errors[0]
+    raise NoExample(
+        f"In PyTorch, {type(model).__name__} gives no features for any {kind} example made from its processor or "
+        f"config ({type(errors[0]).__name__}: {errors[0]}). Check that those files fit the weights. "
+        + remedies_for_media(model)
+    ) from errors[0]
 
 
 def _rows_in_forward(model: PreTrainedModel, token: int, example: Inputs) -> torch.Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 import torch
 import transformers
@@ -12,7 +11,7 @@ from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 
 from exporter.sources.huggingface.coverage import AUDIO, IMAGE
 from exporter.sources.huggingface.examples import Inputs, Processors, images, parameters_of, waveforms
-from exporter.sources.samples import placed, tensors_in
+from exporter.sources.samples import noise, placed, tensors_in
 
 AUDIO_MASKS = ("input_features_mask", "feature_attention_mask", "padding_mask")
 """What models call their feature extractor's `attention_mask`."""
@@ -25,12 +24,29 @@ _SETTINGS = {
 }
 """For each setting of a processor, the field of a config that says the same."""
 _FRAMES = ("size", "crop_size", "max_image_size")
+_GRID = "image_grid_thw"
+_GRIDS = ([(1, 2, 3), (1, 2, 3)], [(1, 3, 2)], [(1, 2, 4)])
 
 
 def examples_from(source: Processors, model: PreTrainedModel, kind: str) -> list[Inputs]:
     """Of one item, of one of another size, and of two."""
-    make = images if kind == IMAGE else partial(waveforms, return_attention_mask=True)
-    return [_inputs(model, make(model, source, index)) for index in (1, 2, 0)]
+    return [_inputs(model, _made(source, model, kind, index)) for index in (1, 2, 0)]
+
+
+def _made(source: Processors, model: PreTrainedModel, kind: str, index: int) -> Mapping[str, object]:
+    if kind == AUDIO:
+        return waveforms(model, source, index, return_attention_mask=True)
+    if _GRID in parameters_of(model) and not source.image:
+        return _patches(_config_of(model, kind), index)
+    return images(model, source, index)
+
+
+def _patches(config: PreTrainedConfig, index: int) -> Inputs:
+    """The flattened patches of all images in one list, and the grid that each image has."""
+    grids = torch.tensor(_GRIDS[index])
+    grids[:, 1:] *= config.spatial_merge_size
+    width = getattr(config, "in_channels", 3) * getattr(config, "temporal_patch_size", 1) * config.patch_size**2
+    return {"pixel_values": noise(int(grids.prod(1).sum()), width), _GRID: grids}
 
 
 def sources_for(model: PreTrainedModel, kind: str, processors: Processors) -> Iterator[Processors]:

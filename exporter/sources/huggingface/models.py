@@ -20,7 +20,7 @@ from exporter.sources.huggingface.defaults import defaults_writer
 from exporter.sources.huggingface.encoder_decoders import encoder_decoder_bundle
 from exporter.sources.huggingface.examples import Inputs, Processors, make_examples, parameters_of
 from exporter.sources.huggingface.genai import genai_bundle
-from exporter.sources.huggingface.media import has_encoder
+from exporter.sources.huggingface.media import NoExample, has_encoder
 from exporter.sources.huggingface.multimodal import multimodal_bundle
 from exporter.sources.huggingface.narrow import load_sparingly
 from exporter.sources.huggingface.repository import ADAPTER_CONFIG, Repository
@@ -99,7 +99,7 @@ def _bundle(model: PreTrainedModel, task: str | None, kinds: list[str], processo
     if cache and (inner := inner_decoder(model)):
         return conditioned_bundle(model, inner, processors)
     if is_prompted and not model.config.is_encoder_decoder:
-        with contextlib.suppress(*MODEL_ERRORS):
+        with contextlib.suppress(NoExample, *MODEL_ERRORS):
             return multimodal_bundle(model, kinds, processors, cache)
     reason = "it does not take its media with a prompt in the usual way" if cache else NOT_WANTED
     return Bundle([_plain_component(model, processors)], notes=[f"{NO_CACHE}: {reason}."])

@@ -69,6 +69,10 @@ def task_of(model: PreTrainedModel) -> str | None:
     )
 
 
+def has_task(config: PreTrainedConfig, task: str) -> bool:
+    return any(_class_names(config, auto) for auto in _AUTO_CLASSES[task])
+
+
 def generates(model: PreTrainedModel, task: str | None) -> bool:
     return task in _GENERATIVE and model.can_generate()
 
@@ -81,7 +85,7 @@ def _class_for_task(config: PreTrainedConfig, task: str) -> type[PreTrainedModel
 
 
 def _offered_tasks(config: PreTrainedConfig) -> str:
-    return ", ".join(task for task, autos in _AUTO_CLASSES.items() if any(_class_names(config, a) for a in autos))
+    return ", ".join(task for task in _AUTO_CLASSES if has_task(config, task))
 
 
 def _class_names(config: PreTrainedConfig, auto: str) -> set[str]:

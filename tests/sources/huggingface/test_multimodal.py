@@ -137,6 +137,24 @@ def test_a_folder_without_a_processor_gets_that_of_a_kindred_model(tmp_path):
     assert "image_grid_thw" in load_source(save(tmp_path, model)).components[0].kwargs
 
 
+def test_a_model_without_any_processor_gets_patches_and_their_grid_from_its_config(tmp_path):
+    text = TEXT | {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
+    vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 16, "intermediate_size": 8}
+    model = build("GlmOcrForConditionalGeneration", text_config=text, vision_config=vision, image_token_id=4)
+    see = OnnxFile(convert(save(tmp_path / "in", model), tmp_path / "out") / "vision_encoder.onnx")
+    images = {"pixel_values": torch.randn(48, 3 * 2 * 14 * 14), "image_grid_thw": torch.tensor([[1, 4, 10], [1, 4, 2]])}
+    expected = torch.cat(model.model.get_image_features(**images, return_dict=True).pooler_output)
+    torch.testing.assert_close(see(images)["image_features"], expected)
+
+
+def test_a_model_that_fails_on_every_image_says_so_and_converts_for_text(tmp_path):
+    model = build("Gemma3ForConditionalGeneration", text_config=TEXT, vision_config=VISION, mm_tokens_per_image=256)
+    folder = save(tmp_path, model)
+    with pytest.raises(UsageError, match=r"In PyTorch, .* no features for any image .*--task text-generation"):
+        load_source(folder)
+    assert "past_key_values.0.key" in load_source(folder, task="text-generation").components[0].kwargs
+
+
 def test_placeholders_stand_between_the_tokens_that_the_config_names():
     ends = {"image_token_index": PLACEHOLDER, "image_start_token_id": 5, "image_end_token_id": 6}
     model = build("LlavaForConditionalGeneration", text_config=TEXT, vision_config=VISION, **ends)
