@@ -16,7 +16,7 @@ DEEPLY_NESTED = pytest.mark.skipif(
     Version(onnxruntime.__version__) < Version("1.32"), reason="this runtime is slow to load its ten levels of If"
 )
 SEEDS_THAT_FOUND_FAULTS = [105, 130, 141, 298, 350, 403, 442, 1125, pytest.param(1534, marks=DEEPLY_NESTED), 4211]
-SEEDS_THAT_FOUND_FAULTS += [20622]
+SEEDS_THAT_FOUND_FAULTS += [20622, 173894]
 
 
 @pytest.mark.parametrize("seed", [*range(40), *SEEDS_THAT_FOUND_FAULTS])

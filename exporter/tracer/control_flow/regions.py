@@ -210,10 +210,17 @@ class Region(Generic[Result]):
             undo()
 
     def _may_detour(self, decision: Decision) -> bool:
+        """The answer holds for a whole trace, since a replay has to record what the first run did."""
         if self.checkpoint.empty_side().on_example:
             return True
-        self.ctx.retracer.detours[decision.origin] += 1
-        return self.ctx.retracer.detours[decision.origin] <= MOST_DETOURS
+        ctx, origin = self.ctx, decision.origin
+        if origin in ctx.plan.without_detours:
+            return False
+        ctx.retracer.detours[origin] += 1
+        if ctx.retracer.detours[origin] > MOST_DETOURS:
+            ctx.plan.without_detours.add(origin)
+            ctx.retracer.now("a condition is met too often where the example does not go", origin)
+        return True
 
     def _may_recurse(self) -> bool:
         """Counts a path against the outermost region of the same statement, if the example does not even get here."""
@@ -266,7 +273,7 @@ class Region(Generic[Result]):
     def _hoist_checks(self, decision: Decision, taken: Side, other: Side) -> None:
         """What both sides compute comes before the `If`, and a check must come before whatever it guards."""
         recorder, shared = self.ctx.recorder, set(taken.nodes) & set(other.nodes)
-        earlier = set(taken.nodes[: decision.position])
+        earlier = shared.intersection(taken.nodes[: decision.position])
         for side, is_skipped in ((taken, decision.turned().holds), (other, decision.holds)):
             last_shared = max((at for at, node in enumerate(side.nodes) if node in shared), default=0)
             for node in side.nodes[:last_shared]:

@@ -54,6 +54,8 @@ class Plan:
     """Regions whose sides do not merge, and whose decisions go to the region around them."""
     shallow_recursions: set[Site] = dataclasses.field(default_factory=set)
     """Recursions whose paths multiply, and which are followed only a little deeper than the example goes."""
+    without_detours: set[Origin] = dataclasses.field(default_factory=set)
+    """Conditions that are checked wherever the example does not go, since it would take too long to turn them."""
     watches_type_tests: bool = False
     """Whether each function that asks for a type is rewritten."""
     has_exact_extremes: bool = False

@@ -45,8 +45,9 @@ def test_a_condition_that_is_turned_too_often_off_the_example_becomes_a_check(mo
                 x = x * 2 if x[k] > 0 else x - 1
         return x
 
-    program = assert_right(nested, (ones(4),), (tensor([-1.0, -1, 5, 5]),))
-    assert_stops(program, tensor([-1.0, 1, 1, -1]), match="over 2 times")
+    program = assert_right(nested, (ones(4),), (tensor([-1.0, 2, 5, 5]),))
+    for x in ([-1.0, -1, 5, 5], [-1.0, 1, 1, -1]):
+        assert_stops(program, tensor(x), match="over 2 times")
 
 
 def grows_unless_zero(x):
