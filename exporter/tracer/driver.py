@@ -292,8 +292,7 @@ class _Driver:
 
 def _input(ctx: Context, param: Value, example: torch.Tensor) -> torch.Tensor:
     real = example.detach().resolve_conj()
-    if not real.permute(
-        real_order(real.stride())
-    ).is_contiguous():  # it has gaps or overlaps, which no file's input has
+    in_memory_order = real.permute(real_order(real.stride()))
+    if not in_memory_order.is_contiguous():  # it has gaps or overlaps, which no file's input has
         real = real.contiguous()
     return to_tensor(ctx, Slot(Content(param, real), views.fresh_layout(param, real, [], False)))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from exporter.errors import UsageError
+from exporter.parity.reference import Args, FunctionMode, Kwargs
 from exporter.sources.bundle import BATCH, DynamicAxes
 from exporter.sources.huggingface.coverage import AUDIO, IMAGE, remedies_for_media
 from exporter.sources.huggingface.examples import Inputs, Processors, parameters_of
@@ -91,21 +91,15 @@ class Medium:
         }
 
 
-class _LastRows(TorchFunctionMode):
+class _LastRows(FunctionMode):
     """Keeps the latest result that is as wide as the embeddings."""
 
     def __init__(self, table: torch.Tensor) -> None:
         super().__init__()
         self.rows, self.width = table[:0], table.shape[1:]
 
-    def __torch_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-    ) -> object:
-        result = function(*args, **kwargs or {})
+    def call(self, function: Callable[..., object], args: Args, kwargs: Kwargs) -> object:
+        result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and result.shape[-1:] == self.width:
             self.rows = result.reshape(-1, *self.width)
         return result

@@ -38,9 +38,8 @@ def fresh_layout(value: Value, real: torch.Tensor, inputs: Sequence[Slot], follo
         orders = [order for order in orders[:1] if real.dim() > 3 and order == strides.channels_last_order(real.dim())]
     if real.stride() == layouts.dense(value.shape).strides:  # with fixed sizes, the real strides are the answer
         return DENSE
-    order = next((o for o in (*orders, natural) if real.permute(o).is_contiguous()), None) or layouts.real_order(
-        real.stride()
-    )
+    likely = next((order for order in (*orders, natural) if real.permute(order).is_contiguous()), None)
+    order = likely or layouts.real_order(real.stride())
     return DENSE if order == natural else layouts.dense(value.shape, order)
 
 
